@@ -1,0 +1,82 @@
+cmake_minimum_required(VERSION 3.20)
+project(roundel VERSION 0.1.0 LANGUAGES C)
+
+option(ROUNDEL_TESTS "Build the tests and benchmarks" OFF)
+option(ROUNDEL_WERROR "Treat warnings as errors" OFF)
+set(ROUNDEL_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Assertions stay on in every build type.
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
+set(CMAKE_C_FLAGS_DEBUG "-O1 -g")
+
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 ROUNDEL_VERSION="${PROJECT_VERSION}")
+# No contraction: a fused multiply-add would make a model's bytes depend on the processor.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes
+                    -Wmissing-prototypes $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>)
+if(ROUNDEL_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(ROUNDEL_SANITIZE)
+  add_compile_options(-fsanitize=${ROUNDEL_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ROUNDEL_SANITIZE})
+endif()
+
+include(cmake/dependencies.cmake)
+
+# Each folder of src/ is a static library that links only folders below it.
+function(roundel_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS src/${name}/*.c)
+  if(NOT sources)
+    add_library(roundel_${name} INTERFACE)
+    target_link_libraries(roundel_${name} INTERFACE ${ARGN})
+    return()
+  endif()
+  add_library(roundel_${name} STATIC ${sources})
+  target_include_directories(roundel_${name} PUBLIC src include)
+  target_link_libraries(roundel_${name} PUBLIC ${ARGN})
+endfunction()
+
+roundel_layer(base PkgConfig::jansson PkgConfig::libxxhash PkgConfig::libcrypto Threads::Threads m)
+roundel_layer(tensor roundel_base)
+roundel_layer(policy roundel_tensor)
+roundel_layer(data roundel_tensor PkgConfig::zlib PkgConfig::libzip)
+roundel_layer(nn roundel_data)
+roundel_layer(job roundel_nn roundel_policy PkgConfig::yaml-0.1)
+roundel_layer(net roundel_base PkgConfig::libmicrohttpd PkgConfig::libcurl)
+roundel_layer(store roundel_base PkgConfig::sqlite3)
+roundel_layer(track roundel_store)
+roundel_layer(core roundel_policy)
+roundel_layer(node roundel_core roundel_track roundel_net roundel_job)
+roundel_layer(api roundel_node)
+
+file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.c)
+if(api_sources)
+add_library(roundel SHARED ${api_sources})
+target_link_libraries(roundel PRIVATE roundel_node)
+target_include_directories(roundel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(roundel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+if(cli_sources)
+add_executable(roundel_command ${cli_sources})
+target_link_libraries(roundel_command PRIVATE roundel_node)
+set_target_properties(roundel_command PROPERTIES OUTPUT_NAME roundel)
+endif()
+
+include(cmake/install.cmake OPTIONAL)
+
+if(ROUNDEL_TESTS)
+  enable_testing()
+  include(cmake/tests.cmake)
+endif()

@@ -1,0 +1,21 @@
+# tests/unit/LAYER/NAME.c is a cmocka program, test_LAYER_NAME, that links that layer.
+file(GLOB unit_tests CONFIGURE_DEPENDS tests/unit/*/*.c)
+foreach(source IN LISTS unit_tests)
+  cmake_path(GET source STEM name)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME layer)
+  add_executable(test_${layer}_${name} ${source})
+  target_include_directories(test_${layer}_${name} PRIVATE tests/unit)
+  target_link_libraries(test_${layer}_${name} PRIVATE roundel_${layer} PkgConfig::cmocka)
+  set_target_properties(test_${layer}_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  add_test(NAME ${layer}_${name} COMMAND test_${layer}_${name})
+endforeach()
+
+# Programs that the system tests and the benchmarks start.
+file(GLOB programs CONFIGURE_DEPENDS tests/programs/*.c bench/*.c)
+foreach(source IN LISTS programs)
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE roundel_api PkgConfig::libssl)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs)
+endforeach()

@@ -1,0 +1,234 @@
+/* Roundel: train one model across machines that keep their data.
+ *
+ * This header is the reference for writing a site in C:
+ *
+ *     roundel_site_create(invite, NULL, &site, &err);
+ *     roundel_site_add_tensor(site, "w", ROUNDEL_F32, shape, 1, ROUNDEL_PARAMETER, w, &err);
+ *     roundel_site_join(site, &err);
+ *     while (roundel_site_next(site, &task, &err) == ROUNDEL_OK && task != ROUNDEL_DONE) {
+ *         train(w);
+ *         roundel_site_submit(site, examples, NULL, 0, &err);
+ *     }
+ *     roundel_site_destroy(site);
+ *
+ * A site belongs to one thread at a time, and callbacks run on that thread, inside a call. The
+ * network runs on threads of the library's own. Arguments are borrowed unless a call says
+ * otherwise. The library never exits and installs no signal handler. In a forked child, every call
+ * on the parent's site fails or does nothing. */
+#ifndef ROUNDEL_H
+#define ROUNDEL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#ifndef ROUNDEL_API
+#define ROUNDEL_API __attribute__((visibility("default")))
+#endif
+
+/* Such as "0.1.0". */
+ROUNDEL_API const char *roundel_version(void);
+
+/* Later versions may add failures. */
+enum roundel_status {
+    ROUNDEL_OK = 0,
+    ROUNDEL_FAILED = 1,   /* The run or this machine failed, or the site gave up waiting. */
+    ROUNDEL_INVALID = 2,  /* A wrong call or bad input. The site can go on. */
+    ROUNDEL_MISMATCH = 3, /* The model differs from the run's. */
+    ROUNDEL_REFUSED = 4,  /* The invite is revoked, replaced, foreign or used by a newer process. */
+    ROUNDEL_INTERRUPTED = 5, /* A callback asked to stop. The call may be made again. */
+};
+
+/* One printable line with the thing, the cause and the remedy. Any `err` may be NULL. */
+struct roundel_error {
+    char message[1024];
+};
+
+struct roundel_site;
+
+/* ---- Before joining ---- */
+
+/* Reads the invite file; NULL means the one that $ROUNDEL_INVITE names. `dir` is the site's own
+ * folder; NULL means runs/JOB-SITE. Dials nobody yet. */
+ROUNDEL_API enum roundel_status roundel_site_create(const char *invite, const char *dir,
+                                                    struct roundel_site **out,
+                                                    struct roundel_error *err);
+
+/* Tells the coordinator, if it can within a moment, that the site has gone. NULL is fine. */
+ROUNDEL_API void roundel_site_destroy(struct roundel_site *site);
+
+enum roundel_dtype {
+    ROUNDEL_F64,
+    ROUNDEL_F32,
+    ROUNDEL_F16,
+    ROUNDEL_BF16,
+    ROUNDEL_I64,
+    ROUNDEL_I32,
+    ROUNDEL_I16,
+    ROUNDEL_I8,
+    ROUNDEL_U64,
+    ROUNDEL_U32,
+    ROUNDEL_U16,
+    ROUNDEL_U8,
+    ROUNDEL_BOOL,
+};
+
+enum roundel_role {
+    ROUNDEL_PARAMETER,
+    ROUNDEL_BUFFER, /* Always averaged plainly, such as BatchNorm statistics. */
+    ROUNDEL_FROZEN, /* Loaded once, unless already equal, and never sent back. */
+    ROUNDEL_LOCAL,  /* Neither sent nor overwritten. */
+};
+
+/* Adds one tensor of the model. `data` is row-major, stays valid as long as the site, and is read
+ * and overwritten in place; NULL leaves that to the copy callback. */
+ROUNDEL_API enum roundel_status roundel_site_add_tensor(struct roundel_site *site, const char *name,
+                                                        enum roundel_dtype dtype,
+                                                        const uint64_t *shape, size_t rank,
+                                                        enum roundel_role role, void *data,
+                                                        struct roundel_error *err);
+
+/* Adds `name` as a second name of the tensor `original`, which was added before. It travels once.
+ */
+ROUNDEL_API enum roundel_status roundel_site_add_tie(struct roundel_site *site, const char *name,
+                                                     const char *original,
+                                                     struct roundel_error *err);
+
+/* Copies between one whole tensor and the library's `size` row-major bytes: into the tensor if
+ * `load`, else out of it. `index` counts roundel_site_add_tensor calls from 0. Returning false
+ * makes the running call return ROUNDEL_INTERRUPTED. */
+typedef bool roundel_copy_fn(void *context, size_t index, bool load, void *bytes, size_t size);
+ROUNDEL_API void roundel_site_on_copy(struct roundel_site *site, roundel_copy_fn *copy,
+                                      void *context);
+
+enum roundel_level { ROUNDEL_INFO = 1, ROUNDEL_WARNING = 2, ROUNDEL_ERROR = 3 };
+
+/* Hears what the site waits for, and why. Without it those lines go to standard error. */
+typedef void roundel_log_fn(void *context, enum roundel_level level, const char *line);
+ROUNDEL_API void roundel_site_on_log(struct roundel_site *site, roundel_log_fn *log, void *context);
+
+/* Called about ten times a second during a wait. Returning false ends it: ROUNDEL_INTERRUPTED. */
+typedef bool roundel_wait_fn(void *context);
+ROUNDEL_API void roundel_site_on_wait(struct roundel_site *site, roundel_wait_fn *keep_waiting,
+                                      void *context);
+
+/* Says that this site can evaluate, so that roundel_site_next may ask it to. */
+ROUNDEL_API void roundel_site_offer_evaluation(struct roundel_site *site);
+
+/* Waits until the coordinator has admitted the site, for the job's `give_up` at most. A model that
+ * differs from the run's fails here, or, if the run has no model yet, in roundel_site_next. */
+ROUNDEL_API enum roundel_status roundel_site_join(struct roundel_site *site,
+                                                  struct roundel_error *err);
+
+/* ---- Rounds ---- */
+
+enum roundel_task {
+    ROUNDEL_DONE,     /* The run is over, and the tensors hold its final model. */
+    ROUNDEL_TRAIN,    /* Answer with roundel_site_submit or roundel_site_skip. */
+    ROUNDEL_EVALUATE, /* Answer with roundel_site_submit or roundel_site_fail. */
+};
+
+/* Waits for the next task, and loads the global model into the tensors. */
+ROUNDEL_API enum roundel_status roundel_site_next(struct roundel_site *site, enum roundel_task *out,
+                                                  struct roundel_error *err);
+
+struct roundel_metric {
+    const char *name;
+    double value;
+};
+
+/* Answers the task. After training it copies the tensors, and sends them in the background. Zero
+ * examples count as a skip. */
+ROUNDEL_API enum roundel_status roundel_site_submit(struct roundel_site *site, uint64_t examples,
+                                                    const struct roundel_metric *metrics,
+                                                    size_t metric_count, struct roundel_error *err);
+
+/* Sits this round out. `reason` goes to the coordinator. */
+ROUNDEL_API enum roundel_status roundel_site_skip(struct roundel_site *site, const char *reason,
+                                                  struct roundel_error *err);
+
+/* Reports that the site's own code failed. During an evaluation that excludes only the evaluation;
+ * at any other time the site is finished and can only be destroyed. `kind`, such as an exception's
+ * type, goes to the coordinator, and so do `text` and `trace` unless they are NULL: pass them only
+ * if they may leave this machine. */
+ROUNDEL_API void roundel_site_fail(struct roundel_site *site, const char *kind, const char *text,
+                                   const char *trace);
+
+/* Leaves in good order: an open training task is dropped, and from now on roundel_site_next gives
+ * only evaluations and, in the end, the final model. */
+ROUNDEL_API void roundel_site_retire(struct roundel_site *site);
+
+/* False once the open task has become pointless, because the run has moved on or ended. Long tasks
+ * may check this and skip. */
+ROUNDEL_API bool roundel_site_is_wanted(struct roundel_site *site);
+
+/* Of the latest task: the round being trained, or the one whose model is being evaluated. Rounds
+ * count from 1, and may repeat or jump. */
+ROUNDEL_API uint32_t roundel_site_round(const struct roundel_site *site);
+
+/* Fixed by the job's seed, that round and the site's name. Below 2^32. */
+ROUNDEL_API uint32_t roundel_site_seed(const struct roundel_site *site);
+
+/* The job's `config` as a JSON object. Valid until the next roundel_site_next. */
+ROUNDEL_API const char *roundel_site_config(const struct roundel_site *site);
+
+/* ---- Tensors beside the model ---- */
+
+struct roundel_array {
+    const char *name;
+    enum roundel_dtype dtype;
+    const uint64_t *shape;
+    size_t rank;
+    const void *data; /* Row-major; maybe unaligned. */
+};
+
+enum roundel_shelf {
+    /* Private to this site and kept in its folder. A change counts only if the update that it was
+     * submitted with is included. */
+    ROUNDEL_STATE,
+    /* Read: what the job's strategy sent with the model. Written: sent along with the update. */
+    ROUNDEL_EXTRA,
+};
+
+/* What the shelf held when the open task began; valid until that task is answered. */
+ROUNDEL_API enum roundel_status roundel_site_read(struct roundel_site *site,
+                                                  enum roundel_shelf shelf,
+                                                  const struct roundel_array **out,
+                                                  size_t *out_count, struct roundel_error *err);
+
+/* Copies `arrays` as the whole of the shelf, for the next submit of the open training task. Without
+ * this call the state stays as it was, and nothing extra is sent. */
+ROUNDEL_API enum roundel_status roundel_site_write(struct roundel_site *site,
+                                                   enum roundel_shelf shelf,
+                                                   const struct roundel_array *arrays, size_t count,
+                                                   struct roundel_error *err);
+
+/* ---- What the invite says; known from roundel_site_create on ---- */
+
+ROUNDEL_API const char *roundel_site_name(const struct roundel_site *site);
+
+/* The site's number from 0 under `roundel run`, else -1. */
+ROUNDEL_API int64_t roundel_site_index(const struct roundel_site *site);
+
+/* The job's `sync: {every: N}`, or 0. */
+ROUNDEL_API uint32_t roundel_site_sync_steps(const struct roundel_site *site);
+
+/* Whether the job's `optimizer_state` keeps an optimizer's state from round to round; `otherwise`
+ * if the job does not say. */
+ROUNDEL_API bool roundel_site_keeps_optimizer(const struct roundel_site *site, bool otherwise);
+
+/* Where the job partitions a data set, the examples that are this site's, ascending; else NULL and
+ * 0. The first call reads the job's data. Valid as long as the site. */
+ROUNDEL_API enum roundel_status roundel_site_indices(struct roundel_site *site,
+                                                     const uint32_t **out, size_t *out_count,
+                                                     struct roundel_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

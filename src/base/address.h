@@ -1,0 +1,28 @@
+/* Network addresses as people type them. Parsing only: nothing is looked up. Any thread. */
+#ifndef ROUNDEL_BASE_ADDRESS_H
+#define ROUNDEL_BASE_ADDRESS_H
+
+#include "base/error.h"
+#include "base/limits.h"
+
+#define ADDRESS_SIZE (LIMIT_ADDRESS_BYTES + 1)
+
+struct endpoint {
+    char host[256]; /* An IPv6 address is without its brackets here. */
+    uint16_t port;
+};
+
+/* "HOST:PORT" or "[::1]:PORT". Port 0 is allowed: it asks for a free one. The error shows the right
+ * form, and does not say where the text came from. */
+enum status endpoint_parse(const char *text, struct endpoint *out, struct error *err);
+
+#define ENDPOINT_TEXT_SIZE 272
+const char *endpoint_format(const struct endpoint *endpoint, char out[ENDPOINT_TEXT_SIZE]);
+
+/* What sites dial: "https://HOST[:PORT][/PREFIX]", or "HOST:PORT" for the same. Writes the normal
+ * spelling, without a closing slash, to `url`, and the host and port (443 if none) to `endpoint`.
+ */
+enum status address_parse(const char *text, char url[ADDRESS_SIZE], struct endpoint *endpoint,
+                          struct error *err);
+
+#endif

@@ -1,0 +1,98 @@
+/* What a run remembers. Cores produce these records and the store keeps them, and neither includes
+ * the other. Every pointer is borrowed. */
+#ifndef ROUNDEL_BASE_RECORD_H
+#define ROUNDEL_BASE_RECORD_H
+
+#include "base/digest.h"
+#include "base/metrics.h"
+#include "base/text.h"
+
+enum run_state {
+    RUN_WAITING, /* For enough sites to start. */
+    RUN_RUNNING,
+    RUN_FINISHED,
+    RUN_STOPPED,
+    RUN_FAILED,
+    RUN_INTERRUPTED, /* Never stored: waiting or running, but without an owner. */
+};
+
+/* One site's update or evaluation. */
+struct contribution {
+    const char *site;
+    const char *excluded; /* Why it does not count, or NULL if it does. */
+    uint64_t examples;
+    int64_t took_ms;
+    const struct metrics *metrics; /* Never NULL. */
+};
+
+/* Everyone who was asked, in name order, and the means of those who count. */
+struct tally {
+    const struct contribution *items;
+    size_t count;
+    const struct metrics *means; /* Never NULL. */
+};
+
+/* The last of a site's updates that went into the model; round 0 if none has. */
+struct receipt {
+    uint32_t round;
+    struct digest update;
+};
+
+struct member_record {
+    char name[NAME_SIZE];
+    bool left;       /* In good order. */
+    bool dismissed;  /* It needs nothing more from the run as it ended. */
+    int64_t pace_ms; /* How long its rounds take; 0 if unknown. */
+    struct receipt receipt;
+};
+
+/* The members whose records have changed. */
+struct member_changes {
+    const struct member_record *items;
+    size_t count;
+};
+
+/* How the `best` section of the job stands. */
+struct standing {
+    uint32_t evaluated_round; /* The last whose evaluation is closed; 0 if none. */
+    uint32_t best_round;      /* 0 if none. */
+    double best_value;
+    uint32_t misses; /* Evaluations since the best. */
+};
+
+/* The blobs of one model. See tensor/layout.h. */
+struct model_refs {
+    struct blob_ref layout;
+    struct blob_ref frozen;  /* Size 0 if no tensor is frozen. */
+    struct blob_ref weights; /* What a round sends. */
+};
+
+/* Round 0 is the starting model, and has an empty tally. */
+struct round_record {
+    uint32_t number;
+    int64_t took_ms;
+    struct tally updates;
+    struct member_changes members;
+};
+
+struct evaluation_record {
+    struct tally evaluations;
+    struct standing standing; /* Afterwards; `evaluated_round` says whose evaluation this is. */
+};
+
+struct ending_record {
+    enum run_state state;
+    const char *reason; /* For people; may be empty. */
+    struct member_changes members;
+};
+
+/* All that a core needs to carry on. */
+struct checkpoint {
+    bool started; /* Round 0 is committed. Otherwise the rest is zero. */
+    uint32_t round;
+    struct model_refs model;
+    struct standing standing;
+    struct member_changes members; /* All of them, in name order. */
+};
+
+#endif

@@ -1,0 +1,20 @@
+#ifndef ROUNDEL_CLI_COMMANDS_H
+#define ROUNDEL_CLI_COMMANDS_H
+
+#include "cli/args.h"
+
+extern const struct command command_run;
+extern const struct command command_serve;
+extern const struct command command_invite;
+extern const struct command command_revoke;
+extern const struct command command_site;
+extern const struct command command_predict;
+extern const struct command command_check;
+extern const struct command command_status;
+extern const struct command command_wait;
+extern const struct command command_stop;
+extern const struct command command_rm;
+extern const struct command command_logs;
+extern const struct command command_metrics;
+
+#endif

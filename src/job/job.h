@@ -1,0 +1,59 @@
+/* A checked job, with every default filled in. Immutable; any thread. */
+#ifndef ROUNDEL_JOB_JOB_H
+#define ROUNDEL_JOB_JOB_H
+
+#include <jansson.h>
+
+#include "base/address.h"
+#include "base/text.h"
+#include "data/spec.h"
+#include "nn/spec.h"
+#include "policy/rules.h"
+#include "policy/strategy.h"
+
+enum optimizer_state { OPTIMIZER_STATE_DEFAULT, OPTIMIZER_STATE_RESET, OPTIMIZER_STATE_KEEP };
+
+struct job {
+    char name[NAME_SIZE];
+    struct rules rules;
+    char address[ADDRESS_SIZE];
+    struct endpoint endpoint; /* Of `address`. */
+    uint32_t keep;
+    const struct strategy *strategy;
+    json_t *config;      /* Always an object. */
+    uint32_t sync_every; /* Steps between rounds; 0 without a `sync` section. */
+    enum optimizer_state optimizer_state;
+
+    /* Paths are resolved against the job file's folder, and are absent from a site's view. */
+    char *model_path; /* Or NULL. */
+
+    /* For the built-in trainer, which `network.layer_count` being positive selects. */
+    struct network_spec network;
+    struct train_spec train;
+    struct data_spec data;
+    char **data_paths; /* For `roundel run`: none, one for all sites, or one for each. */
+    size_t data_path_count;
+    char **test_paths; /* Likewise. */
+    size_t test_path_count;
+};
+
+/* Errors are STATUS_INVALID and start with "PATH:LINE: ", unless the file cannot be read. Files
+ * that the job names are not opened. */
+enum status job_read(const char *path, struct job **out, struct error *err);
+void job_destroy(struct job *job); /* NULL is fine. */
+
+/* Canonical JSON with the job's own key names and paths as they were written, for the run folder.
+ * The caller frees `*out`. */
+enum status job_to_text(const struct job *job, char **out, struct error *err);
+enum status job_from_text(const char *text, const char *name, struct job **out, struct error *err);
+
+/* STATUS_INVALID, naming the key and both values, unless a run made with `stored` may carry on with
+ * `job`. Spelling out a default is no change. */
+enum status job_check_resume(const struct job *stored, const struct job *job, struct error *err);
+
+/* The job as an invite carries it: no paths and no `config`, which may change and so comes with
+ * each welcome. Returns a new reference. */
+enum status job_to_site_view(const struct job *job, json_t **out, struct error *err);
+enum status job_from_site_view(json_t *view, const char *name, struct job **out, struct error *err);
+
+#endif

@@ -1,0 +1,39 @@
+/* The one file that lets one named site find, trust and enter one run. The run's key signs all of
+ * it, so an edited invite is refused. Immutable; any thread. */
+#ifndef ROUNDEL_NET_INVITE_H
+#define ROUNDEL_NET_INVITE_H
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "net/identity.h"
+
+/* Tells one invite from another for the same name: the site's public key in hexadecimal. */
+#define INVITE_ID_SIZE 65
+
+struct invite_terms {
+    const char *name;
+    const char *const *tags;
+    size_t tag_count;
+    const char *address;
+    /* Whom TLS must lead to: NULL for the run's own key, "system", or certificates as PEM. */
+    const char *ca;
+    /* A JSON object for the layers above: the job as a site sees it, and so on. */
+    json_t *details;
+};
+
+/* Makes a new site key. The caller frees `*out_text`, which is the invite's file. */
+enum status invite_issue(const struct key *run_key, const struct invite_terms *terms,
+                         char **out_text, char out_id[INVITE_ID_SIZE], struct error *err);
+
+struct invite;
+
+/* Refuses, with STATUS_INVALID, a file that is no invite, is edited or cut, or is too new. */
+enum status invite_read(const char *path, struct invite **out, struct error *err);
+void invite_destroy(struct invite *invite); /* NULL is fine. */
+
+/* Both live as long as `invite`. The run id is the run's public key in hexadecimal. */
+const struct invite_terms *invite_terms(const struct invite *invite);
+const char *invite_run_id(const struct invite *invite);
+
+#endif

@@ -1,0 +1,40 @@
+/* The listening end of the HTTPS transport. Open and close it on one thread. */
+#ifndef ROUNDEL_NET_SERVER_H
+#define ROUNDEL_NET_SERVER_H
+
+#include "base/address.h"
+#include "base/log.h"
+#include "net/service.h"
+
+struct server;
+
+/* Binds and listens, but answers nobody yet, so that a port in use (STATUS_BUSY, naming it) is
+ * found before anything is changed. An empty host means every interface, IPv4 and IPv6. */
+enum status server_open(const struct endpoint *listen, struct server **out, struct error *err);
+
+/* The port that was bound. */
+uint16_t server_port(const struct server *server);
+
+struct server_options {
+    const struct key *run_key;
+    bool plain;              /* No TLS: behind a proxy that ends it. */
+    uint64_t first_instance; /* Above every instance that an earlier process gave out. */
+    const char *welcome;     /* JSON text, handed to each caller when it joins. */
+    struct service service;
+    struct logger logger; /* Called on the server's threads, at a bounded rate. */
+};
+
+/* The key and the contexts must outlive the server; the rest is copied. */
+enum status server_start(struct server *server, const struct server_options *options,
+                         struct error *err);
+
+/* Ends the sessions of `name`, so that its next request passes through `admit` again. */
+void server_expel(struct server *server, const char *name);
+
+/* Lets answers that are on their way go out, for a moment at most, then drops every connection.
+ * Messages that arrive from the start of server_drain on are refused by the server itself, and no
+ * service call runs once it returns: answer every reply between the two. NULL is fine. */
+void server_drain(struct server *server);
+void server_close(struct server *server);
+
+#endif

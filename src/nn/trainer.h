@@ -1,0 +1,62 @@
+/* The built-in trainer: one network, its optimizer and their buffers. It knows nothing of sites or
+ * rounds. One thread at a time. */
+#ifndef ROUNDEL_NN_TRAINER_H
+#define ROUNDEL_NN_TRAINER_H
+
+#include "base/metrics.h"
+#include "data/dataset.h"
+#include "nn/spec.h"
+#include "tensor/layout.h"
+
+struct trainer;
+
+/* How many values the network puts out: the last dense layer's. */
+uint32_t network_outputs(const struct network_spec *network);
+
+/* Fits the layers to the shape of `like`'s examples, and starts the weights from `seed`. Errors
+ * name the layer that does not fit. The specs must outlive the trainer. */
+enum status trainer_create(const struct network_spec *network, const struct train_spec *train,
+                           const struct dataset *like, uint64_t seed, struct trainer **out,
+                           struct error *err);
+void trainer_destroy(struct trainer *trainer); /* NULL is fine. */
+
+/* A tensor that callers may read and overwrite between calls. */
+struct trainer_tensor {
+    const char *name;
+    enum dtype dtype;
+    size_t rank;
+    uint64_t shape[4];
+    enum role role;
+    void *data;
+    size_t bytes;
+};
+
+/* The model, named and shaped as in the equivalent torch.nn.Sequential. */
+const struct trainer_tensor *trainer_model(const struct trainer *trainer, size_t *out_count);
+
+/* The optimizer's state, step count included. All zero is a fresh optimizer. */
+const struct trainer_tensor *trainer_optimizer(const struct trainer *trainer, size_t *out_count);
+
+struct training {
+    const struct dataset *data;
+    uint32_t round;
+    uint64_t seed;                   /* Decides the batches and the dropout. */
+    bool (*carry_on)(void *context); /* Optional; asked between batches. */
+    void *context;
+};
+
+/* One round's training, from the weights and optimizer state as they are. Sets "loss" and, for
+ * classes, "accuracy". STATUS_CANCELLED if `carry_on` said no. */
+enum status trainer_train(struct trainer *trainer, const struct training *training,
+                          struct metrics *out, struct error *err);
+
+/* Sets "loss", and "accuracy" or, for regression, "mae". */
+enum status trainer_evaluate(struct trainer *trainer, const struct dataset *data,
+                             struct metrics *out, struct error *err);
+
+/* Writes count * network_outputs values for the examples from `first` on: each class's probability,
+ * or the predicted values. */
+void trainer_predict(struct trainer *trainer, const struct dataset *data, size_t first,
+                     size_t count, float *out);
+
+#endif

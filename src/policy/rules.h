@@ -1,0 +1,29 @@
+/* The part of a job that decides how rounds go. Plain data. */
+#ifndef ROUNDEL_POLICY_RULES_H
+#define ROUNDEL_POLICY_RULES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/limits.h"
+
+struct best_rule {
+    char metric[LIMIT_METRIC_NAME_BYTES + 1]; /* Empty if the job has no `best`. */
+    bool maximize;
+    uint32_t patience; /* Evaluations without a new best that end the run; 0 for no end. */
+};
+
+struct rules {
+    uint64_t seed;
+    uint32_t rounds;
+    uint32_t sites;
+    uint32_t per_round;      /* 0 for all. */
+    uint32_t quorum;         /* 0 for the default. */
+    uint32_t evaluate_every; /* 0 for never. */
+    int64_t deadline_ms;     /* 0 for auto. */
+    int64_t give_up_ms;
+    int64_t linger_ms;
+    struct best_rule best;
+};
+
+#endif

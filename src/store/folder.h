@@ -1,0 +1,51 @@
+/* The parts of a run folder that any process may touch: making it, its key and job, invites and
+ * stop requests. Any thread. */
+#ifndef ROUNDEL_STORE_FOLDER_H
+#define ROUNDEL_STORE_FOLDER_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/text.h"
+
+/* STATUS_OK for a run that this version can open; STATUS_NOT_FOUND where one could be made, which
+ * is a missing or empty folder; STATUS_INVALID for anything else. Each failure has a message fit
+ * for `roundel status DIR`. */
+enum status folder_check(const char *dir, struct error *err);
+
+/* Makes the run, all or nothing, unless it exists. Of several processes that race, one creates and
+ * all succeed. `job` is the job's canonical JSON. */
+enum status folder_create(const char *dir, const char *job, const char *key_pem, bool *out_created,
+                          struct error *err);
+
+/* The caller frees `*out`. */
+enum status folder_read_key(const char *dir, char **out, struct error *err);
+enum status folder_read_job(const char *dir, char **out, struct error *err);
+
+/* Records `id` as the one good invite for `name`, durably. */
+enum status folder_invite(const char *dir, const char *name, const char *id, struct error *err);
+
+/* STATUS_INVALID, listing the names there are, if `name` was never invited. */
+enum status folder_revoke(const char *dir, const char *name, struct error *err);
+
+enum invite_standing { INVITE_GOOD, INVITE_REPLACED, INVITE_REVOKED, INVITE_UNKNOWN };
+
+/* A NULL `id` stands for the name's latest invite. */
+enum status folder_check_invite(const char *dir, const char *name, const char *id,
+                                enum invite_standing *out, struct error *err);
+
+/* Calls `visit` for every name that holds a good invite, in name order. */
+enum status folder_list_invites(const char *dir, void (*visit)(void *context, const char *name),
+                                void *context, struct error *err);
+
+/* Whether a process owns the run. Never call it in the owner: closing any descriptor of the lock
+ * file would drop the lock. */
+enum status folder_is_live(const char *dir, bool *out, struct error *err);
+
+/* Asks the owner to stop; see store_poll. */
+enum status folder_request_stop(const char *dir, struct error *err);
+
+/* Refuses a live run and any folder that is not a run. */
+enum status folder_remove(const char *dir, struct error *err);
+
+#endif

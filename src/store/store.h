@@ -1,0 +1,84 @@
+/* The durable record of one run, for the process that owns it. One thread at a time, except where a
+ * call says otherwise. */
+#ifndef ROUNDEL_STORE_STORE_H
+#define ROUNDEL_STORE_STORE_H
+
+#include "base/blob.h"
+#include "base/record.h"
+
+struct store;
+
+/* Takes the run, which must exist. STATUS_BUSY, naming the holder, while another process owns it.
+ * Changes nothing that a user can see. `keep` is how many committed models stay on disk. */
+enum status store_open(const char *dir, uint32_t keep, struct store **out, struct error *err);
+void store_close(struct store *store); /* NULL is fine. */
+
+/* Valid until the next call that writes. */
+enum status store_checkpoint(struct store *store, struct checkpoint *out, struct error *err);
+
+/* Starts this process's turn: stores the job, marks the run as waiting or running, clears what a
+ * crash left, and brings model.safetensors and best.safetensors up to date. `*out_turn` is higher
+ * than that of every earlier owner. */
+enum status store_begin(struct store *store, const char *job, uint32_t *out_turn,
+                        struct error *err);
+
+/* Opens a blob of a committed model. With `verify`, reads it first: STATUS_DAMAGED names the file.
+ */
+enum status store_blob(struct store *store, const struct blob_ref *ref, bool verify,
+                       struct blob **out, struct error *err);
+
+/* Something that writes one blob. */
+struct blob_source {
+    enum status (*write)(void *context, const struct sink *sink, struct error *err);
+    void *context;
+};
+
+/* A blob that is durable but belongs to no round yet. */
+struct stored_blob {
+    struct blob_ref ref;
+    uint8_t sha256[32];
+};
+
+/* Writes, syncs and renames. A failure leaves nothing behind. */
+enum status store_write(struct store *store, const struct blob_source *source,
+                        struct stored_blob *out, struct error *err);
+
+struct stored_model {
+    struct model_refs refs;
+    struct stored_blob whole; /* The model file; often the weights blob itself. */
+};
+
+/* Once one of these returns OK its record survives power loss, and model.safetensors and
+ * best.safetensors follow it. Repeating a call, also one that failed, is harmless. */
+enum status store_commit(struct store *store, const struct round_record *round,
+                         const struct stored_model *model, struct error *err);
+enum status store_evaluate(struct store *store, const struct evaluation_record *evaluation,
+                           struct error *err);
+enum status store_end(struct store *store, const struct ending_record *ending, struct error *err);
+
+/* The calls below belong to one thread, which may differ from that of the calls above. */
+
+struct live_status {
+    uint32_t open_round;
+    const char *const *waiting_for;
+    size_t waiting_count;
+    const char *why; /* One line for people. */
+};
+
+/* For `roundel status`. Not durable, and a failure is ignored. */
+void store_publish(struct store *store, const struct live_status *status);
+
+struct folder_news {
+    bool stop;    /* Somebody has asked this owner to stop. */
+    bool invites; /* An invite may have been issued or revoked since the last poll. */
+};
+
+struct folder_news store_poll(struct store *store);
+
+/* Room for an update of `ref->size` bytes, for an intake: memory from a bounded arena if it is
+ * small, else a file that is never synced. `out->release` works on any thread, until store_close.
+ */
+enum status store_spool(struct store *store, const struct blob_ref *ref, const char *name,
+                        struct blob_parts *out, struct error *err);
+
+#endif

@@ -1,0 +1,50 @@
+/* The table of contents of a safetensors blob. Once sealed it is immutable and any thread may read
+ * it. Equal tensors and notes give an equal header, whatever order they were added in. */
+#ifndef ROUNDEL_TENSOR_MANIFEST_H
+#define ROUNDEL_TENSOR_MANIFEST_H
+
+#include "base/blob.h"
+#include "tensor/dtype.h"
+
+struct tensor {
+    const char *name;
+    enum dtype dtype;
+    size_t rank;
+    const uint64_t *shape;
+    uint64_t elements;
+    uint64_t bytes;
+    uint64_t offset; /* From the start of the blob, not of its data. */
+};
+
+struct manifest;
+
+/* Building: create, add, seal. Sealing refuses a name given twice. Arguments are copied. */
+enum status manifest_create(struct manifest **out, struct error *err);
+enum status manifest_add(struct manifest *manifest, const char *name, enum dtype dtype,
+                         const uint64_t *shape, size_t rank, struct error *err);
+enum status manifest_add_note(struct manifest *manifest, const char *key, const char *value,
+                              struct error *err);
+enum status manifest_seal(struct manifest *manifest, struct error *err);
+
+/* Reads and checks the header of anybody's safetensors file; the result is sealed. */
+enum status manifest_read(const struct blob *blob, struct manifest **out, struct error *err);
+
+void manifest_destroy(struct manifest *manifest); /* NULL is fine. */
+
+/* Tensors in the order of their offsets. */
+size_t manifest_count(const struct manifest *manifest);
+const struct tensor *manifest_at(const struct manifest *manifest, size_t index);
+const struct tensor *manifest_find(const struct manifest *manifest, const char *name);
+
+/* A value of `__metadata__`, or NULL. */
+const char *manifest_note(const struct manifest *manifest, const char *key);
+
+/* For a manifest that was built: the bytes that precede the first tensor. */
+const void *manifest_header(const struct manifest *manifest, size_t *out_size);
+uint64_t manifest_blob_bytes(const struct manifest *manifest);
+
+/* Such as "F32[10, 784]". */
+#define TENSOR_TEXT_SIZE 160
+const char *tensor_describe(const struct tensor *tensor, char out[TENSOR_TEXT_SIZE]);
+
+#endif

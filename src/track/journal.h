@@ -1,0 +1,22 @@
+/* The run's log, in a database of its own behind a bounded queue. Writing never waits for the disk
+ * and never fails: lines that do not fit are dropped and counted. Any thread. */
+#ifndef ROUNDEL_TRACK_JOURNAL_H
+#define ROUNDEL_TRACK_JOURNAL_H
+
+#include "base/log.h"
+
+struct journal;
+
+/* Only for the owner of the run. Fails only for want of memory or a thread; trouble with the
+ * database is told once to `complaints`, on the journal's thread. */
+enum status journal_open(const char *dir, const struct logger *complaints, struct journal **out,
+                         struct error *err);
+
+/* `site` may be NULL. */
+void journal_write(struct journal *journal, enum log_level level, const char *site,
+                   const char *line);
+
+/* Flushes, for a few seconds at most. NULL is fine. */
+void journal_close(struct journal *journal);
+
+#endif
