@@ -1,0 +1,132 @@
+"""Starts real Roundel processes for tests, and reads what they leave."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("ROUNDEL_BUILD", ROOT / "build")).resolve()
+ROUNDEL = BUILD / "roundel"
+PROGRAMS = BUILD / "programs"
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def until(condition, what, timeout=60):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+class Process:
+    """A child in a process group of its own, with both its outputs in one file."""
+
+    def __init__(self, argv, log, cwd, env):
+        self.log = log
+        with log.open("wb") as output:
+            self.popen = subprocess.Popen(
+                [str(word) for word in argv],
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self.pid = self.popen.pid
+
+    @property
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    @property
+    def running(self):
+        return self.popen.poll() is None
+
+    def await_output(self, text, timeout=60):
+        until(lambda: text in self.output or not self.running, repr(text), timeout)
+        assert text in self.output, self.output
+
+    def finish(self, status=0, timeout=90):
+        """Waits for the exit, checks its status, and returns the output."""
+        try:
+            actual = self.popen.wait(timeout)
+        except subprocess.TimeoutExpired:
+            raise AssertionError(f"still running:\n{self.output}") from None
+        assert actual == status, f"exit status {actual}:\n{self.output}"
+        return self.output
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def kill(self):
+        if self.running:
+            os.killpg(self.pid, signal.SIGKILL)
+        self.popen.wait()
+
+
+class Lab:
+    """A folder to work in. The job is job.yaml and the run folder is `run`, unless told."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.dir = folder / "run"
+        self.port = free_port()
+        self.processes = []
+        self.env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+
+    def start(self, *argv, env=None):
+        log = self.folder / f"process-{len(self.processes)}.log"
+        self.processes.append(Process(argv, log, self.folder, self.env | (env or {})))
+        return self.processes[-1]
+
+    def roundel(self, *words, status=0, timeout=120):
+        """Runs the command to its end and checks the exit status."""
+        done = subprocess.run(
+            [str(word) for word in (ROUNDEL, *words)],
+            cwd=self.folder,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        assert done.returncode == status, f"exit {done.returncode}:\n{done.stdout}{done.stderr}"
+        return done
+
+    def job(self, **keys):
+        """Writes job.yaml, one key a line, listening on a free port."""
+        keys = {"name": "test", "address": f"https://127.0.0.1:{self.port}"} | keys
+        path = self.folder / "job.yaml"
+        path.write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in keys.items()))
+        return path
+
+    def invite(self, name, *options):
+        path = self.folder / f"{name}.invite"
+        path.write_text(self.roundel("invite", "job.yaml", name, "--dir", "run", *options).stdout)
+        return path
+
+    def serve(self, *options):
+        return self.start(ROUNDEL, "serve", "job.yaml", "--dir", "run", *options)
+
+    def status(self, dir="run"):
+        return json.loads(self.roundel("status", dir, "--json", "--rounds", "all").stdout)
+
+    def await_round(self, number, timeout=60):
+        until(lambda: self.status()["round"] >= number, f"round {number}", timeout)
