@@ -35,6 +35,10 @@ struct job {
     size_t data_path_count;
     char **test_paths; /* Likewise. */
     size_t test_path_count;
+
+    /* Private to this folder. */
+    json_t *canonical;
+    bool sites_left_out;
 };
 
 /* Errors are STATUS_INVALID and start with "PATH:LINE: ", unless the file cannot be read. Files
@@ -43,13 +47,20 @@ enum status job_read(const char *path, struct job **out, struct error *err);
 void job_destroy(struct job *job); /* NULL is fine. */
 
 /* Canonical JSON with the job's own key names and paths as they were written, for the run folder.
- * The caller frees `*out`. */
+ * The caller frees `*out`. Reading it back leaves paths as they were written, and gives keys that
+ * the text lacks their defaults, so a run outlives the release that made it. */
 enum status job_to_text(const struct job *job, char **out, struct error *err);
 enum status job_from_text(const char *text, const char *name, struct job **out, struct error *err);
 
 /* STATUS_INVALID, naming the key and both values, unless a run made with `stored` may carry on with
  * `job`. Spelling out a default is no change. */
 enum status job_check_resume(const struct job *stored, const struct job *job, struct error *err);
+
+/* What to call on resume: job_check_resume, after a `job` that leaves `sites` out has taken the
+ * run's number. That default follows `quorum`, which may change while `sites` may not. Afterwards
+ * the quorum can be above `sites`, as more sites may have been invited. No other thread may have
+ * `job` yet. */
+enum status job_resume(const struct job *stored, struct job *job, struct error *err);
 
 /* The job as an invite carries it: no paths and no `config`, which may change and so comes with
  * each welcome. Returns a new reference. */

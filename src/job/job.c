@@ -1,0 +1,138 @@
+/* The three forms of a job: a file, a run's record and a site's view. */
+#include "job/job.h"
+
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "job/schema.h"
+
+static void free_strings(char **strings, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        free(strings[i]);
+    }
+    free(strings);
+}
+
+void job_destroy(struct job *job)
+{
+    if (job == NULL) {
+        return;
+    }
+    json_decref(job->config);
+    json_decref(job->canonical);
+    free(job->model_path);
+    free(job->network.layers);
+    free(job->data.label);
+    free_strings(job->data.features.names, job->data.features.count);
+    free_strings(job->data.ignore.names, job->data.ignore.count);
+    free_strings(job->data.classes.names, job->data.classes.count);
+    free_strings(job->data_paths, job->data_path_count);
+    free_strings(job->test_paths, job->test_path_count);
+    free(job);
+}
+
+static enum status job_from_tree(const struct tree *tree, const char *folder, struct job **out,
+                                 struct error *err)
+{
+    static const struct field whole = {.section = &job_section};
+    struct job *job = calloc(1, sizeof *job);
+    if (job == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    struct reader reader = {.tree = tree, .folder = folder, .job = job, .err = err};
+    struct slot slot = {.field = &whole, .node = tree->root, .line = tree->root->line, .to = job};
+    enum status status = read_section(&reader, &slot);
+    job->canonical = slot.canonical;
+    if (status != STATUS_OK) {
+        job_destroy(job);
+        return status;
+    }
+    *out = job;
+    return STATUS_OK;
+}
+
+enum status job_read(const char *path, struct job **out, struct error *err)
+{
+    char *bytes;
+    size_t size;
+    TRY(file_read(path, LIMIT_JOB_BYTES, &bytes, &size, err));
+    struct tree tree = {.source = path};
+    enum status status = tree_from_yaml(&tree, bytes, size, err);
+    if (status == STATUS_OK) {
+        char folder[PATH_MAX];
+        path_parent(folder, path);
+        status = job_from_tree(&tree, folder, out, err);
+    }
+    tree_clear(&tree);
+    free(bytes);
+    return status;
+}
+
+static enum status job_from_json(json_t *json, const char *name, struct job **out,
+                                 struct error *err)
+{
+    struct tree tree = {.source = name};
+    enum status status = tree_from_json(&tree, json, err);
+    if (status == STATUS_OK) {
+        status = job_from_tree(&tree, NULL, out, err);
+    }
+    tree_clear(&tree);
+    return status;
+}
+
+enum status job_to_text(const struct job *job, char **out, struct error *err)
+{
+    *out = json_dumps(job->canonical, JSON_COMPACT | JSON_SORT_KEYS);
+    return *out != NULL ? STATUS_OK : FAIL_MEMORY(err);
+}
+
+enum status job_from_text(const char *text, const char *name, struct job **out, struct error *err)
+{
+    json_error_t problem;
+    json_t *json = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
+    if (json == NULL) {
+        /* Jansson leaves the text empty after most failed allocations. */
+        if (problem.text[0] == '\0' || json_error_code(&problem) == json_error_out_of_memory) {
+            return FAIL_MEMORY(err);
+        }
+        return FAIL(err, STATUS_INVALID,
+                    "%s: the stored job is damaged (%s); restore it, or start a new run with --dir",
+                    name, problem.text);
+    }
+    enum status status = job_from_json(json, name, out, err);
+    json_decref(json);
+    return status;
+}
+
+enum status job_to_site_view(const struct job *job, json_t **out, struct error *err)
+{
+    json_t *view = json_deep_copy(job->canonical);
+    /* Jansson's copy can lack values if memory ran short. */
+    if (!json_equal(job->canonical, view)) {
+        json_decref(view);
+        return FAIL_MEMORY(err);
+    }
+    json_object_del(view, "config");
+    if (job->model_path != NULL) {
+        json_object_del(view, "model");
+    }
+    json_object_del(json_object_get(view, "data"), "path");
+    json_object_del(json_object_get(view, "data"), "test");
+    *out = view;
+    return STATUS_OK;
+}
+
+enum status job_from_site_view(json_t *view, const char *name, struct job **out, struct error *err)
+{
+    struct job *job;
+    TRY(job_from_json(view, name, &job, err));
+    /* What comes from another machine must not choose which files a site opens. */
+    if (job->model_path != NULL || job->data_path_count > 0 || job->test_path_count > 0) {
+        job_destroy(job);
+        return FAIL(err, STATUS_INVALID,
+                    "%s: the job in an invite cannot name files; ask for a new invite", name);
+    }
+    *out = job;
+    return STATUS_OK;
+}

@@ -1,0 +1,387 @@
+/* The top-level keys of a job and its small sections. docs/job.md describes each. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "job/schema.h"
+
+#define LIMIT_CONFIG_BYTES (256 * KIB) /* As JSON, which has to fit in one message. */
+
+enum { STRATEGIES_MAX = 64 };
+
+static enum status read_name(struct reader *reader, struct slot *slot)
+{
+    if (!name_is_valid(slot->node->text)) {
+        return REFUSE_VALUE(reader, slot, "a name that " NAME_RULE);
+    }
+    text_copy(slot->to, NAME_SIZE, slot->node->text);
+    return slot_keep(reader, slot, json_string(slot->to));
+}
+
+static enum status read_address(struct reader *reader, struct slot *slot)
+{
+    struct job *job = reader->job;
+    const char *text = slot->node->text;
+    if (strncasecmp(text, "mqtt://", 7) == 0 || strncasecmp(text, "mqtts://", 8) == 0) {
+        return REFUSE(reader, slot->line,
+                      "this version cannot use an MQTT broker; use https://HOST:PORT");
+    }
+    if (text[0] == '\0') {
+        return REFUSE_VALUE(reader, slot, "https://HOST:PORT");
+    }
+    if (address_parse(text, job->address, &job->endpoint, reader->err) != STATUS_OK) {
+        return REFUSE(reader, slot->line, "\"address\": %s", reader->err->message);
+    }
+    return slot_keep(reader, slot, json_string(job->address));
+}
+
+static enum status read_config(struct reader *reader, struct slot *slot)
+{
+    if (slot->node->kind == NODE_NULL) {
+        TRY(slot_keep(reader, slot, json_object()));
+    } else if (slot->node->kind == NODE_MAP) {
+        TRY(node_to_json(reader->tree, slot->node, &slot->canonical, reader->err));
+    } else {
+        return REFUSE_VALUE(reader, slot, "a map, such as {lr: 0.05}");
+    }
+    size_t size = json_dumpb(slot->canonical, NULL, 0, JSON_COMPACT);
+    if (size == 0) {
+        return FAIL_MEMORY(reader->err);
+    }
+    if (size > LIMIT_CONFIG_BYTES) {
+        return REFUSE(reader, slot->line,
+                      "\"config\" is more than %" PRIu64 " KiB as JSON; keep large data in files",
+                      LIMIT_CONFIG_BYTES / KIB);
+    }
+    reader->job->config = json_incref(slot->canonical);
+    return STATUS_OK;
+}
+
+static enum status read_strategy_name(struct reader *reader, struct slot *slot)
+{
+    static const char *const planned[] = {
+        "fedavgm", "fedadam", "fedyogi",    "fedadagrad", "fedprox",      "scaffold",
+        "feddyn",  "fednova", "qfedavg",    "fedbuff",    "fedgft",       "diloco",
+        "median",  "krum",    "multi_krum", "geomedian",  "trimmed_mean",
+    };
+    const char *text = slot->node->text;
+    const char *names[STRATEGIES_MAX] = {0};
+    size_t count = 0;
+    for (; count < STRATEGIES_MAX && strategy_at(count) != NULL; count++) {
+        names[count] = strategy_at(count)->name;
+    }
+    for (size_t i = 0; strategy_find(text) == NULL && i < COUNT_OF(planned); i++) {
+        if (strcmp(text, planned[i]) == 0) {
+            return REFUSE(reader, slot->line,
+                          "this version cannot use the strategy \"%s\"; use fedavg", text);
+        }
+    }
+    size_t index = 0;
+    TRY(slot_choose(reader, slot, names, count, &index));
+    reader->job->strategy = strategy_at(index);
+    return slot_keep(reader, slot, json_string(text));
+}
+
+static const struct field strategy_fields[] = {
+    {.key = "python",
+     .read = read_unavailable,
+     .first = true,
+     .unavailable = "run a strategy written in Python; use fedavg"},
+    {.key = "name", .read = read_strategy_name, .fallback = "fedavg", .first = true},
+};
+static const struct section strategy_section = {FIELDS(strategy_fields), .shorthand = "name"};
+
+static enum status read_metric(struct reader *reader, struct slot *slot)
+{
+    const struct job *job = reader->job;
+    const char *text = slot->node->text;
+    if (job->network.layer_count > 0) {
+        const char *score = job->train.task == TASK_REGRESSION ? "mae" : "accuracy";
+        if (strcmp(text, "loss") != 0 && strcmp(text, score) != 0) {
+            return REFUSE_VALUE(reader, slot, "loss or %s, which the built-in trainer gives",
+                                score);
+        }
+    }
+    if (text[0] == '\0' || strlen(text) > LIMIT_METRIC_NAME_BYTES) {
+        return REFUSE_VALUE(reader, slot, "the name of a metric, of at most %d bytes",
+                            LIMIT_METRIC_NAME_BYTES);
+    }
+    text_copy(slot->to, LIMIT_METRIC_NAME_BYTES + 1, text);
+    return slot_keep(reader, slot, json_string(text));
+}
+
+static enum status finish_best(struct reader *reader, struct slot *slot)
+{
+    struct best_rule *best = &reader->job->rules.best;
+    bool falls = strcasestr(best->metric, "loss") != NULL ||
+                 strcasestr(best->metric, "error") != NULL ||
+                 strcasestr(best->metric, "mae") != NULL;
+    bool rises = strcasestr(best->metric, "accuracy") != NULL;
+    if (falls == rises && node_find(slot->node, "goal") == NULL) {
+        return REFUSE(reader, slot->line,
+                      "\"best\" does not say whether \"%s\" should fall or rise; write "
+                      "{metric: %s, goal: min} or goal: max",
+                      best->metric, best->metric);
+    }
+    TRY(slot_default(reader, slot, "goal", rises ? "max" : "min"));
+    best->maximize =
+        strcmp(json_string_value(json_object_get(slot->canonical, "goal")), "max") == 0;
+    return STATUS_OK;
+}
+
+static const struct field best_fields[] = {
+    {.key = "metric", .read = read_metric, IN_JOB(rules.best.metric), .example = "loss"},
+    {.key = "goal", .read = read_word, CHOICES("min", "max")},
+    {.key = "patience",
+     .read = read_count,
+     IN_JOB(rules.best.patience),
+     .max = LIMIT_ROUNDS,
+     .fallback = "0"},
+};
+static const struct section best_section = {FIELDS(best_fields), .shorthand = "metric",
+                                            .finish = finish_best};
+
+static const struct field sync_fields[] = {
+    {.key = "every",
+     .read = read_count,
+     IN_JOB(sync_every),
+     .min = 1,
+     .max = LIMIT_STEPS,
+     .example = "128"},
+};
+static const struct section sync_section = {FIELDS(sync_fields)};
+
+static enum status read_peer(struct reader *reader, struct slot *slot)
+{
+    struct endpoint endpoint;
+    char text[ENDPOINT_TEXT_SIZE];
+    if (slot->node->text[0] == '\0') {
+        return REFUSE_VALUE(reader, slot, "\"HOST:PORT\", in quotes");
+    }
+    if (endpoint_parse(slot->node->text, &endpoint, reader->err) != STATUS_OK) {
+        return REFUSE(reader, slot->line, "\"%s\": %s", reader->key, reader->err->message);
+    }
+    if (endpoint.port == 0) {
+        return REFUSE_VALUE(reader, slot, "a port from 1 to 65535");
+    }
+    return slot_keep(reader, slot, json_string(endpoint_format(&endpoint, text)));
+}
+
+static enum status read_peers(struct reader *reader, struct slot *slot)
+{
+    static const struct field peer = {.read = read_peer};
+    if (slot->node->kind != NODE_MAP || slot->node->count == 0) {
+        return REFUSE_VALUE(reader, slot, "names and addresses, such as {a: \"host-a:7444\"}");
+    }
+    TRY(slot_keep(reader, slot, json_object()));
+    for (size_t i = 0; i < slot->node->count; i++) {
+        const struct entry *entry = &slot->node->entries[i];
+        if (!name_is_valid(entry->key)) {
+            return REFUSE(reader, entry->line,
+                          "a peer cannot be called \"%.70s\"; a name " NAME_RULE, entry->key);
+        }
+        TRY(slot_read_entry(reader, slot, &peer, entry, NULL));
+    }
+    return STATUS_OK;
+}
+
+static const struct field swarm_fields[] = {
+    {.key = "peers", .read = read_peers, .example = "{a: host-a:7444}"},
+};
+static const struct section swarm_section = {FIELDS(swarm_fields)};
+
+/* The name in `key: NAME` or `key: {name: NAME}`, or "" if there is more to it. */
+static const char *lone_name(const struct node *node)
+{
+    const struct node *name = node->count == 1 ? key_value(node, "name") : NULL;
+    return name != NULL ? name->text : node->text;
+}
+
+/* These two accept only what happens anyway, and so leave nothing in the canonical job. */
+static enum status read_selector(struct reader *reader, struct slot *slot)
+{
+    const char *name = lone_name(slot->node);
+    bool draws = reader->job->rules.per_round != 0;
+    if (strcmp(name, draws ? "random" : "all") == 0) {
+        return STATUS_OK;
+    }
+    if (strcmp(name, "all") == 0) {
+        return REFUSE(reader, slot->line,
+                      "\"selector: all\" asks every site, but \"per_round\" is a number; remove "
+                      "one of them");
+    }
+    if (strcmp(name, "random") == 0) {
+        return REFUSE(reader, slot->line,
+                      "\"selector: random\" needs to know how many to draw; set \"per_round\" to "
+                      "a number");
+    }
+    return read_unavailable(reader, slot);
+}
+
+static enum status read_compression(struct reader *reader, struct slot *slot)
+{
+    return strcmp(lone_name(slot->node), "none") == 0 ? STATUS_OK : read_unavailable(reader, slot);
+}
+
+static const char *needs_evaluation(const struct job *job)
+{
+    return job->rules.evaluate_every > 0
+               ? NULL
+               : "needs evaluations, but \"evaluate_every\" is 0; raise that, or remove \"best\"";
+}
+
+static const char *needs_script(const struct job *job)
+{
+    return job->network.layer_count == 0
+               ? NULL
+               : "is for scripts that count steps; with the built-in trainer use \"train.steps\"";
+}
+
+static enum status default_sites(struct reader *reader, struct slot *slot)
+{
+    struct job *job = reader->job;
+    const struct node *paths = key_value(key_value(slot->node, "data"), "path");
+    size_t sites =
+        job->rules.per_round > job->rules.quorum ? job->rules.per_round : job->rules.quorum;
+    if (paths != NULL && paths->kind == NODE_LIST) {
+        sites = paths->count;
+    } else {
+        job->sites_left_out = node_find(slot->node, "sites") == NULL;
+    }
+    char text[24];
+    (void)snprintf(text, sizeof text, "%zu", sites > 0 ? sites : 1);
+    return slot_default(reader, slot, "sites", text);
+}
+
+static enum status check_at_most(struct reader *reader, const struct node *root, const char *key,
+                                 uint32_t value, const char *bound_key, uint32_t bound)
+{
+    if (value <= bound) {
+        return STATUS_OK;
+    }
+    return REFUSE(reader, key_line(root, key),
+                  "\"%s\" is %" PRIu32 ", but \"%s\" is only %" PRIu32 "; use at most %" PRIu32,
+                  key, value, bound_key, bound, bound);
+}
+
+static enum status finish_job(struct reader *reader, struct slot *slot)
+{
+    const struct rules *rules = &reader->job->rules;
+    const struct node *root = slot->node;
+    TRY(default_sites(reader, slot));
+    TRY(check_at_most(reader, root, "per_round", rules->per_round, "sites", rules->sites));
+    if (rules->per_round != 0) {
+        TRY(check_at_most(reader, root, "quorum", rules->quorum, "per_round", rules->per_round));
+    }
+    /* A run's own job can have outgrown its `sites`: see job_resume. */
+    if (reader->folder != NULL) {
+        TRY(check_at_most(reader, root, "quorum", rules->quorum, "sites", rules->sites));
+    }
+    if (reader->job->network.layer_count > 0) {
+        TRY(slot_default(reader, slot, "optimizer_state", "reset"));
+        TRY(check_network(reader, root));
+    }
+    return check_data(reader, root);
+}
+
+static const struct field job_fields[] = {
+    {.key = "name", .read = read_name, IN_JOB(name), .example = "my-job"},
+    {.key = "rounds",
+     .read = read_count,
+     IN_JOB(rules.rounds),
+     .min = 1,
+     .max = LIMIT_ROUNDS,
+     .example = "10",
+     .may_change = true},
+    {.key = "seed", .read = read_seed, IN_JOB(rules.seed), .fallback = "0"},
+    {.key = "mode",
+     .read = read_word,
+     CHOICES("coordinator"),
+     .fallback = "coordinator",
+     .later_choice = "swarm",
+     .unavailable = "run a swarm; use \"mode: coordinator\""},
+    {.key = "address",
+     .read = read_address,
+     .fallback = "https://127.0.0.1:7443",
+     .may_change = true},
+    {.key = "model", .read = read_model, .section = &model_section},
+    {.key = "train",
+     .read = read_section,
+     .section = &train_section,
+     .fallback = "",
+     .obstacle = needs_layers},
+    {.key = "data", .read = read_section, .section = &data_section, .fallback = ""},
+    {.key = "sites", .read = read_count, IN_JOB(rules.sites), .min = 1, .max = LIMIT_SITES},
+    {.key = "per_round",
+     .read = read_count,
+     IN_JOB(rules.per_round),
+     .min = 1,
+     .max = LIMIT_SITES,
+     .zero = "all",
+     .fallback = "all"},
+    {.key = "quorum",
+     .read = read_count,
+     IN_JOB(rules.quorum),
+     .min = 1,
+     .max = LIMIT_SITES,
+     .may_change = true},
+    {.key = "deadline",
+     .read = read_duration,
+     IN_JOB(rules.deadline_ms),
+     .min = 1,
+     .zero = "auto",
+     .fallback = "auto",
+     .may_change = true},
+    {.key = "give_up",
+     .read = read_duration,
+     IN_JOB(rules.give_up_ms),
+     .min = 1,
+     .fallback = "1h",
+     .may_change = true},
+    {.key = "linger",
+     .read = read_duration,
+     IN_JOB(rules.linger_ms),
+     .fallback = "30s",
+     .may_change = true},
+    {.key = "keep",
+     .read = read_count,
+     IN_JOB(keep),
+     .min = 1,
+     .max = LIMIT_ROUNDS,
+     .fallback = "2",
+     .may_change = true},
+    {.key = "strategy", .read = read_section, .section = &strategy_section, .fallback = ""},
+    {.key = "evaluate_every",
+     .read = read_count,
+     IN_JOB(rules.evaluate_every),
+     .max = LIMIT_ROUNDS,
+     .fallback = "1"},
+    {.key = "best", .read = read_section, .section = &best_section, .obstacle = needs_evaluation},
+    {.key = "config", .read = read_config, .fallback = "", .may_change = true},
+    {.key = "sync", .read = read_section, .section = &sync_section, .obstacle = needs_script},
+    {.key = "optimizer_state",
+     .read = read_choice,
+     IN_JOB(optimizer_state),
+     CHOICES("", "reset", "keep"),
+     .later_choice = "average",
+     .unavailable = "average optimizer state; use reset or keep"},
+    {.key = "swarm", .read = read_section, .section = &swarm_section},
+    {.key = "selector",
+     .read = read_selector,
+     .unavailable = "use that selector; remove \"selector\" to draw \"per_round\" sites at random"},
+    {.key = "compression",
+     .read = read_compression,
+     .unavailable = "compress updates; remove \"compression\" to send them whole"},
+    {.key = "async",
+     .read = read_unavailable,
+     .unavailable = "train asynchronously; remove \"async\" to train in rounds"},
+    {.key = "privacy",
+     .read = read_unavailable,
+     .unavailable = "give differential privacy or secure aggregation; remove \"privacy\" only if "
+                    "the coordinator may see each site's update"},
+    {.key = "simulation",
+     .read = read_unavailable,
+     .unavailable = "simulate clients; remove \"simulation\" and use `roundel run`"},
+};
+const struct section job_section = {FIELDS(job_fields), .finish = finish_job};
