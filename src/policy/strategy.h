@@ -24,6 +24,9 @@ struct strategy {
                              struct error *err);
 };
 
+/* The mean of the updates, weighted by examples; docs/arithmetic.md has the exact rule. */
+extern const struct strategy strategy_fedavg;
+
 /* The table of strategies; NULL past its end, or for an unknown name. */
 const struct strategy *strategy_at(size_t index);
 const struct strategy *strategy_find(const char *name);

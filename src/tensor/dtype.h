@@ -27,5 +27,9 @@ bool dtype_is_float(enum dtype dtype);
 
 /* As safetensors spells it: "F32". */
 const char *dtype_name(enum dtype dtype);
+bool dtype_parse(const char *name, enum dtype *out);
+
+/* A safetensors file holds tensors in rising order of this number, which aligns them all. */
+int dtype_file_order(enum dtype dtype);
 
 #endif

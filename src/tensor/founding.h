@@ -5,7 +5,7 @@
 
 #include "tensor/layout.h"
 
-/* The manifest of the founder's blob: the layout as a note and, if `with_values`, the tensors of
+/* The manifest of the founder's blob: the layout as notes and, if `with_values`, the tensors of
  * layout_weights and layout_frozen under their own names. */
 enum status founding_manifest(const struct layout *mine, bool with_values, struct manifest **out,
                               struct error *err);
@@ -13,7 +13,8 @@ enum status founding_manifest(const struct layout *mine, bool with_values, struc
 struct founding;
 
 /* Checks the founder's blob, and takes the values from `file` instead if that is not NULL. Refuses
- * NaN, but not infinities. Retains both blobs. */
+ * NaN, but not infinities. Retains both blobs. STATUS_MISMATCH blames the founder, and
+ * STATUS_INVALID the file. */
 enum status founding_open(struct blob *sent, struct blob *file, struct founding **out,
                           struct error *err);
 void founding_close(struct founding *founding); /* NULL is fine. */

@@ -37,7 +37,7 @@ enum status layout_seal(struct layout *layout, struct error *err);
  * ties or notes until a site founds the run. */
 enum status layout_from_file(const struct blob *file, struct layout **out, struct error *err);
 
-/* As a blob in memory, and back. Equal layouts give equal blobs. */
+/* As a blob in memory, and back; local tensors are left out. Equal layouts give equal blobs. */
 enum status layout_encode(const struct layout *layout, struct blob **out, struct error *err);
 enum status layout_decode(const struct blob *blob, struct layout **out, struct error *err);
 

@@ -26,7 +26,8 @@ enum status manifest_add_note(struct manifest *manifest, const char *key, const 
                               struct error *err);
 enum status manifest_seal(struct manifest *manifest, struct error *err);
 
-/* Reads and checks the header of anybody's safetensors file; the result is sealed. */
+/* Reads and checks the header of anybody's safetensors file; the result is sealed. A file that is
+ * not one gives STATUS_INVALID, with what it seems to be instead. */
 enum status manifest_read(const struct blob *blob, struct manifest **out, struct error *err);
 
 void manifest_destroy(struct manifest *manifest); /* NULL is fine. */
@@ -42,6 +43,26 @@ const char *manifest_note(const struct manifest *manifest, const char *key);
 /* For a manifest that was built: the bytes that precede the first tensor. */
 const void *manifest_header(const struct manifest *manifest, size_t *out_size);
 uint64_t manifest_blob_bytes(const struct manifest *manifest);
+
+/* Where the first tensor starts. */
+uint64_t manifest_data_offset(const struct manifest *manifest);
+
+/* The tensor that holds the byte at `offset`, which lies in the data. */
+const struct tensor *manifest_holder(const struct manifest *manifest, uint64_t offset);
+
+/* Neighbouring values of one dtype: a part of a large tensor, or many small ones. Elementwise work
+ * goes block by block, so that its cost and memory depend on bytes alone. */
+struct block {
+    enum dtype dtype;
+    uint64_t offset;
+    size_t elements;
+    size_t bytes;
+};
+
+/* The longest block of at most `most_elements` that starts at `offset` and stops by `end`. Both are
+ * boundaries between elements, and `offset` is the smaller. */
+struct block manifest_block(const struct manifest *manifest, uint64_t offset, uint64_t end,
+                            size_t most_elements);
 
 /* Such as "F32[10, 784]". */
 #define TENSOR_TEXT_SIZE 160

@@ -9,9 +9,18 @@ struct update;
 /* Reads the whole blob, and retains it. STATUS_MISMATCH, with a short reason that names the tensor
  * ("tensor fc.bias holds NaN"), for a bad header, a missing or unknown name, another dtype or
  * shape, or a non-finite value; an infinity that `weights` already holds there passes. Any other
- * status is this machine's own failure. */
+ * status is this machine's own failure. `layout` must outlive the update. */
 enum status update_open(struct blob *blob, const struct layout *layout, const struct blob *weights,
                         struct update **out, struct error *err);
 void update_close(struct update *update); /* NULL is fine. */
+
+/* The update's values for a block of layout_weights, wherever its own blob keeps them. `scratch`
+ * holds `block->bytes`; `*out` points there or into the blob, and may be unaligned. */
+enum status update_view(const struct update *update, const struct block *block, void *scratch,
+                        const void **out, struct error *err);
+
+/* The tensor that the site sent as EXTRA_PREFIX and `name`, or NULL, and the blob that holds it. */
+const struct tensor *update_extra(const struct update *update, const char *name,
+                                  const struct blob **out_blob);
 
 #endif

@@ -1,0 +1,22 @@
+#include "policy/strategy.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+static const struct strategy *const strategies[] = {&strategy_fedavg};
+
+const struct strategy *strategy_at(size_t index)
+{
+    return index < COUNT_OF(strategies) ? strategies[index] : NULL;
+}
+
+const struct strategy *strategy_find(const char *name)
+{
+    for (size_t i = 0; strategy_at(i) != NULL; i++) {
+        if (strcmp(strategy_at(i)->name, name) == 0) {
+            return strategy_at(i);
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,88 @@
+#include "tensor/update.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/limits.h"
+#include "tensor/finite.h"
+
+struct update {
+    struct blob *blob;
+    struct gather values;
+    struct manifest *own; /* Kept only if the blob holds extras. */
+};
+
+/* Scans each unbroken row of extras as one range. */
+static enum status scan_extras(const struct gather *whole, struct error *err)
+{
+    const struct manifest *own = whole->manifest;
+    uint64_t begin = manifest_data_offset(own);
+    for (size_t i = 0; i < manifest_count(own); i++) {
+        const struct tensor *tensor = manifest_at(own, i);
+        if (!tensor_name_is_extra(tensor->name)) {
+            TRY(finite_check(whole, begin, tensor->offset, (struct infinities){0}, err));
+            begin = tensor->offset + tensor->bytes;
+        }
+    }
+    return finite_check(whole, begin, manifest_blob_bytes(own), (struct infinities){0}, err);
+}
+
+static enum status check(struct update *update, const struct blob *weights, struct error *err)
+{
+    TRY(gather_match(&update->values, update->blob, &update->own, err));
+    TRY(finite_check_all(&update->values, (struct infinities){.unchanged_from = weights}, err));
+    if (update->own == NULL) {
+        return STATUS_OK;
+    }
+    struct gather whole = {.manifest = update->own};
+    enum status status = gather_add_all(&whole, update->blob, err);
+    if (status == STATUS_OK) {
+        status = scan_extras(&whole, err);
+    }
+    gather_clear(&whole);
+    return status;
+}
+
+enum status update_open(struct blob *blob, const struct layout *layout, const struct blob *weights,
+                        struct update **out, struct error *err)
+{
+    struct update *update = calloc(1, sizeof *update);
+    if (update == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    update->blob = blob_retain(blob);
+    update->values.manifest = layout_weights(layout);
+    enum status status = check(update, weights, err);
+    if (status != STATUS_OK) {
+        update_close(update);
+        return status;
+    }
+    *out = update;
+    return STATUS_OK;
+}
+
+void update_close(struct update *update)
+{
+    if (update == NULL) {
+        return;
+    }
+    gather_clear(&update->values);
+    manifest_destroy(update->own);
+    blob_release(update->blob);
+    free(update);
+}
+
+enum status update_view(const struct update *update, const struct block *block, void *scratch,
+                        const void **out, struct error *err)
+{
+    return gather_view(&update->values, block, scratch, out, err);
+}
+
+const struct tensor *update_extra(const struct update *update, const char *name,
+                                  const struct blob **out_blob)
+{
+    char full[LIMIT_TENSOR_NAME_BYTES + 2]; /* A name that is cut here is too long to be found. */
+    (void)snprintf(full, sizeof full, EXTRA_PREFIX "%s", name);
+    *out_blob = update->blob;
+    return update->own != NULL ? manifest_find(update->own, full) : NULL;
+}
