@@ -1,0 +1,262 @@
+/* The inside of the coordinator core, shared by its files:
+ *
+ *   coordinator.c  the step, the writes, and the orders
+ *   roster.c       who is there
+ *   seat.c         what one site owes, and receiving it
+ *   gathering.c    before round 1
+ *   round.c        collecting updates
+ *   deadline.c     how long to wait for a live site
+ *   evaluating.c   collecting evaluations, and `best`
+ *   ledger.c       the records that are being written
+ *   ending.c       finishing, stopping and failing
+ *   waiting.c      saying for whom and why */
+#ifndef ROUNDEL_CORE_COORDINATOR_STATE_H
+#define ROUNDEL_CORE_COORDINATOR_STATE_H
+
+#include "core/coordinator.h"
+
+#define NO_SEAT UINT32_MAX
+#define WHY_SIZE 1024
+
+enum presence {
+    PRESENCE_UNKNOWN,  /* Only its name is known. */
+    PRESENCE_EXPECTED, /* From the checkpoint, or started by the driver; not yet heard from. */
+    PRESENCE_ALIVE,
+    PRESENCE_SILENT,
+    PRESENCE_GONE, /* It said so, or its process ended. */
+    PRESENCE_REVOKED,
+};
+
+/* The small record that every site costs. */
+struct member {
+    struct member_record record;
+    bool dirty;      /* `record` differs from what is stored. */
+    bool admitted;   /* Its model has matched the run's, so rounds count on it. */
+    bool supervised; /* See COORDINATOR_SITE_STARTED. */
+    bool exited;
+    enum presence presence;
+    int64_t heard_ms;
+    char *absence; /* Why it has gone. */
+
+    /* Its current process, as of the last report. */
+    uint64_t instance;
+    uint64_t sequence;
+    uint64_t seen;
+    enum activity activity;
+    uint32_t working_on;
+    struct digest layout;
+    bool evaluates;
+    bool owed_answer;
+    uint64_t spent;
+    char *rejection;
+
+    uint32_t seat;
+    uint32_t timed_round; /* It was asked for this round at `timed_since_ms`, and owes a result. */
+    int64_t timed_since_ms;
+};
+
+enum duty {
+    DUTY_NONE,
+    DUTY_ASKED,
+    DUTY_RECEIVING, /* Announced; on its way or being checked. */
+    DUTY_DONE,
+    DUTY_SKIPPED,
+    DUTY_EXCLUDED,
+};
+
+/* What one site owes to the open round: an update, or an evaluation of the last model. */
+struct share {
+    enum duty duty;
+    uint64_t examples;
+    int64_t took_ms;
+    struct metrics metrics;
+    char *reason;
+};
+
+struct seat {
+    uint32_t site;
+    struct share update;
+    struct share evaluation;
+    int64_t asked_ms;
+    int64_t clock_ms; /* The deadline counts from here. */
+    bool overdue;
+
+    /* The result that is being received or is held. */
+    uint64_t serial;
+    uint64_t ticket;
+    struct blob_ref blob;
+    int64_t receive_after_ms; /* There was no room for it. */
+};
+
+enum phase {
+    PHASE_GATHERING,
+    PHASE_ROUND,
+    PHASE_LAST_EVALUATION,
+    PHASE_ENDING, /* The ending is being written, */
+    PHASE_LINGERING,
+    PHASE_LEAVING, /* and again, with who has heard it. */
+    PHASE_EXITED,
+};
+
+/* A copy of a record, because seats and members change while a driver writes it. */
+struct ledger {
+    struct entry *entries;
+    struct contribution *items;
+    uint32_t *included;
+    size_t count;
+    size_t included_count;
+    struct metrics means;
+    struct member_record *members;
+    size_t member_count;
+    struct round_record round;
+    struct evaluation_record evaluation;
+    struct ending_record ending;
+};
+
+struct coordinator {
+    struct rules rules;
+    int64_t now_ms;
+    bool ticked;
+    bool out_of_memory;
+    struct coordinator_action *actions;
+    size_t action_count;
+    size_t action_capacity;
+
+    struct member *members;
+    uint32_t *by_name;
+    uint32_t member_count;
+    size_t member_capacity;
+    size_t by_name_capacity;
+    bool orders_changed; /* For more sites than the event's own. */
+
+    enum phase phase;
+    bool started;
+    uint32_t committed;
+    struct model_refs model;
+    struct standing standing;
+    int64_t progress_ms; /* `give_up` counts from here. */
+    uint64_t tickets;
+
+    struct blob_ref file_layout;
+
+    struct seat *seats;
+    uint32_t seat_count;
+    size_t seat_capacity;
+    uint32_t seat_cursor; /* Where the last search for a pending seat ended. */
+    int64_t opened_ms;
+    uint32_t attempt;
+    int64_t retry_ms;   /* TIME_NEVER unless the round is below quorum. */
+    int64_t typical_ms; /* The others' time; -1 without evidence. */
+    bool evaluating;    /* The last model's evaluation is open. */
+    bool warned_of_best;
+
+    bool writing;
+    struct coordinator_action write;
+    int64_t rewrite_ms; /* TIME_NEVER unless the write has failed. */
+    struct ledger ledger;
+    char trouble[WHY_SIZE]; /* With this machine's disk. */
+
+    /* Once asked for, the run ends as soon as no write is under way. */
+    bool must_end;
+    bool tell_sites;
+    enum run_state end_state;
+    char end_reason[WHY_SIZE];
+    int64_t linger_until_ms;
+
+    const char **waiting_for;
+    size_t waiting_count;
+    size_t waiting_capacity;
+    uint32_t answered;
+    char why[WHY_SIZE];
+    int64_t remind_ms;
+};
+
+/* coordinator.c. For want of memory these note it and do nothing, and the step fails at its end. */
+void core_act(struct coordinator *core, const struct coordinator_action *action);
+void core_log(struct coordinator *core, enum log_level level, uint32_t site, const char *format,
+              ...) PRINTF_LIKE(4, 5);
+void core_set_text(struct coordinator *core, char **slot, const char *text);
+void *core_allocate(struct coordinator *core, size_t count, size_t item_bytes);
+void core_write(struct coordinator *core, const struct coordinator_action *action);
+bool core_is_committing(const struct coordinator *core);
+void core_note_progress(struct coordinator *core);
+
+/* roster.c */
+bool member_is_reachable(const struct member *member);
+enum status roster_restore(struct coordinator *core, const struct coordinator_setup *setup,
+                           struct error *err);
+/* False for a report that is out of date. */
+bool roster_hear(struct coordinator *core, const struct coordinator_event *event);
+void roster_on_event(struct coordinator *core, const struct coordinator_event *event);
+void roster_tick(struct coordinator *core);
+
+/* seat.c */
+struct seat *seat_of(const struct coordinator *core, uint32_t site);
+struct seat *seat_add(struct coordinator *core, uint32_t site);
+void seat_ask(struct coordinator *core, struct seat *seat);
+void seat_receive(struct coordinator *core, struct seat *seat, const struct result *result);
+void seat_on_checked(struct coordinator *core, const struct coordinator_event *event);
+void seat_on_restart(struct coordinator *core, uint32_t site);
+void seat_settle(struct coordinator *core, struct seat *seat, enum duty duty, const char *reason);
+void seat_reject(struct coordinator *core, struct seat *seat, const char *reason);
+bool seat_is_behind(const struct coordinator *core, const struct seat *seat);
+bool seat_is_pending(const struct coordinator *core, const struct seat *seat);
+bool seats_any_pending(struct coordinator *core);
+void seats_clear(struct coordinator *core);
+
+/* gathering.c */
+void gathering_on_report(struct coordinator *core, uint32_t site, const struct report *report);
+void gathering_advance(struct coordinator *core);
+uint32_t gathering_count_present(const struct coordinator *core);
+
+/* round.c */
+void round_begin_next(struct coordinator *core);
+void round_on_report(struct coordinator *core, uint32_t site, const struct report *report);
+void round_advance(struct coordinator *core);
+void round_on_committed(struct coordinator *core, const struct model_refs *model);
+
+struct headcount {
+    uint32_t quorum;
+    uint32_t delivered;
+    uint32_t left;      /* In good order. */
+    uint32_t remaining; /* Sites that have delivered or have not left, dead or alive. */
+    uint32_t possible;  /* Those of them that have not exited for good. */
+};
+
+struct headcount round_count(const struct coordinator *core);
+
+/* deadline.c */
+int64_t deadline_of(const struct coordinator *core, const struct seat *seat);
+void deadline_on_report(struct coordinator *core, uint32_t site, const struct report *report,
+                        int64_t since_heard_ms);
+void deadline_update_typical(struct coordinator *core);
+void deadline_tick(struct coordinator *core);
+
+/* evaluating.c */
+bool evaluation_is_due(const struct coordinator *core, uint32_t round);
+void evaluation_ask(struct coordinator *core, struct seat *seat);
+void evaluation_on_report(struct coordinator *core, uint32_t site, const struct report *report);
+bool evaluation_is_complete(const struct coordinator *core);
+void evaluation_close(struct coordinator *core);
+bool evaluation_lost_patience(const struct coordinator *core);
+void evaluation_begin_last(struct coordinator *core);
+
+/* ledger.c */
+struct tally ledger_take_tally(struct coordinator *core, bool evaluations);
+struct member_changes ledger_take_members(struct coordinator *core);
+void ledger_clear(struct ledger *ledger);
+
+/* ending.c */
+void ending_request(struct coordinator *core, enum run_state state, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+void ending_abandon(struct coordinator *core, const char *reason);
+void ending_advance(struct coordinator *core);
+void ending_on_written(struct coordinator *core);
+bool ending_awaits(const struct coordinator *core, const struct member *member);
+
+/* waiting.c */
+void waiting_explain_seat(const struct coordinator *core, const struct seat *seat,
+                          char out[REASON_SIZE]);
+void waiting_update(struct coordinator *core);
+
+#endif

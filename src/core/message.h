@@ -1,0 +1,100 @@
+/* What a site and its coordinator say to each other.
+ *
+ * A site sends a report and gets one order in answer. Each states the whole situation rather than a
+ * change, so a message that is lost, repeated or late does no harm, and neither does a restart at
+ * either end: the next exchange says everything again. Strings and metrics are borrowed. */
+#ifndef ROUNDEL_CORE_MESSAGE_H
+#define ROUNDEL_CORE_MESSAGE_H
+
+#include "base/record.h"
+
+enum {
+    HEARTBEAT_MS = 1000,       /* A busy site reports this often. */
+    HOLD_MS = 2000,            /* An idle site's report waits this long for news. */
+    ANSWER_TIMEOUT_MS = 8000,  /* Then a site takes its report for lost. */
+    SILENCE_MS = 12000,        /* Then the coordinator takes a site for dead. */
+    FIRST_REMINDER_MS = 5000,  /* A wait is mentioned once it has lasted this long, */
+    REMINDER_EVERY_MS = 30000, /* and then at this interval. */
+};
+
+#define REASON_SIZE (LIMIT_REASON_BYTES + 1)
+
+enum activity {
+    ACTIVITY_IDLE, /* Nothing will happen here without news, so the answer may wait for some. */
+    ACTIVITY_FETCHING,
+    ACTIVITY_ELSEWHERE, /* A task is ready, but the program has not come for it. */
+    ACTIVITY_EVALUATING,
+    ACTIVITY_TRAINING,
+    ACTIVITY_SENDING,
+    ACTIVITY_STALLED, /* Transfers keep failing. */
+    ACTIVITY_COUNT
+};
+
+enum result_kind { RESULT_NONE, RESULT_FOUNDING, RESULT_UPDATE, RESULT_SKIP, RESULT_COUNT };
+
+struct result {
+    enum result_kind kind;
+    uint64_t serial; /* Counts one process's results from 1. */
+    uint32_t round;  /* 0 for a founding. */
+    struct blob_ref blob;
+    uint64_t examples;
+    struct metrics metrics;
+    const char *reason; /* Of a skip. */
+};
+
+struct evaluation {
+    uint32_t round; /* Whose model; 0 if there is no evaluation. */
+    uint64_t examples;
+    struct metrics metrics;
+    const char *failure; /* Or NULL. */
+};
+
+enum farewell {
+    FAREWELL_NONE,
+    FAREWELL_DONE, /* It has heard the ending and holds the last model. */
+    FAREWELL_GONE, /* It fails or is shut down. */
+    FAREWELL_COUNT
+};
+
+struct report {
+    uint64_t sequence; /* Counts one process's reports from 1. */
+    uint64_t seen;     /* The fingerprint of the last order. */
+    enum activity activity;
+    uint32_t working_on;  /* While the program has a task: the round that it would feed. Else 0. */
+    struct digest layout; /* The run's layout, once the site has found its model to match. */
+    bool evaluates;
+    bool retired;
+    struct result result;
+    struct evaluation evaluation;
+    enum farewell farewell;
+    const char *reason; /* Why it has gone, or NULL. */
+    const char *trace;  /* More about a failure, for the log, or NULL. */
+};
+
+enum order_kind {
+    ORDER_WAIT,
+    ORDER_DESCRIBE, /* Send a founding blob without values, */
+    ORDER_FOUND,    /* or with them. */
+    ORDER_TRAIN,    /* Round `committed` + 1. */
+    ORDER_FINISHED, /* Take the model and go. */
+    ORDER_STOPPED,  /* Likewise. */
+    ORDER_FAILED,   /* Go; `why` says why. */
+    ORDER_UNFIT,    /* The founding blob cannot start the run; `why` says why. */
+    ORDER_COUNT
+};
+
+struct order {
+    uint64_t answers;     /* The report's sequence. */
+    uint64_t fingerprint; /* Changes whenever anything from `kind` to `receipt` does. */
+    enum order_kind kind;
+    uint32_t committed;
+    struct model_refs model; /* Of that round. Before round 0 at most a layout. */
+    bool evaluate;           /* That model, before anything else. */
+    uint64_t wanted;         /* The result whose blob to send, or 0. */
+    uint64_t spent;          /* Results up to this one are of no further use. */
+    struct receipt receipt;
+    const char *rejection; /* Why result `spent` was left out, or NULL. */
+    const char *why;       /* What the run waits for, or why it has ended. Never NULL. */
+};
+
+#endif

@@ -1,0 +1,299 @@
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "core/coordinator_state.h"
+
+enum { FIRST_RETRY_MS = 250, SLOWEST_RETRY_MS = 30000 };
+
+static void invite_to_round(struct coordinator *core, uint32_t site)
+{
+    struct seat *seat = seat_of(core, site);
+    if (seat == NULL) {
+        seat = seat_add(core, site);
+        if (seat == NULL) {
+            return;
+        }
+        evaluation_ask(core, seat);
+    }
+    if (seat->update.duty == DUTY_NONE && !core->members[site].record.left) {
+        seat_ask(core, seat);
+    }
+}
+
+/* Seats up to `wanted` more sites at random. The draw depends on the seed, the round, the attempt
+ * and who is free; never on the order in which they came. Returns how many it seated. */
+static uint32_t draw(struct coordinator *core, uint32_t wanted)
+{
+    uint32_t *free_sites = core_allocate(core, core->member_count, sizeof *free_sites);
+    uint32_t count = 0;
+    for (uint32_t i = 0; free_sites != NULL && i < core->member_count; i++) {
+        const struct member *member = &core->members[core->by_name[i]];
+        if (member->admitted && member_is_reachable(member) && !member->record.left &&
+            member->seat == NO_SEAT && member->working_on == 0) {
+            free_sites[count++] = core->by_name[i];
+        }
+    }
+    struct rng rng = rng_derive(core->rules.seed, "selection",
+                                (uint64_t)core->attempt << 32 | (core->committed + 1));
+    rng_shuffle(&rng, free_sites, count);
+    count = count < wanted ? count : wanted;
+    for (uint32_t i = 0; i < count; i++) {
+        invite_to_round(core, free_sites[i]);
+    }
+    free(free_sites);
+    return count;
+}
+
+struct headcount round_count(const struct coordinator *core)
+{
+    struct headcount count = {0};
+    uint32_t withdrawn = 0; /* From the whole run. */
+    uint32_t excused = 0;   /* From this round. */
+    for (uint32_t site = 0; site < core->member_count; site++) {
+        const struct member *member = &core->members[site];
+        const struct seat *seat = seat_of(core, site);
+        enum duty duty = seat != NULL ? seat->update.duty : DUTY_NONE;
+        if (!member->admitted) {
+            continue;
+        }
+        bool revoked = member->presence == PRESENCE_REVOKED;
+        bool left = member->record.left && duty != DUTY_RECEIVING && duty != DUTY_DONE;
+        count.delivered += duty == DUTY_DONE;
+        count.left += left;
+        count.remaining += !left;
+        count.possible += duty == DUTY_DONE || (!left && !member->exited);
+        withdrawn += left || revoked;
+        excused +=
+            left || revoked ? seat != NULL && core->rules.per_round > 0 : duty == DUTY_SKIPPED;
+    }
+    int64_t base = (int64_t)core->rules.sites - withdrawn;
+    if (core->rules.per_round > 0) {
+        int64_t drawn = (int64_t)core->rules.per_round - excused;
+        base = drawn < base ? drawn : base;
+    } else {
+        base -= excused;
+    }
+    count.quorum =
+        core->rules.quorum > 0 ? core->rules.quorum : (uint32_t)(base > 0 ? base / 2 + 1 : 1);
+    return count;
+}
+
+static void finish(struct coordinator *core, const char *reason)
+{
+    text_copy(core->end_reason, sizeof core->end_reason, reason);
+    evaluation_begin_last(core);
+}
+
+static bool finish_if_deserted(struct coordinator *core, const struct headcount *count)
+{
+    uint32_t least = core->rules.quorum > 0 ? core->rules.quorum : 1;
+    if (count->left == 0 || count->remaining >= least) {
+        return false;
+    }
+    finish(core,
+           count->remaining == 0 ? "every site has left" : "too few sites remain for the quorum");
+    return true;
+}
+
+static bool finish_if_impatient(struct coordinator *core)
+{
+    if (!evaluation_lost_patience(core)) {
+        return false;
+    }
+    char reason[WHY_SIZE] = "";
+    text_append(reason, sizeof reason, "%s has not improved in %u evaluation%s",
+                core->rules.best.metric, core->standing.misses,
+                core->standing.misses == 1 ? "" : "s");
+    finish(core, reason);
+    return true;
+}
+
+void round_begin_next(struct coordinator *core)
+{
+    seats_clear(core);
+    if (core->committed >= core->rules.rounds) {
+        finish(core, "");
+        return;
+    }
+    struct headcount count = round_count(core);
+    if (finish_if_impatient(core) || finish_if_deserted(core, &count)) {
+        return;
+    }
+    core->phase = PHASE_ROUND;
+    core->opened_ms = core->now_ms;
+    core->attempt = 0;
+    core->retry_ms = TIME_NEVER;
+    core->evaluating = evaluation_is_due(core, core->committed);
+    for (uint32_t site = 0; site < core->member_count; site++) {
+        struct member *member = &core->members[site];
+        member->dirty |= member->record.dismissed;
+        member->record.dismissed = false;
+        /* The dead get a seat too: they are named, and can come back into the round. */
+        bool wanted = member->record.left ? member_is_reachable(member) && core->evaluating
+                                          : member->presence != PRESENCE_REVOKED;
+        if (core->rules.per_round == 0 && member->admitted && wanted) {
+            invite_to_round(core, site);
+        }
+    }
+    if (core->rules.per_round > 0) {
+        draw(core, core->rules.per_round);
+    }
+}
+
+static void on_skip(struct coordinator *core, struct seat *seat, const struct result *result)
+{
+    struct member *member = &core->members[seat->site];
+    char reason[REASON_SIZE] = "";
+    text_append(reason, sizeof reason, "skipped: %s",
+                result->reason != NULL ? result->reason : "no examples");
+    member->spent = result->serial;
+    core_set_text(core, &member->rejection, NULL);
+    core_log(core, LOG_INFO, seat->site, "round %u %s", core->committed + 1, reason);
+    seat_settle(core, seat, DUTY_SKIPPED, reason);
+}
+
+void round_on_report(struct coordinator *core, uint32_t site, const struct report *report)
+{
+    const struct member *member = &core->members[site];
+    const struct result *result = &report->result;
+    if (!member->admitted || member->presence != PRESENCE_ALIVE) {
+        return;
+    }
+    if (core->rules.per_round == 0 && !report->retired) {
+        invite_to_round(core, site);
+    }
+    struct seat *seat = seat_of(core, site);
+    if (seat == NULL || seat->update.duty != DUTY_ASKED) {
+        return; /* A name counts once, and only if it was asked. */
+    }
+    bool fresh = result->round == core->committed + 1 && result->serial > member->spent;
+    if (fresh && result->kind == RESULT_UPDATE && result->examples > 0) {
+        seat_receive(core, seat, result);
+    } else if (fresh && result->kind != RESULT_FOUNDING) {
+        on_skip(core, seat, result);
+    } else if (report->retired) {
+        seat_settle(core, seat, DUTY_NONE, NULL);
+    }
+}
+
+static void commit(struct coordinator *core)
+{
+    struct ledger *ledger = &core->ledger;
+    bool anyone_evaluates = false;
+    for (uint32_t i = 0; i < core->seat_count; i++) {
+        const struct seat *seat = &core->seats[i];
+        anyone_evaluates |= core->members[seat->site].evaluates;
+    }
+    deadline_update_typical(core);
+    struct tally updates = ledger_take_tally(core, false);
+    ledger->round = (struct round_record){.number = core->committed + 1,
+                                          .took_ms = core->now_ms - core->opened_ms,
+                                          .updates = updates,
+                                          .members = ledger_take_members(core)};
+    core_write(core, &(struct coordinator_action){
+                         .kind = ACTION_COMMIT,
+                         .round = &ledger->round,
+                         .sites = ledger->included,
+                         .site_count = ledger->included_count,
+                         .evaluation_follows =
+                             anyone_evaluates && evaluation_is_due(core, core->committed + 1)});
+}
+
+/* The only place where a model, and with it a receipt, becomes something to tell the sites. */
+void round_on_committed(struct coordinator *core, const struct model_refs *model)
+{
+    for (size_t i = 0; core->started && i < core->ledger.included_count; i++) {
+        uint32_t site = core->ledger.included[i];
+        core->members[site].record.receipt =
+            (struct receipt){core->ledger.round.number, seat_of(core, site)->blob.digest};
+    }
+    core->started = true;
+    core->committed = core->ledger.round.number;
+    core->model = *model;
+    core_note_progress(core);
+    round_begin_next(core);
+}
+
+/* Gives a seat that has failed another chance. False if nobody is there to take it. */
+static bool ask_again(struct coordinator *core, struct seat *seat)
+{
+    const struct member *member = &core->members[seat->site];
+    enum duty duty = seat->update.duty;
+    if (duty == DUTY_NONE || duty == DUTY_DONE || !member_is_reachable(member) ||
+        seat_is_behind(core, seat) || (member->record.left && duty != DUTY_RECEIVING)) {
+        return false;
+    }
+    if (duty == DUTY_SKIPPED || duty == DUTY_EXCLUDED) {
+        seat_ask(core, seat);
+    }
+    seat->overdue = false;
+    seat->clock_ms = core->now_ms;
+    return true;
+}
+
+/* The round keeps its number and what has been delivered. Fresh sites are asked before those that
+ * have failed once. */
+static void retry(struct coordinator *core, const struct headcount *count)
+{
+    uint32_t per_round = core->rules.per_round;
+    uint32_t seated = core->seat_count;
+    uint32_t wanted = per_round == 0 ? seated : per_round - count->delivered;
+    core->attempt++;
+    uint32_t asked = per_round == 0 ? 0 : draw(core, wanted);
+    for (uint32_t i = 0; i < seated && asked < wanted; i++) {
+        asked += ask_again(core, &core->seats[i]);
+    }
+    core->retry_ms = TIME_NEVER;
+    if (asked == 0) {
+        core->attempt--;
+        return;
+    }
+    core->orders_changed = true;
+    core_log(core, LOG_WARNING, NO_SITE,
+             "round %u has %u of the %u updates that it needs; trying it again",
+             core->committed + 1, count->delivered, count->quorum);
+}
+
+static void on_below_quorum(struct coordinator *core, const struct headcount *count)
+{
+    if (count->possible < count->quorum && count->possible < count->remaining) {
+        ending_request(
+            core, RUN_FAILED,
+            "round %u needs %u update%s, and too many of the sites' processes have ended",
+            core->committed + 1, count->quorum, count->quorum == 1 ? "" : "s");
+    } else if (core->now_ms - core->progress_ms >= core->rules.give_up_ms) {
+        char waited[DURATION_TEXT_SIZE];
+        ending_request(core, RUN_FAILED, "gave up after %s without a round: %s",
+                       duration_format(core->rules.give_up_ms, waited), core->why);
+    } else if (core->retry_ms == TIME_NEVER) {
+        int64_t pause_ms = (int64_t)FIRST_RETRY_MS << (core->attempt < 10 ? core->attempt : 10);
+        core->retry_ms = core->now_ms + (pause_ms < SLOWEST_RETRY_MS ? pause_ms : SLOWEST_RETRY_MS);
+    } else if (core->now_ms >= core->retry_ms) {
+        retry(core, count);
+    }
+}
+
+void round_advance(struct coordinator *core)
+{
+    if (finish_if_impatient(core)) {
+        return;
+    }
+    if (core->evaluating && evaluation_is_complete(core)) {
+        evaluation_close(core);
+    }
+    if (core->writing || seats_any_pending(core)) {
+        return;
+    }
+    struct headcount count = round_count(core);
+    if (count.delivered >= count.quorum) {
+        if (core->evaluating) {
+            evaluation_close(core);
+        }
+        if (!core->writing) {
+            commit(core);
+        }
+    } else if (!finish_if_deserted(core, &count)) {
+        on_below_quorum(core, &count);
+    }
+}

@@ -1,0 +1,246 @@
+#include "core/wire.h"
+
+#include <string.h>
+
+#include "base/ref_json.h"
+
+static const char *const activities[ACTIVITY_COUNT] = {
+    "idle", "fetching", "elsewhere", "evaluating", "training", "sending", "stalled"};
+static const char *const result_kinds[RESULT_COUNT] = {"none", "founding", "update", "skip"};
+static const char *const farewells[FAREWELL_COUNT] = {"none", "done", "gone"};
+static const char *const order_kinds[ORDER_COUNT] = {"wait",     "describe", "found",  "train",
+                                                     "finished", "stopped",  "failed", "unfit"};
+
+static enum status dump(json_t *json, char **out, struct error *err)
+{
+    *out = json != NULL ? json_dumps(json, JSON_COMPACT) : NULL;
+    json_decref(json);
+    return *out != NULL ? STATUS_OK : FAIL_MEMORY(err);
+}
+
+static json_t *text_to_json(const char *text)
+{
+    return text != NULL ? json_string(text) : json_null();
+}
+
+static json_t *result_to_json(const struct result *result)
+{
+    if (result->kind == RESULT_NONE) {
+        return json_null();
+    }
+    return json_pack("{s:s, s:I, s:I, s:o, s:I, s:o, s:o}", "kind", result_kinds[result->kind],
+                     "serial", (json_int_t)result->serial, "round", (json_int_t)result->round,
+                     "blob", blob_ref_to_json(&result->blob), "examples",
+                     (json_int_t)result->examples, "metrics", metrics_to_json(&result->metrics),
+                     "reason", text_to_json(result->reason));
+}
+
+static json_t *evaluation_to_json(const struct evaluation *evaluation)
+{
+    if (evaluation->round == 0) {
+        return json_null();
+    }
+    return json_pack("{s:I, s:I, s:o, s:o}", "round", (json_int_t)evaluation->round, "examples",
+                     (json_int_t)evaluation->examples, "metrics",
+                     metrics_to_json(&evaluation->metrics), "failure",
+                     text_to_json(evaluation->failure));
+}
+
+enum status report_encode(const struct report *report, char **out, struct error *err)
+{
+    return dump(json_pack("{s:I, s:I, s:s, s:I, s:o, s:b, s:b, s:o, s:o, s:s, s:o, s:o}",
+                          "sequence", (json_int_t)report->sequence, "seen",
+                          (json_int_t)report->seen, "activity", activities[report->activity],
+                          "working_on", (json_int_t)report->working_on, "layout",
+                          digest_to_json(&report->layout), "evaluates", report->evaluates,
+                          "retired", report->retired, "result", result_to_json(&report->result),
+                          "evaluation", evaluation_to_json(&report->evaluation), "farewell",
+                          farewells[report->farewell], "reason", text_to_json(report->reason),
+                          "trace", text_to_json(report->trace)),
+                out, err);
+}
+
+enum status order_encode(const struct order *order, char **out, struct error *err)
+{
+    return dump(json_pack("{s:I, s:I, s:s, s:I, s:o, s:b, s:I, s:I, s:{s:I, s:o}, s:o, s:s}",
+                          "answers", (json_int_t)order->answers, "fingerprint",
+                          (json_int_t)order->fingerprint, "kind", order_kinds[order->kind],
+                          "committed", (json_int_t)order->committed, "model",
+                          model_refs_to_json(&order->model), "evaluate", order->evaluate, "wanted",
+                          (json_int_t)order->wanted, "spent", (json_int_t)order->spent, "receipt",
+                          "round", (json_int_t)order->receipt.round, "update",
+                          digest_to_json(&order->receipt.update), "rejection",
+                          text_to_json(order->rejection), "why", order->why),
+                out, err);
+}
+
+/* Reads the fields of one message and remembers the first that is wrong. A field that is missing or
+ * null has its zero value. */
+struct reader {
+    const char *wrong;
+    enum status status;
+};
+
+static void expect(struct reader *reader, bool good, const char *key)
+{
+    if (!good && reader->wrong == NULL) {
+        reader->wrong = key;
+    }
+}
+
+static json_t *field(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static uint64_t read_number(struct reader *reader, const json_t *object, const char *key,
+                            uint64_t most)
+{
+    const json_t *value = field(object, key);
+    uint64_t number = (uint64_t)json_integer_value(value);
+    expect(reader, value == NULL || (json_is_integer(value) && number <= most), key);
+    return number;
+}
+
+static uint32_t read_round(struct reader *reader, const json_t *object, const char *key)
+{
+    return (uint32_t)read_number(reader, object, key, LIMIT_ROUNDS + 1);
+}
+
+static bool read_flag(struct reader *reader, const json_t *object, const char *key)
+{
+    const json_t *value = field(object, key);
+    expect(reader, value == NULL || json_is_boolean(value), key);
+    return json_is_true(value);
+}
+
+static const char *read_text(struct reader *reader, const json_t *object, const char *key,
+                             size_t most_bytes)
+{
+    const json_t *value = field(object, key);
+    expect(reader,
+           value == NULL || (json_is_string(value) && json_string_length(value) <= most_bytes),
+           key);
+    return json_string_value(value);
+}
+
+static unsigned read_choice(struct reader *reader, const json_t *object, const char *key,
+                            const char *const *choices, unsigned count)
+{
+    const char *text = read_text(reader, object, key, LIMIT_NAME_BYTES);
+    for (unsigned i = 0; text != NULL && i < count; i++) {
+        if (strcmp(text, choices[i]) == 0) {
+            return i;
+        }
+    }
+    expect(reader, text == NULL, key);
+    return 0;
+}
+
+static void read_metrics(struct reader *reader, const json_t *object, struct metrics *out)
+{
+    struct error ignored;
+    json_t *value = field(object, "metrics");
+    enum status status = value != NULL ? metrics_from_json(value, out, &ignored) : STATUS_OK;
+    expect(reader, status == STATUS_OK, "metrics");
+    reader->status = status == STATUS_NO_MEMORY ? status : reader->status;
+}
+
+static void read_result(struct reader *reader, const json_t *json, struct result *out)
+{
+    out->kind = read_choice(reader, json, "kind", result_kinds, RESULT_COUNT);
+    out->serial = read_number(reader, json, "serial", INT64_MAX);
+    out->round = read_round(reader, json, "round");
+    out->examples = read_number(reader, json, "examples", LIMIT_EXAMPLES);
+    out->reason = read_text(reader, json, "reason", LIMIT_REASON_BYTES);
+    read_metrics(reader, json, &out->metrics);
+    expect(reader, blob_ref_from_json(field(json, "blob"), &out->blob), "blob");
+    bool has_blob = out->kind == RESULT_FOUNDING || out->kind == RESULT_UPDATE;
+    expect(reader, has_blob == (out->blob.size > 0), "blob");
+    expect(reader, (out->kind != RESULT_NONE) == (out->serial > 0), "serial");
+}
+
+static enum status conclude(const struct reader *reader, const json_t *json, struct error *err)
+{
+    if (reader->status == STATUS_NO_MEMORY) {
+        return FAIL_MEMORY(err);
+    }
+    if (!json_is_object(json) || reader->wrong != NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "a message has an unusable \"%s\"; run the same Roundel at both ends",
+                    json_is_object(json) ? reader->wrong : "body");
+    }
+    return STATUS_OK;
+}
+
+enum status report_decode(const char *text, size_t size, struct decoded_report *out,
+                          struct error *err)
+{
+    *out = (struct decoded_report){.json = json_loadb(text, size, 0, NULL)};
+    const json_t *json = out->json;
+    struct report *report = &out->report;
+    struct reader reader = {0};
+    report->sequence = read_number(&reader, json, "sequence", INT64_MAX);
+    expect(&reader, report->sequence > 0, "sequence");
+    report->seen = read_number(&reader, json, "seen", INT64_MAX);
+    report->activity = read_choice(&reader, json, "activity", activities, ACTIVITY_COUNT);
+    report->working_on = read_round(&reader, json, "working_on");
+    expect(&reader, digest_from_json(field(json, "layout"), &report->layout), "layout");
+    report->evaluates = read_flag(&reader, json, "evaluates");
+    report->retired = read_flag(&reader, json, "retired");
+    report->farewell = read_choice(&reader, json, "farewell", farewells, FAREWELL_COUNT);
+    report->reason = read_text(&reader, json, "reason", LIMIT_REASON_BYTES);
+    report->trace = read_text(&reader, json, "trace", LIMIT_TRACEBACK_BYTES);
+    read_result(&reader, field(json, "result"), &report->result);
+
+    const json_t *evaluation = field(json, "evaluation");
+    report->evaluation.round = read_round(&reader, evaluation, "round");
+    report->evaluation.examples = read_number(&reader, evaluation, "examples", LIMIT_EXAMPLES);
+    report->evaluation.failure = read_text(&reader, evaluation, "failure", LIMIT_REASON_BYTES);
+    read_metrics(&reader, evaluation, &report->evaluation.metrics);
+    return conclude(&reader, json, err);
+}
+
+enum status order_decode(const char *text, size_t size, struct decoded_order *out,
+                         struct error *err)
+{
+    *out = (struct decoded_order){.json = json_loadb(text, size, 0, NULL)};
+    const json_t *json = out->json;
+    struct order *order = &out->order;
+    struct reader reader = {0};
+    order->answers = read_number(&reader, json, "answers", INT64_MAX);
+    order->fingerprint = read_number(&reader, json, "fingerprint", INT64_MAX);
+    order->kind = read_choice(&reader, json, "kind", order_kinds, ORDER_COUNT);
+    order->committed = read_round(&reader, json, "committed");
+    order->evaluate = read_flag(&reader, json, "evaluate");
+    order->wanted = read_number(&reader, json, "wanted", INT64_MAX);
+    order->spent = read_number(&reader, json, "spent", INT64_MAX);
+    order->rejection = read_text(&reader, json, "rejection", LIMIT_LOG_LINE_BYTES);
+    const char *why = read_text(&reader, json, "why", LIMIT_LOG_LINE_BYTES);
+    order->why = why != NULL ? why : "";
+
+    const json_t *receipt = field(json, "receipt");
+    order->receipt.round = read_round(&reader, receipt, "round");
+    expect(&reader, digest_from_json(field(receipt, "update"), &order->receipt.update), "receipt");
+
+    expect(&reader, model_refs_from_json(field(json, "model"), &order->model), "model");
+    bool needs_weights = order->kind == ORDER_TRAIN || order->evaluate;
+    bool has_weights = order->model.weights.size > 0;
+    expect(&reader, has_weights ? order->model.layout.size > 0 : !needs_weights, "model");
+    return conclude(&reader, json, err);
+}
+
+void decoded_report_clear(struct decoded_report *decoded)
+{
+    metrics_clear(&decoded->report.result.metrics);
+    metrics_clear(&decoded->report.evaluation.metrics);
+    json_decref(decoded->json);
+    *decoded = (struct decoded_report){0};
+}
+
+void decoded_order_clear(struct decoded_order *decoded)
+{
+    json_decref(decoded->json);
+    *decoded = (struct decoded_order){0};
+}

@@ -1,0 +1,91 @@
+#include "node/shelf.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+enum status shelf_open(struct shelf *shelf, struct blob *blob, const char *prefix,
+                       struct error *err)
+{
+    struct shelf opened = {0};
+    TRY(manifest_read(blob, &opened.manifest, err));
+    size_t total = manifest_count(opened.manifest);
+    opened.arrays = calloc(total + 1, sizeof *opened.arrays);
+    if (opened.arrays == NULL) {
+        shelf_clear(&opened);
+        return FAIL_MEMORY(err);
+    }
+    for (size_t i = 0; i < total; i++) {
+        const struct tensor *tensor = manifest_at(opened.manifest, i);
+        if (strncmp(tensor->name, prefix, strlen(prefix)) == 0) {
+            opened.arrays[opened.count++] = (struct named_array){
+                tensor->name + strlen(prefix), tensor->dtype, tensor->shape, tensor->rank,
+                (const char *)blob_memory(blob) + tensor->offset};
+        }
+    }
+    opened.blob = blob_retain(blob);
+    shelf_clear(shelf);
+    *shelf = opened;
+    return STATUS_OK;
+}
+
+/* One byte more than a name may have, so that the manifest refuses a long one rather than us
+ * cutting it. */
+enum { FULL_NAME_SIZE = LIMIT_TENSOR_NAME_BYTES + 8 };
+
+static const char *full_name(const char *prefix, const char *name, char out[FULL_NAME_SIZE])
+{
+    out[0] = '\0';
+    text_append(out, FULL_NAME_SIZE, "%s%s", prefix, name);
+    return out;
+}
+
+static enum status pack(struct manifest *manifest, const struct named_array *arrays, size_t count,
+                        const char *prefix, struct blob **out, struct error *err)
+{
+    char name[FULL_NAME_SIZE];
+    for (size_t i = 0; i < count; i++) {
+        TRY(manifest_add(manifest, full_name(prefix, arrays[i].name, name), arrays[i].dtype,
+                         arrays[i].shape, arrays[i].rank, err));
+    }
+    TRY(manifest_seal(manifest, err));
+    char *bytes = malloc(manifest_blob_bytes(manifest));
+    if (bytes == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    size_t header_size;
+    const void *header = manifest_header(manifest, &header_size);
+    memcpy(bytes, header, header_size);
+    for (size_t i = 0; i < count; i++) {
+        const struct tensor *tensor =
+            manifest_find(manifest, full_name(prefix, arrays[i].name, name));
+        if (tensor->bytes > 0) {
+            memcpy(bytes + tensor->offset, arrays[i].data, tensor->bytes);
+        }
+    }
+    return blob_adopt(bytes, manifest_blob_bytes(manifest), "the site's tensors", out, err);
+}
+
+enum status shelf_fill(struct shelf *shelf, const struct named_array *arrays, size_t count,
+                       const char *prefix, struct error *err)
+{
+    struct manifest *manifest;
+    struct blob *blob = NULL;
+    TRY(manifest_create(&manifest, err));
+    enum status status = pack(manifest, arrays, count, prefix, &blob, err);
+    if (status == STATUS_OK) {
+        status = shelf_open(shelf, blob, prefix, err);
+    }
+    blob_release(blob);
+    manifest_destroy(manifest);
+    return status;
+}
+
+void shelf_clear(struct shelf *shelf)
+{
+    free(shelf->arrays);
+    manifest_destroy(shelf->manifest);
+    blob_release(shelf->blob);
+    *shelf = (struct shelf){0};
+}
