@@ -19,8 +19,9 @@ struct dataset {
     float *values;
     uint8_t *pixels;
 
-    uint32_t *labels; /* Classification: count class numbers. NULL if not asked for. */
-    float *targets;   /* Regression: count * outputs values. NULL if not asked for. */
+    uint32_t *labels;    /* Classification: count class numbers. NULL if not asked for. */
+    float *targets;      /* Regression: count * outputs values. NULL if not asked for. */
+    size_t target_width; /* Values in one example's `targets`; 0 without them. */
 
     /* For a table, its input columns in the order of `values`, in a spelling that does not depend
      * on how a site saved them. Otherwise none. */
@@ -37,15 +38,19 @@ struct data_request {
     enum data_part part;
     const struct data_spec *spec;
     enum answers answers;
-    uint32_t outputs; /* Of the network: classes, or values for each example. */
+    uint32_t outputs; /* Of the network: classes, or values for each example; 0 if unknown. */
     /* If it has any: take exactly these columns of a table, in this order, and ignore others. */
     struct name_list columns;
-    struct logger logger; /* Hears of rows that were dropped on request. */
+    struct logger logger; /* Hears of dropped rows, and of what was left out or rearranged. */
 };
 
 /* Errors name the file, the line or row and the column, and the remedy. Never yields 0 examples. */
 enum status dataset_read(const struct data_request *request, struct dataset **out,
                          struct error *err);
+
+/* Like dataset_read, given the content of the file. Only IDX labels are still read from disk. */
+enum status dataset_parse(const struct data_request *request, const void *bytes, size_t size,
+                          struct dataset **out, struct error *err);
 
 /* Whether `path` holds a test part beside its training part. */
 bool dataset_has_test_part(const char *path);

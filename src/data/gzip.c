@@ -1,0 +1,49 @@
+#include "data/gzip.h"
+
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include "base/array.h"
+#include "base/limits.h"
+
+static uint64_t smaller(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+enum status gzip_unpack(const char *name, const uint8_t *bytes, size_t size, uint64_t most_bytes,
+                        struct buffer *out, struct error *err)
+{
+    z_stream stream = {.next_in = bytes};
+    const uint8_t *end = bytes + size;
+    int result = inflateInit2(&stream, 16 + MAX_WBITS);
+    out->size = 0;
+    while (result == Z_OK && out->size < most_bytes) {
+        size_t room = smaller(most_bytes - out->size, 256 * KIB);
+        if (!array_reserve(&out->bytes, &out->capacity, out->size + room, 1)) {
+            result = Z_MEM_ERROR;
+            break;
+        }
+        stream.avail_in = (uInt)smaller((uint64_t)(end - stream.next_in), GIB);
+        stream.next_out = (Bytef *)out->bytes + out->size;
+        stream.avail_out = (uInt)room;
+        result = inflate(&stream, Z_NO_FLUSH);
+        out->size += room - stream.avail_out;
+        if (result == Z_STREAM_END) {
+            while (stream.next_in < end && *stream.next_in == 0) {
+                stream.next_in++; /* Padding, which gzip itself accepts. */
+            }
+            /* Files that were joined with cat hold several streams. */
+            result = stream.next_in < end ? inflateReset(&stream) : result;
+        }
+    }
+    inflateEnd(&stream);
+    if (result == Z_MEM_ERROR) {
+        return FAIL_MEMORY(err);
+    }
+    if (result != Z_OK && result != Z_STREAM_END) {
+        return FAIL(err, STATUS_INVALID, "%s: the gzip data is %s; copy the file again", name,
+                    result == Z_BUF_ERROR ? "cut short" : "damaged");
+    }
+    return STATUS_OK;
+}
