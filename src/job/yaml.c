@@ -168,10 +168,12 @@ static enum status load_list(struct loader *loader, unsigned depth, struct node 
 static enum status load_entry(struct loader *loader, unsigned depth, bool in_braces,
                               struct entry *entry)
 {
-    const struct node *key;
+    const struct node *key = NULL;
     entry->line = line_of(loader->event.start_mark);
-    TRY(load_value(loader, depth + 1, &key));
-    if (!node_is_scalar(key)) {
+    if (loader->event.type == YAML_SCALAR_EVENT || loader->event.type == YAML_ALIAS_EVENT) {
+        TRY(load_value(loader, depth + 1, &key));
+    }
+    if (key == NULL || !node_is_scalar(key)) {
         return REFUSE(loader, entry->line,
                       "a key cannot be a list or a map; fill in any {{placeholder}}, or put the "
                       "text in quotes");
