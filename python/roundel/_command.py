@@ -1,0 +1,18 @@
+"""The entry point of the `roundel` command, which becomes the binary that the package carries."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+
+def main() -> NoReturn:
+    # Python ignores these two, and an ignored signal stays ignored across exec.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    # An editable install spreads the package over several folders.
+    for folder in sys.modules["roundel"].__path__:
+        binary = os.path.join(folder, "bin", "roundel")
+        if os.path.exists(binary):
+            os.execv(binary, [binary, *sys.argv[1:]])
+    sys.exit("roundel: the package lacks its binary, bin/roundel; install it again with pip")

@@ -1,0 +1,120 @@
+"""What is particular to torch.nn.Module. Imported only once the user has imported torch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.nn.parallel import DataParallel, DistributedDataParallel
+
+from . import _arrays, _values
+from ._errors import UsageError
+from ._model import BUFFER, FROZEN, PARAMETER, Found
+
+# Under which torch.compile and activation checkpointing keep the module that they wrap.
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
+
+
+def refuse_sharded(model: torch.nn.Module) -> None:
+    for path, module in model.named_modules():
+        for kind in type(module).__mro__:  # By name, because importing FSDP takes a second.
+            if kind.__name__ in ("FullyShardedDataParallel", "FSDPModule"):
+                where = f'module "{path}"' if path else "the model"
+                raise UsageError(
+                    f"{where} is sharded by FSDP ({kind.__name__}); "
+                    "use DistributedDataParallel, with whole tensors"
+                )
+
+
+def process_group(model: torch.nn.Module) -> Any:
+    """The group whose ranks train `model` together, if there are several."""
+    for module in model.modules():
+        if isinstance(module, DistributedDataParallel) and module.process_group.size() > 1:
+            return module.process_group
+    return None
+
+
+def _steps(path: str) -> tuple[str, ...]:
+    return tuple(step for step in path.split(".") if step and step not in _WRAPPED)
+
+
+def look(model: torch.nn.Module) -> dict[str, Found]:
+    """The model's state_dict, under the names that it would have without wrappers."""
+    modules = {_steps(path): module for path, module in model.named_modules(remove_duplicate=False)}
+    inner = {
+        (*steps, "module")
+        for steps, module in modules.items()
+        if isinstance(module, DataParallel | DistributedDataParallel)
+    }
+    own = [(tensor, BUFFER) for tensor in model.buffers()]
+    own += [
+        (tensor, PARAMETER if tensor.requires_grad else FROZEN) for tensor in model.parameters()
+    ]
+    roles = {id(tensor): role for tensor, role in own}
+    found = {}
+    for key, value in model.state_dict(keep_vars=True).items():
+        steps = _steps(key)
+        name = ".".join(step for at, step in enumerate(steps, 1) if steps[:at] not in inner)
+        if name in found:
+            raise UsageError(f'two tensors are called "{name}" once unwrapped; rename one')
+        if (role := roles.get(id(value))) is not None:
+            found[name] = _own(value, role)
+        else:
+            found[name] = _computed(value, steps[-1], modules.get(steps[:-1]), own)
+    return found
+
+
+def _own(tensor: torch.Tensor, role: int) -> Found:
+    fault = _arrays.fault(tensor)
+    if fault is None and _arrays.repeats_memory(tensor):
+        fault = "is expanded, so it cannot be overwritten; clone() it"
+    return Found(tensor, role, fault)
+
+
+def _computed(
+    value: Any, key: str, owner: torch.nn.Module | None, own: list[tuple[torch.Tensor, int]]
+) -> Found:
+    """An entry of state_dict that is not itself a parameter or a buffer."""
+    if ".quantized" in type(owner).__module__:
+        return Found(value, BUFFER, "is quantised; train in floating point and quantise at the end")
+    if key == "_extra_state" and owner is not None:
+        if not isinstance(value, torch.Tensor):
+            what = f"is extra state {_values.describe(value)}"
+            return Found(value, BUFFER, f"{what}; make get_extra_state return a tensor")
+        return Found(value, BUFFER, _arrays.fault(value), owner.set_extra_state)
+    if fault := _arrays.fault(value):
+        return Found(value, BUFFER, fault)
+    identity = _arrays.identity(value)
+    for tensor, role in own:
+        if not _arrays.fault(tensor) and _arrays.identity(tensor) == identity:
+            return _own(value, role)
+    return Found(value, BUFFER, "is a copy made by state_dict(); register it as a buffer")
+
+
+@contextmanager
+def evaluating(model: torch.nn.Module | None) -> Iterator[None]:
+    modes = [] if model is None else [(module, module.training) for module in model.modules()]
+    try:
+        if model is not None:
+            model.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        # Through train(), which modules override; parents come first, as it sets their children.
+        for module, training in modes:
+            if module.training != training:
+                module.train(training)
+        for module, training in modes:  # A module with two parents may have been set again.
+            module.training = training
+
+
+def clear_optimizer(optimizer: torch.optim.Optimizer) -> None:
+    if not isinstance(optimizer, torch.optim.Adagrad):
+        optimizer.state.clear()
+        return
+    # Adagrad alone makes its state when it is constructed, and some versions never again.
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if state := optimizer.state.get(parameter):
+                state["step"].zero_()
+                state["sum"].fill_(group["initial_accumulator_value"])
