@@ -137,6 +137,12 @@ const char *source_line_slip(const char *text, uint32_t line)
     if (memchr(text, '\t', strspn(text, " \t-")) != NULL) {
         return "YAML does not allow tabs for indenting; use spaces";
     }
+    if (strncmp(text, "```", 3) == 0) {
+        return "this line is a Markdown fence, not YAML; delete it and the closing one";
+    }
+    if (strncmp(text + strspn(text, " "), "//", 2) == 0) {
+        return "\"//\" does not start a comment; use \"#\"";
+    }
     for (size_t i = 0; i < COUNT_OF(look_alikes); i++) {
         const char *character = look_alikes[i].character;
         if (memmem(text, length, character, strlen(character)) != NULL) {

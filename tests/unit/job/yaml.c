@@ -117,6 +117,8 @@ static void slips_are_named(void **state)
     static const struct refusal cases[] = {
         {"", 1, "the job is empty"},
         {"# Nothing\n---\n", 1, "the job is empty"},
+        {"```yaml\n" BASE "```\n", 1, "Markdown fence"},
+        {BASE "// A comment\nseed: 1\n", 3, "use \"#\""},
         {"- a\n", 1, "a job cannot be a list"},
         {BASE "rounds: 6\n", 3, "key \"rounds\" is already on line 2"},
         {BASE "config: {1: a, '1': b}", 3, "already on line 3"},
