@@ -1,0 +1,65 @@
+# shellcheck shell=bash disable=SC2034
+# What the scripts need. Each line is a Debian package and a command that succeeds if the machine
+# has what the package brings, from whatever source.
+
+build_packages=(
+    "gcc                     command -v cc"
+    "libc6-dev               has_header stdio.h"
+    "cmake                   command -v cmake"
+    "ninja-build             command -v ninja"
+    "pkg-config              command -v pkg-config"
+    "libcurl4-openssl-dev    pkg-config libcurl"
+    "libjansson-dev          pkg-config jansson"
+    "libmicrohttpd-dev       pkg-config libmicrohttpd"
+    "libsqlite3-dev          pkg-config sqlite3"
+    "libssl-dev              pkg-config libcrypto libssl"
+    "libxxhash-dev           pkg-config libxxhash"
+    "libyaml-dev             pkg-config yaml-0.1"
+    "libzip-dev              pkg-config libzip"
+    "zlib1g-dev              pkg-config zlib"
+)
+
+demo_packages=(
+    "${build_packages[@]}"
+    "dataset-fashion-mnist   test -d /usr/share/datasets/fashion-mnist"
+)
+
+developer_packages=(
+    "${build_packages[@]}"
+    "git                     command -v git"
+    "libcmocka-dev           pkg-config cmocka"
+    "python3-dev             has_python_headers"
+    "python3-venv            has_python_module ensurepip"
+)
+
+test_packages=(
+    "${demo_packages[@]}"
+    "${developer_packages[@]}"
+    "iproute2                command -v ip"
+    "nftables                command -v nft"
+    "patchelf                command -v patchelf"
+    "python3-sklearn         test -d /usr/lib/python3/dist-packages/sklearn/datasets/data"
+)
+
+lint_packages=(
+    "${developer_packages[@]}"
+    "clang-format-19         command -v clang-format-19"
+    "clang-tidy-19           command -v clang-tidy-19"
+    "shellcheck              command -v shellcheck"
+)
+
+has_header() {
+    cc -E -include "$1" -x c /dev/null
+}
+
+has_python_module() {
+    python3 -c "import $1"
+}
+
+python_include() {
+    python3 -c 'import sysconfig; print(sysconfig.get_path("include"))'
+}
+
+has_python_headers() {
+    test -f "$(python_include)/Python.h"
+}
