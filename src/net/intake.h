@@ -16,7 +16,8 @@ struct intake_options {
 
     /* Optional. Called at most once, on the thread that brought the last range, with a reference to
      * the blob, or with NULL and the reason: STATUS_DAMAGED if good ranges made a wrong whole, or
-     * why the bytes could not be stored. Never called after intake_cancel has returned. */
+     * why the bytes could not be stored. Never called after intake_cancel has returned, so
+     * intake_cancel waits for it: do not cancel while holding a lock that `done` takes. */
     void (*done)(void *context, struct blob *blob, enum status status, const struct error *why);
     void *context;
 };
@@ -33,5 +34,25 @@ uint64_t intake_verified_bytes(struct intake *intake);
 
 /* A new reference to the blob, or NULL while it is not whole. */
 struct blob *intake_blob(struct intake *intake);
+
+const struct blob_ref *intake_ref(const struct intake *intake);
+
+/* The rest is for transports: one range on its way into an intake. One thread at a time. */
+struct inflow;
+
+/* Starts the `size` bytes at `offset`, and takes over from any range that is still open, whose
+ * sender may be long gone. `*out` is NULL if the intake does not need this range: it is empty, or
+ * does not start at intake_verified_bytes. Fails if the intake was cancelled or has failed. */
+enum status inflow_open(struct intake *intake, uint64_t offset, uint64_t size, struct inflow **out,
+                        struct error *err);
+
+/* At most the bytes that the range still lacks. STATUS_UNREACHABLE once another has taken over. */
+enum status inflow_write(struct inflow *inflow, const void *bytes, size_t size, struct error *err);
+
+/* Once every byte is written: their digest, and, if the sender's is the same, making them count. */
+struct digest inflow_digest(const struct inflow *inflow);
+enum status inflow_commit(struct inflow *inflow, struct error *err);
+
+void inflow_close(struct inflow *inflow); /* NULL is fine. */
 
 #endif

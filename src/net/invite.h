@@ -36,4 +36,19 @@ void invite_destroy(struct invite *invite); /* NULL is fine. */
 const struct invite_terms *invite_terms(const struct invite *invite);
 const char *invite_run_id(const struct invite *invite);
 
+/* Like invite_read, from the file's bytes. `name` is for messages. */
+enum status invite_parse(const char *bytes, size_t size, const char *name, struct invite **out,
+                         struct error *err);
+
+/* For transports; these too live as long as `invite`. The credential is the part that a site shows:
+ * its name, tags and public key, signed by the run. */
+const uint8_t *invite_run_key(const struct invite *invite);
+const struct key *invite_site_key(const struct invite *invite);
+const json_t *invite_credential(const struct invite *invite);
+
+/* STATUS_REFUSED unless `run_key` signed it. `*out_name` lives as long as `credential`. */
+enum status credential_check(json_t *credential, const uint8_t run_key[KEY_BYTES],
+                             const char **out_name, uint8_t out_site_key[KEY_BYTES],
+                             struct error *err);
+
 #endif

@@ -20,7 +20,10 @@ struct caller {
 };
 
 /* The way back to a caller that waits for the answer to its message. */
-struct reply;
+struct reply {
+    /* The transport's. For a failure, the body is its text. */
+    void (*finish)(struct reply *reply, enum status status, const char *body, size_t size);
+};
 
 /* Exactly one of these, once, from any thread, before the transport is closed. Harmless if the
  * caller has gone. */

@@ -1,0 +1,320 @@
+#include "net/channel.h"
+
+#include <curl/curl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/address.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "net/dial.h"
+#include "net/http.h"
+
+struct channel {
+    const struct invite *invite;
+    CURLM *multi;
+    CURL *easy;
+    atomic_bool cancelled;
+    char detail[CURL_ERROR_SIZE];
+
+    /* The query in progress. */
+    const struct query *query;
+    struct answer *answer;
+    struct buffer body;
+    bool stirred;        /* Bytes have moved since the last look. */
+    enum status failure; /* Of a callback, which has filled `err`. */
+    struct error *err;
+    bool masked;
+    sigset_t signals;
+};
+
+static const char *address_of(const struct channel *channel)
+{
+    return invite_terms(channel->invite)->address;
+}
+
+/* Leaves `out` alone unless the line is that header and its value fits. */
+static void header_take(const char *line, size_t size, const char *name, char *out, size_t out_size)
+{
+    size_t start = strlen(name) + 1;
+    if (size < start || line[start - 1] != ':' || strncasecmp(line, name, start - 1) != 0) {
+        return;
+    }
+    while (start < size && line[start] == ' ') {
+        start++;
+    }
+    while (size > start && (unsigned char)line[size - 1] <= ' ') {
+        size--;
+    }
+    if (size - start < out_size) {
+        memcpy(out, line + start, size - start);
+        out[size - start] = '\0';
+    }
+}
+
+static size_t on_header(char *line, size_t one, size_t size, void *context)
+{
+    (void)one;
+    struct channel *channel = context;
+    struct answer *answer = channel->answer;
+    channel->stirred = true;
+    header_take(line, size, HEADER_PROTOCOL, answer->protocol, sizeof answer->protocol);
+    header_take(line, size, HEADER_VERDICT, answer->verdict, sizeof answer->verdict);
+    return size;
+}
+
+static enum status body_take(struct channel *channel, const char *bytes, size_t size)
+{
+    const struct query *query = channel->query;
+    struct answer *answer = channel->answer;
+    if (query->receiver != NULL && !answer->streamed && channel->body.size == 0) {
+        struct verdict verdict;
+        answer->streamed =
+            verdict_verify(&query->receiver->proof, answer->verdict, "", 0, &verdict) &&
+            verdict.status == STATUS_OK;
+    }
+    if (answer->streamed) {
+        return range_receiver_write(query->receiver, bytes, size, channel->err);
+    }
+    if (size > query->answer_limit - channel->body.size) {
+        long code = 0;
+        (void)curl_easy_getinfo(channel->easy, CURLINFO_RESPONSE_CODE, &code);
+        return FAIL(channel->err, STATUS_UNREACHABLE,
+                    "%s answered HTTP %ld with more than a run would send; check the address",
+                    address_of(channel), code);
+    }
+    return buffer_sink(&channel->body).write(&channel->body, bytes, size, channel->err);
+}
+
+static size_t on_receive(char *bytes, size_t one, size_t size, void *context)
+{
+    (void)one;
+    struct channel *channel = context;
+    channel->stirred = true;
+    if (channel->failure == STATUS_OK) {
+        channel->failure = body_take(channel, bytes, size);
+    }
+    return channel->failure == STATUS_OK ? size : 0;
+}
+
+static size_t on_send(char *out, size_t one, size_t capacity, void *context)
+{
+    (void)one;
+    struct channel *channel = context;
+    size_t size = 0;
+    channel->stirred = true;
+    if (channel->failure == STATUS_OK && channel->query->sender != NULL) {
+        channel->failure =
+            range_sender_read(channel->query->sender, out, capacity, &size, channel->err);
+    }
+    return channel->failure == STATUS_OK ? size : CURL_READFUNC_ABORT;
+}
+
+/* libcurl starts over by itself when a connection that it reused turns out to be dead. */
+static int on_rewind(void *context, curl_off_t offset, int origin)
+{
+    struct channel *channel = context;
+    if (offset != 0 || origin != SEEK_SET || channel->query->sender == NULL) {
+        return CURL_SEEKFUNC_CANTSEEK;
+    }
+    range_sender_rewind(channel->query->sender);
+    return CURL_SEEKFUNC_OK;
+}
+
+/* libcurl is about to start a thread, which inherits this one's signal mask. */
+static int on_resolve(void *resolver, void *reserved, void *context)
+{
+    (void)resolver;
+    (void)reserved;
+    struct channel *channel = context;
+    if (!channel->masked) {
+        sigset_t all;
+        sigfillset(&all);
+        channel->masked = pthread_sigmask(SIG_SETMASK, &all, &channel->signals) == 0;
+    }
+    return 0;
+}
+
+static bool callbacks_set(struct channel *channel)
+{
+    CURL *easy = channel->easy;
+    return DIAL_SET(easy, CURLOPT_ERRORBUFFER, channel->detail) &&
+           DIAL_SET(easy, CURLOPT_HEADERFUNCTION, on_header) &&
+           DIAL_SET(easy, CURLOPT_HEADERDATA, channel) &&
+           DIAL_SET(easy, CURLOPT_WRITEFUNCTION, on_receive) &&
+           DIAL_SET(easy, CURLOPT_WRITEDATA, channel) &&
+           DIAL_SET(easy, CURLOPT_READFUNCTION, on_send) &&
+           DIAL_SET(easy, CURLOPT_READDATA, channel) &&
+           DIAL_SET(easy, CURLOPT_SEEKFUNCTION, on_rewind) &&
+           DIAL_SET(easy, CURLOPT_SEEKDATA, channel) &&
+           DIAL_SET(easy, CURLOPT_RESOLVER_START_FUNCTION, on_resolve) &&
+           DIAL_SET(easy, CURLOPT_RESOLVER_START_DATA, channel);
+}
+
+enum status channel_create(const struct invite *invite, bool bulk, struct channel **out,
+                           struct error *err)
+{
+    struct channel *channel = calloc(1, sizeof *channel);
+    if (channel == NULL || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
+        free(channel);
+        return FAIL_MEMORY(err);
+    }
+    channel->invite = invite;
+    channel->multi = curl_multi_init();
+    channel->easy = curl_easy_init();
+    enum status status = channel->multi != NULL && channel->easy != NULL && callbacks_set(channel)
+                             ? dial_configure(channel->easy, invite, bulk, err)
+                             : FAIL_MEMORY(err);
+    if (status != STATUS_OK) {
+        channel_destroy(channel);
+        return status;
+    }
+    *out = channel;
+    return STATUS_OK;
+}
+
+void channel_destroy(struct channel *channel)
+{
+    if (channel != NULL) {
+        curl_easy_cleanup(channel->easy);
+        curl_multi_cleanup(channel->multi);
+        curl_global_cleanup();
+        free(channel);
+    }
+}
+
+void channel_cancel(struct channel *channel, bool cancelled)
+{
+    channel->cancelled = cancelled;
+    if (cancelled) {
+        (void)curl_multi_wakeup(channel->multi);
+    }
+}
+
+enum status channel_check(const struct channel *channel, struct error *err)
+{
+    if (channel->cancelled) {
+        return FAIL(err, STATUS_CANCELLED, "the call to %s was cancelled", address_of(channel));
+    }
+    return STATUS_OK;
+}
+
+static bool query_set(const struct channel *channel, const struct query *query)
+{
+    CURL *easy = channel->easy;
+    char url[ADDRESS_SIZE + ACTION_SIZE];
+    (void)snprintf(url, sizeof url, "%s%s", address_of(channel), query->path);
+    if (!DIAL_SET(easy, CURLOPT_URL, url) || !DIAL_SET(easy, CURLOPT_HTTPGET, 1L)) {
+        return false;
+    }
+    if (query->sender != NULL) {
+        curl_off_t size = (curl_off_t)(query->sender->proof.size + SEAL_BYTES);
+        return DIAL_SET(easy, CURLOPT_UPLOAD, 1L) && DIAL_SET(easy, CURLOPT_INFILESIZE_LARGE, size);
+    }
+    return query->body == NULL ||
+           (DIAL_SET(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)query->size) &&
+            DIAL_SET(easy, CURLOPT_POSTFIELDS, query->body));
+}
+
+static enum status fail_silent(const struct channel *channel, int64_t waited_ms, struct error *err)
+{
+    char waited[DURATION_TEXT_SIZE];
+    channel->answer->fault = FAULT_SILENCE;
+    return FAIL(err, STATUS_UNREACHABLE, "no answer from %s for %s; check the network%s",
+                address_of(channel), duration_format(waited_ms, waited), dial_proxy_hint());
+}
+
+/* Runs the transfer until libcurl is done with it, well or badly. */
+static enum status channel_run(struct channel *channel, struct error *err)
+{
+    const struct patience *patience = &channel->query->patience;
+    int64_t stirred_ms = clock_now_ms();
+    for (;;) {
+        int running = 0;
+        TRY(channel_check(channel, err));
+        CURLMcode code = curl_multi_perform(channel->multi, &running);
+        if (channel->masked) {
+            pthread_sigmask(SIG_SETMASK, &channel->signals, NULL);
+            channel->masked = false;
+        }
+        if (code == CURLM_OK && running == 0) {
+            return STATUS_OK;
+        }
+        int64_t now_ms = clock_now_ms();
+        stirred_ms = channel->stirred ? now_ms : stirred_ms;
+        channel->stirred = false;
+        int64_t wait_ms = patience->silence_ms - (now_ms - stirred_ms);
+        wait_ms =
+            patience->deadline_ms - now_ms < wait_ms ? patience->deadline_ms - now_ms : wait_ms;
+        if (wait_ms <= 0) {
+            return fail_silent(channel, now_ms - stirred_ms, err);
+        }
+        if (code == CURLM_OK) {
+            code = curl_multi_poll(channel->multi, NULL, 0, wait_ms < 1000 ? (int)wait_ms : 1000,
+                                   NULL);
+        }
+        if (code != CURLM_OK) {
+            return FAIL(err, STATUS_UNREACHABLE, "cannot reach %s: %s", address_of(channel),
+                        curl_multi_strerror(code));
+        }
+    }
+}
+
+static enum status channel_conclude(struct channel *channel, struct error *err)
+{
+    int left = 0;
+    const CURLMsg *message = curl_multi_info_read(channel->multi, &left);
+    CURLcode result = message != NULL ? message->data.result : CURLE_OUT_OF_MEMORY;
+    struct answer *answer = channel->answer;
+    TRY(channel->failure);
+    /* A proxy that refuses a body says so and hangs up while we are still sending. */
+    if (result != CURLE_OK && answer->code != HTTP_TOO_LARGE) {
+        return dial_explain(channel->easy, result, channel->detail, channel->invite, &answer->fault,
+                            err);
+    }
+    answer->size = channel->body.size;
+    return buffer_sink(&channel->body).write(&channel->body, "", 1, err);
+}
+
+enum status channel_ask(struct channel *channel, const struct query *query, struct answer *out,
+                        struct error *err)
+{
+    *out = (struct answer){0};
+    channel->query = query;
+    channel->answer = out;
+    channel->body = (struct buffer){0};
+    channel->failure = STATUS_OK;
+    channel->err = err;
+
+    /* libcurl only reads the list, so it can live here. A bare name switches a header off. */
+    char proof[sizeof HEADER_PROOF ": " + PROOF_TEXT_SIZE];
+    (void)snprintf(proof, sizeof proof, HEADER_PROOF ": %s",
+                   query->proof != NULL ? query->proof : "");
+    struct curl_slist headers[] = {{proof, &headers[1]},
+                                   {"Content-Type: application/octet-stream", &headers[2]},
+                                   {"Accept:", &headers[3]},
+                                   {"Expect:", NULL}};
+    if (!query_set(channel, query) ||
+        !DIAL_SET(channel->easy, CURLOPT_HTTPHEADER, &headers[query->proof != NULL ? 0 : 1]) ||
+        curl_multi_add_handle(channel->multi, channel->easy) != CURLM_OK) {
+        return FAIL_MEMORY(err);
+    }
+    enum status status = channel_run(channel, err);
+    long dialled = 0;
+    long sent = 0;
+    (void)curl_easy_getinfo(channel->easy, CURLINFO_RESPONSE_CODE, &out->code);
+    (void)curl_easy_getinfo(channel->easy, CURLINFO_NUM_CONNECTS, &dialled);
+    (void)curl_easy_getinfo(channel->easy, CURLINFO_REQUEST_SIZE, &sent);
+    out->reused = dialled == 0 && sent > 0;
+    if (status == STATUS_OK) {
+        status = channel_conclude(channel, err);
+    }
+    (void)curl_multi_remove_handle(channel->multi, channel->easy);
+    (void)DIAL_SET(channel->easy, CURLOPT_HTTPHEADER, NULL);
+    out->body = channel->body.bytes;
+    return status;
+}

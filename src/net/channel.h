@@ -1,0 +1,61 @@
+/* One HTTPS connection to the address in an invite, dialled again whenever it is needed. One thread
+ * at a time, except for cancelling. */
+#ifndef ROUNDEL_NET_CHANNEL_H
+#define ROUNDEL_NET_CHANNEL_H
+
+#include "net/invite.h"
+#include "net/range.h"
+
+struct channel;
+
+/* `bulk` asks for large buffers. The invite must outlive the channel. */
+enum status channel_create(const struct invite *invite, bool bulk, struct channel **out,
+                           struct error *err);
+void channel_destroy(struct channel *channel); /* NULL is fine. */
+
+void channel_cancel(struct channel *channel, bool cancelled);
+
+/* STATUS_CANCELLED while it is. */
+enum status channel_check(const struct channel *channel, struct error *err);
+
+/* When to give up; either may be TIME_NEVER. */
+struct patience {
+    int64_t deadline_ms;
+    int64_t silence_ms;
+};
+
+struct query {
+    const char *path;
+    const char *proof;               /* Or NULL. */
+    const char *body;                /* Makes it a POST. */
+    size_t size;                     /* Of the body. */
+    struct range_sender *sender;     /* Makes it a PUT. */
+    struct range_receiver *receiver; /* Gets the answer's body if the verdict is good. */
+    size_t answer_limit;             /* For any other body. */
+    struct patience patience;
+};
+
+enum fault {
+    FAULT_NONE,
+    FAULT_DIAL,      /* Nothing was sent. */
+    FAULT_UNTRUSTED, /* TLS led to somebody else. */
+    FAULT_CUT,
+    FAULT_SILENCE,
+};
+
+struct answer {
+    long code;
+    char protocol[8]; /* The headers of net/http.h; empty if absent. */
+    char verdict[VERDICT_TEXT_SIZE];
+    bool streamed; /* The body went to the receiver. */
+    char *body;    /* Otherwise here, with a NUL added. The caller frees it in every case. */
+    size_t size;
+    enum fault fault; /* With STATUS_UNREACHABLE. */
+    bool reused;      /* The connection had served before. */
+};
+
+/* STATUS_OK means that a whole HTTP answer came, from whomever and with whatever code. */
+enum status channel_ask(struct channel *channel, const struct query *query, struct answer *out,
+                        struct error *err);
+
+#endif

@@ -1,0 +1,67 @@
+#include "net/pace.h"
+
+#include "base/limits.h"
+
+#define FIRST_RANGE_BYTES (256 * KIB)
+#define SMALLEST_RANGE_BYTES (8 * KIB)
+#define RANGE_TARGET_MS 2000
+#define GROWTH 8
+#define STREAK_TO_FORGIVE 16
+
+static uint64_t at_most(uint64_t bytes, uint64_t limit)
+{
+    return bytes < limit ? bytes : limit;
+}
+
+static uint64_t not_tiny(uint64_t bytes)
+{
+    return bytes > SMALLEST_RANGE_BYTES ? bytes : SMALLEST_RANGE_BYTES;
+}
+
+static void pace_set(struct pace *pace, uint64_t bytes)
+{
+    /* Whole pages keep the receiver's writes aligned. */
+    bytes = at_most(bytes, at_most(pace->allowed_bytes, pace->wary_bytes));
+    pace->range_bytes = not_tiny(bytes - bytes % (4 * KIB));
+}
+
+struct pace pace_start(void)
+{
+    return (struct pace){FIRST_RANGE_BYTES, LIMIT_RANGE_BYTES, LIMIT_RANGE_BYTES, 0};
+}
+
+void pace_arrived(struct pace *pace, uint64_t bytes, int64_t took_ms)
+{
+    bool full = bytes >= pace->range_bytes;
+    if (!full && took_ms <= RANGE_TARGET_MS) {
+        return; /* A short range measures the delay, not the speed. */
+    }
+    if (full && ++pace->streak >= STREAK_TO_FORGIVE) {
+        pace->wary_bytes = at_most(2 * pace->wary_bytes, LIMIT_RANGE_BYTES);
+        pace->streak = 0;
+    }
+    uint64_t fitting = bytes * RANGE_TARGET_MS / (uint64_t)(took_ms > 0 ? took_ms : 1);
+    /* Not below half, so that one pause, or a long round trip, does not make ranges tiny. */
+    pace_set(pace, fitting < pace->range_bytes / 2 ? pace->range_bytes / 2
+                                                   : at_most(fitting, GROWTH * bytes));
+}
+
+void pace_stalled(struct pace *pace, uint64_t bytes)
+{
+    pace_set(pace, bytes / GROWTH);
+}
+
+bool pace_refused(struct pace *pace, uint64_t bytes)
+{
+    pace->allowed_bytes = not_tiny(bytes / 2);
+    pace_set(pace, bytes);
+    return bytes > SMALLEST_RANGE_BYTES;
+}
+
+bool pace_cut(struct pace *pace, uint64_t bytes)
+{
+    pace->wary_bytes = not_tiny(bytes / 2);
+    pace->streak = 0;
+    pace_set(pace, bytes);
+    return bytes > SMALLEST_RANGE_BYTES;
+}

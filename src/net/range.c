@@ -1,0 +1,114 @@
+#include "net/range.h"
+
+#include <string.h>
+
+static size_t smaller(uint64_t a, size_t b)
+{
+    return a < b ? (size_t)a : b;
+}
+
+enum status range_sender_open(struct range_sender *sender, struct blob *blob,
+                              const struct proof *proof, struct error *err)
+{
+    uint64_t total = blob_ref(blob)->size;
+    if (proof->offset > total || proof->size > total - proof->offset) {
+        return FAIL(err, STATUS_INVALID, "a range runs past the end of its blob");
+    }
+    struct hasher *hasher = hasher_create();
+    if (hasher == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    *sender = (struct range_sender){.blob = blob_retain(blob), .proof = *proof, .hasher = hasher};
+    return STATUS_OK;
+}
+
+enum status range_sender_read(struct range_sender *sender, void *out, size_t capacity,
+                              size_t *out_size, struct error *err)
+{
+    const struct proof *proof = &sender->proof;
+    size_t size = 0;
+    if (sender->position < proof->size) {
+        size = smaller(proof->size - sender->position, capacity);
+        TRY(blob_read(sender->blob, proof->offset + sender->position, out, size, err));
+        hasher_add(sender->hasher, out, size);
+        sender->position += size;
+    }
+    if (sender->position == proof->size) {
+        struct digest digest = hasher_digest(sender->hasher);
+        if (!seal_make(proof, &digest, sender->seal)) {
+            return FAIL_MEMORY(err);
+        }
+    }
+    if (sender->position >= proof->size) {
+        uint64_t sent = sender->position - proof->size;
+        size_t piece = smaller(SEAL_BYTES - sent, capacity - size);
+        memcpy((char *)out + size, sender->seal + sent, piece);
+        sender->position += piece;
+        size += piece;
+    }
+    *out_size = size;
+    return STATUS_OK;
+}
+
+void range_sender_rewind(struct range_sender *sender)
+{
+    hasher_reset(sender->hasher);
+    sender->position = 0;
+}
+
+void range_sender_close(struct range_sender *sender)
+{
+    hasher_destroy(sender->hasher);
+    blob_release(sender->blob);
+    *sender = (struct range_sender){0};
+}
+
+enum status range_receiver_open(struct range_receiver *receiver, struct intake *intake,
+                                const struct proof *proof, struct error *err)
+{
+    *receiver = (struct range_receiver){.proof = *proof};
+    return inflow_open(intake, proof->offset, proof->size, &receiver->inflow, err);
+}
+
+enum status range_receiver_write(struct range_receiver *receiver, const void *bytes, size_t size,
+                                 struct error *err)
+{
+    uint64_t end = receiver->proof.size;
+    if (size > end + SEAL_BYTES - receiver->position) {
+        return FAIL(err, STATUS_UNREACHABLE, "a range is longer than was announced");
+    }
+    size_t data = receiver->position < end ? smaller(end - receiver->position, size) : 0;
+    if (data < size) {
+        memcpy(receiver->seal + (receiver->position + data - end), (const char *)bytes + data,
+               size - data);
+    }
+    receiver->position += size;
+    if (receiver->inflow == NULL || data == 0) {
+        return STATUS_OK;
+    }
+    enum status status = inflow_write(receiver->inflow, bytes, data, err);
+    if (status != STATUS_OK) {
+        range_receiver_close(receiver);
+    }
+    return status;
+}
+
+enum status range_receiver_finish(struct range_receiver *receiver, struct error *err)
+{
+    if (receiver->inflow == NULL || receiver->position != receiver->proof.size + SEAL_BYTES) {
+        return STATUS_OK;
+    }
+    uint8_t seal[SEAL_BYTES];
+    struct digest digest = inflow_digest(receiver->inflow);
+    if (!seal_make(&receiver->proof, &digest, seal)) {
+        return FAIL_MEMORY(err);
+    }
+    bool intact = crypto_equal(seal, receiver->seal, sizeof seal);
+    return intact ? inflow_commit(receiver->inflow, err) : STATUS_OK;
+}
+
+void range_receiver_close(struct range_receiver *receiver)
+{
+    inflow_close(receiver->inflow);
+    receiver->inflow = NULL;
+}

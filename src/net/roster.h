@@ -1,0 +1,33 @@
+/* Who has joined a node: one session for each name, on any transport. It stores nothing for anyone
+ * who has not proved an invite, and is told the monotonic time. Any thread. */
+#ifndef ROUNDEL_NET_ROSTER_H
+#define ROUNDEL_NET_ROSTER_H
+
+#include "net/join.h"
+
+#define LIMIT_CHALLENGE_MS 60000
+
+struct roster;
+
+/* Uses only the service's `admit`. The key must outlive the roster. */
+enum status roster_create(const struct key *run_key, uint64_t first_instance, const char *welcome,
+                          const struct service *service, struct roster **out, struct error *err);
+void roster_destroy(struct roster *roster); /* NULL is fine. */
+
+enum status roster_challenge(struct roster *roster, int64_t now_ms, uint8_t out[NONCE_BYTES],
+                             struct error *err);
+
+/* Answers an application with a signed decision, which the caller frees. `*out_joined` says whether
+ * it is a yes. STATUS_REFUSED, and no decision, for somebody who has no invite to this run. */
+enum status roster_join(struct roster *roster, int64_t now_ms, const char *text, size_t size,
+                        char **out_decision, bool *out_joined, struct error *err);
+
+enum proof_standing { PROOF_GOOD, PROOF_UNKNOWN, PROOF_REPLAYED };
+
+/* For a good proof: uses up its counter, and fills in its key and the caller. */
+enum proof_standing roster_check(struct roster *roster, struct proof *proof, const char *action,
+                                 struct caller *out);
+
+void roster_expel(struct roster *roster, const char *name);
+
+#endif

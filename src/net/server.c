@@ -1,0 +1,141 @@
+#include "net/server.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "net/worker.h"
+
+#define LIMIT_STRANGERS 2048
+#define LIMIT_STRANGER_MS 10000
+#define LIMIT_SERVER_THREADS 8
+#define FAREWELL_MS 1000
+
+struct server {
+    int listen_fd;
+    uint16_t port;
+    struct worker_tls tls;
+    struct routes routes;
+    struct worker *workers[LIMIT_SERVER_THREADS];
+    size_t worker_count;
+};
+
+enum status server_open(const struct endpoint *listen, struct server **out, struct error *err)
+{
+    struct server *server = calloc(1, sizeof *server);
+    if (server == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    enum status status = gate_listen(listen, &server->listen_fd, &server->port, err);
+    if (status != STATUS_OK) {
+        free(server);
+        return status;
+    }
+    pthread_rwlock_init(&server->routes.serving, NULL);
+    *out = server;
+    return STATUS_OK;
+}
+
+uint16_t server_port(const struct server *server)
+{
+    return server->port;
+}
+
+static void on_arrival(void *context, struct guest *guest)
+{
+    struct server *server = context;
+    struct worker *idlest = server->workers[0];
+    for (size_t i = 1; i < server->worker_count; i++) {
+        if (worker_load(server->workers[i]) < worker_load(idlest)) {
+            idlest = server->workers[i];
+        }
+    }
+    worker_adopt(idlest, guest);
+}
+
+/* A quarter of the descriptors stay free for spools and databases. */
+static size_t connection_limit(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur / 4 * 3 > LIMIT_CONNECTIONS) {
+        return LIMIT_CONNECTIONS;
+    }
+    return files.rlim_cur / 4 * 3;
+}
+
+enum status server_start(struct server *server, const struct server_options *options,
+                         struct error *err)
+{
+    struct routes *routes = &server->routes;
+    assert(routes->roster == NULL);
+    routes->service = options->service;
+    routes->logger = options->logger;
+    TRY(roster_create(options->run_key, options->first_instance,
+                      options->welcome != NULL ? options->welcome : "{}", &options->service,
+                      &routes->roster, err));
+    if (!options->plain) {
+        TRY(key_to_pem(options->run_key, &server->tls.key, err));
+        TRY(key_certificate(options->run_key, &server->tls.certificate, err));
+    }
+    size_t processors = thread_processors();
+    while (server->worker_count < processors && server->worker_count < LIMIT_SERVER_THREADS) {
+        TRY(worker_open(routes, &server->tls, &server->workers[server->worker_count], err));
+        server->worker_count++;
+    }
+    size_t limit = connection_limit();
+    struct gate_options gate = {
+        .listen_fd = server->listen_fd,
+        .connection_limit = limit,
+        .stranger_limit = limit / 3 < LIMIT_STRANGERS ? limit / 3 : LIMIT_STRANGERS,
+        .stranger_ms = LIMIT_STRANGER_MS,
+        .arrive = on_arrival,
+        .context = server,
+        .logger = options->logger,
+    };
+    return gate_open(&gate, &routes->gate, err);
+}
+
+void server_expel(struct server *server, const char *name)
+{
+    if (server->routes.roster != NULL) {
+        roster_expel(server->routes.roster, name);
+    }
+}
+
+void server_drain(struct server *server)
+{
+    if (server != NULL) {
+        routes_drain(&server->routes);
+    }
+}
+
+void server_close(struct server *server)
+{
+    if (server == NULL) {
+        return;
+    }
+    struct routes *routes = &server->routes;
+    routes_drain(routes);
+    gate_stop(routes->gate);
+    close(server->listen_fd);
+    int64_t until_ms = clock_now_ms() + FAREWELL_MS;
+    while (routes->in_progress > 0 && clock_now_ms() < until_ms) {
+        clock_sleep_ms(1);
+    }
+    for (size_t i = 0; i < server->worker_count; i++) {
+        worker_close(server->workers[i]);
+    }
+    gate_close(routes->gate);
+    roster_destroy(routes->roster);
+    pthread_rwlock_destroy(&routes->serving);
+    if (server->tls.key != NULL) {
+        explicit_bzero(server->tls.key, strlen(server->tls.key));
+    }
+    free(server->tls.key);
+    free(server->tls.certificate);
+    free(server);
+}
