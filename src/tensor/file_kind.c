@@ -37,11 +37,11 @@ const char *file_kind_advice(const unsigned char *start, size_t size)
             return kinds[i].advice;
         }
     }
-    if (size >= 2 && start[0] == 0x80 && start[1] >= 2 && start[1] <= 5 && size > LENGTH_BYTES) {
-        return "is a Python pickle, as older torch.save wrote, not a safetensors file; " FROM_TORCH;
-    }
     if (size <= LENGTH_BYTES) {
         return "is cut short; copy or save the model again";
+    }
+    if (start[0] == 0x80 && start[1] >= 2 && start[1] <= 5) {
+        return "is a Python pickle, as older torch.save wrote, not a safetensors file; " FROM_TORCH;
     }
     return "is not a safetensors file; check the path, or " FROM_OTHER;
 }

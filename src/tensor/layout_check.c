@@ -163,10 +163,14 @@ static void compare_ties(struct report *report, const char *name, const char *ru
         report_add(report, remedy,
                    "tensor %.200s is tied to %.200s in the run but not at this site", name,
                    run_leader);
-    } else {
+    } else if (strcmp(run_leader, name) == 0) {
         report_add(report, remedy,
                    "tensor %.200s is tied to %.200s at this site but not in the run", name,
                    my_leader);
+    } else {
+        report_add(report, remedy,
+                   "tensor %.200s is tied to %.200s at this site but to %.200s in the run", name,
+                   my_leader, run_leader);
     }
 }
 
