@@ -3,7 +3,13 @@
 #ifndef ROUNDEL_TRACK_JOURNAL_H
 #define ROUNDEL_TRACK_JOURNAL_H
 
+#include "base/limits.h"
 #include "base/log.h"
+
+/* For each site, and for the run's own lines; some sites share an allowance. */
+#define LIMIT_LOG_LINES_PER_S 1000
+#define LIMIT_LOG_BURST_LINES 10000
+#define LIMIT_LOG_DISK_BYTES (64 * MIB) /* Beyond it, the oldest lines go. */
 
 struct journal;
 
@@ -18,5 +24,19 @@ void journal_write(struct journal *journal, enum log_level level, const char *si
 
 /* Flushes, for a few seconds at most. NULL is fine. */
 void journal_close(struct journal *journal);
+
+struct journal_line {
+    double time_s; /* Unix seconds. */
+    enum log_level level;
+    const char *site; /* Or NULL. */
+    const char *text;
+};
+
+/* Visits the lines, oldest first, until `visit` fails; from any process. Lines that were dropped
+ * show as a warning in their place. */
+enum status journal_read(const char *dir,
+                         enum status (*visit)(void *context, const struct journal_line *line,
+                                              struct error *err),
+                         void *context, struct error *err);
 
 #endif

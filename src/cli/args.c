@@ -1,0 +1,249 @@
+#include "cli/args.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+enum { HELP_COLUMNS = 80, LABEL_SIZE = 64 };
+
+struct given_option {
+    const struct option_spec *spec;
+    const char *value;
+};
+
+struct args {
+    const struct command *command;
+    const char *operands[ARGS_OPERANDS_MAX];
+    size_t operand_count;
+    struct given_option *options;
+    size_t option_count;
+    char *const *rest;
+};
+
+static size_t count_options(const struct command *command)
+{
+    size_t count = 0;
+    while (count < ARGS_OPTIONS_MAX && command->options[count].name != NULL) {
+        count++;
+    }
+    return count;
+}
+
+static size_t count_operands(const struct command *command)
+{
+    size_t count = 0;
+    while (count < ARGS_OPERANDS_MAX && command->operands[count] != NULL) {
+        count++;
+    }
+    return count;
+}
+
+const char *args_operand(const struct args *args, size_t index)
+{
+    assert(index < args->operand_count);
+    return args->operands[index];
+}
+
+const char *args_option_at(const struct args *args, const char *name, size_t index)
+{
+    for (size_t i = 0; i < args->option_count; i++) {
+        if (strcmp(args->options[i].spec->name, name) == 0 && index-- == 0) {
+            return args->options[i].value;
+        }
+    }
+    return NULL;
+}
+
+const char *args_option(const struct args *args, const char *name)
+{
+    return args_option_at(args, name, 0);
+}
+
+char *const *args_command(const struct args *args)
+{
+    return args->rest;
+}
+
+static const char *option_label(const struct option_spec *option, char out[LABEL_SIZE])
+{
+    (void)snprintf(out, LABEL_SIZE, "%s%s%s", option->name, option->value != NULL ? " " : "",
+                   option->value != NULL ? option->value : "");
+    return out;
+}
+
+/* Prints lines of text from column `indent` on. Wrapping breaks long lines between words. */
+static void print_block(const char *text, int indent, bool wrap)
+{
+    size_t width = (size_t)(HELP_COLUMNS - indent);
+    for (bool first = true; *text != '\0'; first = false) {
+        size_t length = strcspn(text, "\n");
+        const char *space = wrap && length > width ? memrchr(text, ' ', width + 1) : NULL;
+        length = space != NULL ? (size_t)(space - text) : length;
+        printf("%*s%.*s\n", first || length == 0 ? 0 : indent, "", (int)length, text);
+        text += length + (text[length] != '\0');
+    }
+}
+
+static void print_usage(const struct command *command)
+{
+    printf("Usage: roundel %s", command->name);
+    for (size_t i = 0; i < count_operands(command); i++) {
+        printf(" %s", command->operands[i]);
+    }
+    for (size_t i = 0; i < count_options(command); i++) {
+        const struct option_spec *option = &command->options[i];
+        char label[LABEL_SIZE];
+        printf(option->required ? " %s%s" : " [%s]%s", option_label(option, label),
+               option->repeats ? "..." : "");
+    }
+    printf("%s\n\n", command->takes_command ? " [-- COMMAND...]" : "");
+}
+
+static void print_help(const struct command *command)
+{
+    static const char help_label[] = "-h, --help";
+    char label[LABEL_SIZE];
+    int width = (int)strlen(help_label);
+    for (size_t i = 0; i < count_options(command); i++) {
+        int length = (int)strlen(option_label(&command->options[i], label));
+        width = length > width ? length : width;
+    }
+    print_usage(command);
+    print_block(command->description != NULL ? command->description : command->summary, 0, true);
+    printf("\nOptions:\n");
+    for (size_t i = 0; i < count_options(command); i++) {
+        printf("  %-*s  ", width, option_label(&command->options[i], label));
+        print_block(command->options[i].help, width + 4, true);
+    }
+    printf("  %-*s  Show this help.\n\nExample:\n  ", width, help_label);
+    print_block(command->example, 2, false);
+}
+
+static enum status find_option(const struct command *command, const char *name,
+                               const struct option_spec **out, struct error *err)
+{
+    const char *names[ARGS_OPTIONS_MAX + 1];
+    size_t count = count_options(command);
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(command->options[i].name, name) == 0) {
+            *out = &command->options[i];
+            return STATUS_OK;
+        }
+        names[i] = command->options[i].name + 2; /* The dashes would make every word look close. */
+    }
+    names[count] = "help";
+    const char *nearest = text_nearest(name + strspn(name, "-"), names, count + 1);
+    if (nearest != NULL) {
+        return FAIL(err, STATUS_INVALID, "%s has no option \"%s\"; did you mean \"--%s\"?",
+                    command->name, name, nearest);
+    }
+    return FAIL(err, STATUS_INVALID, "%s has no option \"%s\"; see `roundel %s --help`",
+                command->name, name, command->name);
+}
+
+/* Takes the option at `argv[*at]`, and moves `*at` to its last word. */
+static enum status parse_option(struct args *args, int argc, char **argv, int *at,
+                                struct error *err)
+{
+    const char *word = argv[*at];
+    const char *equals = strchr(word, '=');
+    char name[LABEL_SIZE];
+    (void)snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    const struct option_spec *spec;
+    TRY(find_option(args->command, name, &spec, err));
+    if (!spec->repeats && args_option(args, name) != NULL) {
+        return FAIL(err, STATUS_INVALID, "%s is given twice; give it once", name);
+    }
+    const char *value = "";
+    if (equals != NULL && spec->value == NULL) {
+        return FAIL(err, STATUS_INVALID, "%s takes no value; leave out \"%.80s\"", name, equals);
+    }
+    if (equals != NULL) {
+        value = equals + 1;
+    } else if (spec->value != NULL && *at + 1 < argc && strncmp(argv[*at + 1], "--", 2) != 0) {
+        value = argv[++*at];
+    }
+    if (spec->value != NULL && value[0] == '\0') {
+        return FAIL(err, STATUS_INVALID, "%s needs a value; write %s %s", name, name, spec->value);
+    }
+    args->options[args->option_count++] = (struct given_option){spec, value};
+    return STATUS_OK;
+}
+
+static enum status parse_operand(struct args *args, const char *word, struct error *err)
+{
+    const struct command *command = args->command;
+    if (args->operand_count == count_operands(command)) {
+        return FAIL(err, STATUS_INVALID, "%s does not expect \"%.200s\"; %ssee `roundel %s --help`",
+                    command->name, word,
+                    command->takes_command ? "put \"--\" before a command, and " : "",
+                    command->name);
+    }
+    if (word[0] == '\0') {
+        return FAIL(err, STATUS_INVALID, "%s is empty; see `roundel %s --help`",
+                    command->operands[args->operand_count], command->name);
+    }
+    args->operands[args->operand_count++] = word;
+    return STATUS_OK;
+}
+
+static enum status check_complete(const struct args *args, struct error *err)
+{
+    const struct command *command = args->command;
+    char label[LABEL_SIZE];
+    const char *missing = NULL;
+    if (args->operand_count < count_operands(command)) {
+        missing = command->operands[args->operand_count];
+    }
+    for (size_t i = 0; missing == NULL && i < count_options(command); i++) {
+        if (command->options[i].required && args_option(args, command->options[i].name) == NULL) {
+            missing = option_label(&command->options[i], label);
+        }
+    }
+    return missing == NULL ? STATUS_OK
+                           : FAIL(err, STATUS_INVALID, "%s needs %s; see `roundel %s --help`",
+                                  command->name, missing, command->name);
+}
+
+static enum status parse(struct args *args, int argc, char **argv, struct error *err)
+{
+    bool options_ended = false;
+    for (int at = 0; at < argc; at++) {
+        const char *word = argv[at];
+        if (options_ended || word[0] != '-' || word[1] == '\0') {
+            TRY(parse_operand(args, word, err));
+        } else if (strcmp(word, "--") != 0) {
+            TRY(parse_option(args, argc, argv, &at, err));
+        } else if (args->command->takes_command) {
+            args->rest = at + 1 < argc ? argv + at + 1 : NULL;
+            break;
+        } else {
+            options_ended = true;
+        }
+    }
+    return check_complete(args, err);
+}
+
+enum status command_execute(const struct command *command, int argc, char **argv, struct error *err)
+{
+    for (int at = 0; at < argc && strcmp(argv[at], "--") != 0; at++) {
+        if (strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0) {
+            print_help(command);
+            return STATUS_OK;
+        }
+    }
+    struct given_option *options = calloc((size_t)argc + 1, sizeof *options);
+    if (options == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    struct args args = {.command = command, .options = options};
+    enum status status = parse(&args, argc, argv, err);
+    if (status == STATUS_OK) {
+        status = command->run(&args, err);
+    }
+    free(options);
+    return status;
+}

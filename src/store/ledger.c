@@ -1,0 +1,379 @@
+#include "store/ledger.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "store/names.h"
+
+/* Values that must come back exactly are text, because SQLite's REAL loses NaN and the sign of
+ * zero. A result whose site is '' holds the weighted means, and so sorts first. */
+static const char schema[] =
+    "PRAGMA user_version = 1;"
+    "CREATE TABLE run (state TEXT NOT NULL, reason TEXT NOT NULL, turn INTEGER NOT NULL,"
+    " ticket INTEGER NOT NULL, round INTEGER, evaluated_round INTEGER NOT NULL,"
+    " best_round INTEGER NOT NULL, best_value TEXT NOT NULL, misses INTEGER NOT NULL);"
+    "INSERT INTO run VALUES ('waiting', '', 0, 0, NULL, 0, 0, '0', 0);"
+    "CREATE TABLE round (number INTEGER PRIMARY KEY, took_ms INTEGER NOT NULL,"
+    " sha256 TEXT NOT NULL);"
+    "CREATE TABLE result (round INTEGER, kind INTEGER, site TEXT, excluded TEXT,"
+    " examples INTEGER NOT NULL, took_ms INTEGER NOT NULL, time REAL NOT NULL,"
+    " metrics TEXT NOT NULL, PRIMARY KEY (round, kind, site)) WITHOUT ROWID;"
+    "CREATE TABLE blob (round INTEGER, kind TEXT, digest TEXT NOT NULL, size INTEGER NOT NULL,"
+    " PRIMARY KEY (round, kind)) WITHOUT ROWID;"
+    "CREATE INDEX blob_by_digest ON blob (digest);"
+    "CREATE TABLE member (name TEXT PRIMARY KEY, has_left INTEGER NOT NULL,"
+    " dismissed INTEGER NOT NULL, pace_ms INTEGER NOT NULL, receipt_round INTEGER NOT NULL,"
+    " receipt_update TEXT NOT NULL) WITHOUT ROWID;";
+
+const char *run_state_name(enum run_state state)
+{
+    static const char *const names[] = {"waiting", "running", "finished",
+                                        "stopped", "failed",  "interrupted"};
+    assert(state < COUNT_OF(names));
+    return names[state];
+}
+
+static enum status fail_damaged(struct error *err)
+{
+    return FAIL(err, STATUS_DAMAGED,
+                RUN_DATABASE " is damaged (a record makes no sense); restore the run folder from a "
+                             "copy");
+}
+
+enum status ledger_create(const char *dir, struct error *err)
+{
+    char path[PATH_MAX];
+    TRY(path_join(path, dir, RUN_DATABASE, err));
+    return db_create(path, schema, err);
+}
+
+/* Brings an older folder up to RUN_FORMAT. A step from format N goes here: first raise the number
+ * in the marker file, which shuts older versions out, then change the tables and user_version in
+ * one transaction. */
+static enum status ledger_migrate(struct db *db, const char *path, struct error *err)
+{
+    int64_t format;
+    TRY(db_query_integer(db, "PRAGMA user_version", DB_NO_ARGS, &format, err));
+    if (format != RUN_FORMAT) {
+        return FAIL(err, STATUS_DAMAGED,
+                    "%s has format %lld, unlike its folder; restore the run folder from a copy",
+                    path, (long long)format);
+    }
+    return STATUS_OK;
+}
+
+enum status ledger_open(const char *dir, struct db **out, struct error *err)
+{
+    char path[PATH_MAX];
+    struct db *db;
+    TRY(path_join(path, dir, RUN_DATABASE, err));
+    TRY(db_open(path, DB_SURVIVES_POWER_LOSS, &db, err));
+    enum status status = ledger_migrate(db, path, err);
+    if (status != STATUS_OK) {
+        db_close(db);
+        return status;
+    }
+    *out = db;
+    return STATUS_OK;
+}
+
+static enum status read_ref(void *context, const struct db_value *row, struct error *err)
+{
+    struct blob_ref *ref = context;
+    ref->size = (uint64_t)row[1].integer;
+    return digest_parse(row[0].text, &ref->digest) && row[1].integer > 0 ? STATUS_OK
+                                                                         : fail_damaged(err);
+}
+
+static enum status find_blob(struct db *db, uint32_t round, const char *kind, struct blob_ref *out,
+                             struct error *err)
+{
+    *out = (struct blob_ref){0};
+    return db_query(db, "SELECT digest, size FROM blob WHERE round = ? AND kind = ?",
+                    DB_ARGS(db_integer(round), db_text(kind)), read_ref, out, err);
+}
+
+static enum status read_run(void *context, const struct db_value *row, struct error *err)
+{
+    struct checkpoint *checkpoint = context;
+    checkpoint->started = row[0].kind == DB_INTEGER;
+    checkpoint->round = (uint32_t)row[0].integer;
+    checkpoint->standing = (struct standing){.evaluated_round = (uint32_t)row[1].integer,
+                                             .best_round = (uint32_t)row[2].integer,
+                                             .misses = (uint32_t)row[4].integer};
+    return text_to_double(row[3].text, &checkpoint->standing.best_value) ? STATUS_OK
+                                                                         : fail_damaged(err);
+}
+
+/* Fills in all but the model and the members. */
+static enum status find_run(struct db *db, struct checkpoint *out, struct error *err)
+{
+    *out = (struct checkpoint){0};
+    return db_query(db, "SELECT round, evaluated_round, best_round, best_value, misses FROM run",
+                    DB_NO_ARGS, read_run, out, err);
+}
+
+struct member_list {
+    struct member_record *items;
+    size_t count;
+    size_t capacity;
+};
+
+static enum status read_member(void *context, const struct db_value *row, struct error *err)
+{
+    struct member_list *list = context;
+    struct member_record member = {.left = row[1].integer != 0,
+                                   .dismissed = row[2].integer != 0,
+                                   .pace_ms = row[3].integer,
+                                   .receipt.round = (uint32_t)row[4].integer};
+    if (!name_is_valid(row[0].text) || !digest_parse(row[5].text, &member.receipt.update)) {
+        return fail_damaged(err);
+    }
+    if (!array_reserve(&list->items, &list->capacity, list->count + 1, sizeof member)) {
+        return FAIL_MEMORY(err);
+    }
+    text_copy(member.name, sizeof member.name, row[0].text);
+    list->items[list->count++] = member;
+    return STATUS_OK;
+}
+
+enum status ledger_checkpoint(struct db *db, struct checkpoint *out, struct member_record **members,
+                              struct error *err)
+{
+    *members = NULL;
+    TRY(find_run(db, out, err));
+    if (!out->started) {
+        return STATUS_OK;
+    }
+    TRY(find_blob(db, out->round, "layout", &out->model.layout, err));
+    TRY(find_blob(db, out->round, "frozen", &out->model.frozen, err));
+    TRY(find_blob(db, out->round, "weights", &out->model.weights, err));
+    if (out->model.weights.size == 0) {
+        return fail_damaged(err);
+    }
+    struct member_list list = {0};
+    enum status status =
+        db_query(db,
+                 "SELECT name, has_left, dismissed, pace_ms, receipt_round, receipt_update"
+                 " FROM member ORDER BY name",
+                 DB_NO_ARGS, read_member, &list, err);
+    *members = list.items;
+    out->members = (struct member_changes){list.items, list.count};
+    return status;
+}
+
+enum status ledger_models(struct db *db, struct blob_ref *last, struct blob_ref *best,
+                          struct error *err)
+{
+    struct checkpoint run;
+    *best = (struct blob_ref){0};
+    TRY(find_run(db, &run, err));
+    if (run.standing.best_round > 0) {
+        TRY(find_blob(db, run.standing.best_round, "model", best, err));
+    }
+    return find_blob(db, run.round, "model", last, err);
+}
+
+enum status ledger_uses_blob(struct db *db, const struct digest *digest, bool *out,
+                             struct error *err)
+{
+    char text[DIGEST_TEXT_SIZE];
+    int64_t found;
+    TRY(db_query_integer(db, "SELECT 1 FROM blob WHERE digest = ? LIMIT 1",
+                         DB_ARGS(db_text(digest_format(digest, text))), &found, err));
+    *out = found != 0;
+    return STATUS_OK;
+}
+
+static enum status report_dropped(void *context, const struct db_value *row, struct error *err)
+{
+    const struct retention *retention = context;
+    struct digest digest;
+    return digest_parse(row[0].text, &digest) ? retention->dropped(retention->context, &digest, err)
+                                              : fail_damaged(err);
+}
+
+static enum status prune(struct db *db, const struct retention *retention, struct error *err)
+{
+    return db_query(db,
+                    "DELETE FROM blob WHERE round <= (SELECT round FROM run) - ?"
+                    " AND round IS NOT (SELECT nullif(best_round, 0) FROM run) RETURNING digest",
+                    DB_ARGS(db_integer(retention->keep)), report_dropped, (void *)retention, err);
+}
+
+static enum status put_members(struct db *db, const struct member_changes *members,
+                               struct error *err)
+{
+    for (size_t i = 0; i < members->count; i++) {
+        const struct member_record *member = &members->items[i];
+        char update[DIGEST_TEXT_SIZE];
+        TRY(db_run(db, "REPLACE INTO member VALUES (?, ?, ?, ?, ?, ?)",
+                   DB_ARGS(db_text(member->name), db_integer(member->left),
+                           db_integer(member->dismissed), db_integer(member->pace_ms),
+                           db_integer(member->receipt.round),
+                           db_text(digest_format(&member->receipt.update, update))),
+                   err));
+    }
+    return STATUS_OK;
+}
+
+static enum status put_result(struct db *db, uint32_t round, enum result_kind kind, double time_s,
+                              const struct contribution *item, struct error *err)
+{
+    json_t *json = item->metrics != NULL ? metrics_to_json(item->metrics) : json_object();
+    char *metrics = json != NULL ? json_dumps(json, JSON_COMPACT) : NULL;
+    json_decref(json);
+    if (metrics == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    enum status status =
+        db_run(db, "REPLACE INTO result VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+               DB_ARGS(db_integer(round), db_integer(kind), db_text(item->site),
+                       db_text(item->excluded), db_integer((int64_t)item->examples),
+                       db_integer(item->took_ms), db_real(time_s), db_text(metrics)),
+               err);
+    free(metrics);
+    return status;
+}
+
+static enum status put_tally(struct db *db, uint32_t round, enum result_kind kind,
+                             const struct tally *tally, struct error *err)
+{
+    double time_s = (double)(int64_t)(clock_wall_s() * 1000) / 1000;
+    struct contribution means = {.site = "", .metrics = tally->means};
+    TRY(db_run(db, "DELETE FROM result WHERE round = ? AND kind = ?",
+               DB_ARGS(db_integer(round), db_integer(kind)), err));
+    TRY(put_result(db, round, kind, time_s, &means, err));
+    for (size_t i = 0; i < tally->count; i++) {
+        TRY(put_result(db, round, kind, time_s, &tally->items[i], err));
+    }
+    return STATUS_OK;
+}
+
+static enum status put_blobs(struct db *db, uint32_t round, const struct stored_model *model,
+                             const struct retention *retention, struct error *err)
+{
+    const struct {
+        const char *kind;
+        const struct blob_ref *ref;
+    } blobs[] = {{"layout", &model->refs.layout},
+                 {"frozen", &model->refs.frozen},
+                 {"weights", &model->refs.weights},
+                 {"model", &model->whole.ref}};
+    TRY(db_query(db, "DELETE FROM blob WHERE round = ? RETURNING digest",
+                 DB_ARGS(db_integer(round)), report_dropped, (void *)retention, err));
+    for (size_t i = 0; i < COUNT_OF(blobs); i++) {
+        char digest[DIGEST_TEXT_SIZE];
+        if (blobs[i].ref->size > 0) {
+            TRY(db_run(db, "INSERT INTO blob VALUES (?, ?, ?, ?)",
+                       DB_ARGS(db_integer(round), db_text(blobs[i].kind),
+                               db_text(digest_format(&blobs[i].ref->digest, digest)),
+                               db_integer((int64_t)blobs[i].ref->size)),
+                       err));
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status put_turn(struct db *db, uint32_t ticket, const struct retention *retention,
+                            uint32_t *out_turn, struct error *err)
+{
+    int64_t turn;
+    TRY(db_query_integer(db,
+                         "UPDATE run SET state = iif(round IS NULL, 'waiting', 'running'),"
+                         " reason = '', turn = turn + 1, ticket = ? RETURNING turn",
+                         DB_ARGS(db_integer(ticket)), &turn, err));
+    *out_turn = (uint32_t)turn;
+    return turn > 0 ? prune(db, retention, err) : fail_damaged(err);
+}
+
+enum status ledger_begin(struct db *db, uint32_t ticket, const struct retention *retention,
+                         uint32_t *out_turn, struct error *err)
+{
+    TRY(db_begin(db, err));
+    return db_finish(db, put_turn(db, ticket, retention, out_turn, err), err);
+}
+
+static enum status put_round(struct db *db, const struct round_record *round,
+                             const struct stored_model *model, const struct retention *retention,
+                             struct error *err)
+{
+    struct checkpoint run;
+    TRY(find_run(db, &run, err));
+    if (round->number < run.round) {
+        return STATUS_OK;
+    }
+    if (round->number > (run.started ? run.round + 1 : 0)) {
+        return FAIL(err, STATUS_FAILED, "round %u cannot be committed before the one it follows",
+                    round->number);
+    }
+    char sha256[2 * sizeof model->whole.sha256 + 1];
+    hex_format(model->whole.sha256, sizeof model->whole.sha256, sha256);
+    TRY(db_run(db, "REPLACE INTO round VALUES (?, ?, ?)",
+               DB_ARGS(db_integer(round->number), db_integer(round->took_ms), db_text(sha256)),
+               err));
+    TRY(db_run(db, "UPDATE run SET round = ?, state = iif(state = 'waiting', 'running', state)",
+               DB_ARGS(db_integer(round->number)), err));
+    TRY(put_tally(db, round->number, RESULT_UPDATE, &round->updates, err));
+    TRY(put_members(db, &round->members, err));
+    TRY(put_blobs(db, round->number, model, retention, err));
+    return prune(db, retention, err);
+}
+
+enum status ledger_commit(struct db *db, const struct round_record *round,
+                          const struct stored_model *model, const struct retention *retention,
+                          struct error *err)
+{
+    TRY(db_begin(db, err));
+    return db_finish(db, put_round(db, round, model, retention, err), err);
+}
+
+static enum status put_evaluation(struct db *db, const struct evaluation_record *evaluation,
+                                  const struct retention *retention, struct error *err)
+{
+    const struct standing *standing = &evaluation->standing;
+    struct checkpoint run;
+    TRY(find_run(db, &run, err));
+    if (standing->evaluated_round < run.standing.evaluated_round) {
+        return STATUS_OK;
+    }
+    struct blob_ref best;
+    TRY(find_blob(db, standing->best_round, "model", &best, err));
+    if (standing->best_round > 0 && best.size == 0) {
+        return FAIL(err, STATUS_FAILED, "round %u cannot be the best: its model is not kept",
+                    standing->best_round);
+    }
+    char value[DOUBLE_TEXT_SIZE];
+    TRY(db_run(db, "UPDATE run SET evaluated_round = ?, best_round = ?, best_value = ?, misses = ?",
+               DB_ARGS(db_integer(standing->evaluated_round), db_integer(standing->best_round),
+                       db_text(text_from_double(standing->best_value, value)),
+                       db_integer(standing->misses)),
+               err));
+    TRY(put_tally(db, standing->evaluated_round, RESULT_EVALUATION, &evaluation->evaluations, err));
+    return prune(db, retention, err);
+}
+
+enum status ledger_evaluate(struct db *db, const struct evaluation_record *evaluation,
+                            const struct retention *retention, struct error *err)
+{
+    TRY(db_begin(db, err));
+    return db_finish(db, put_evaluation(db, evaluation, retention, err), err);
+}
+
+static enum status put_ending(struct db *db, const struct ending_record *ending, struct error *err)
+{
+    assert(ending->state != RUN_INTERRUPTED);
+    TRY(db_run(db, "UPDATE run SET state = ?, reason = coalesce(?, '')",
+               DB_ARGS(db_text(run_state_name(ending->state)), db_text(ending->reason)), err));
+    return put_members(db, &ending->members, err);
+}
+
+enum status ledger_end(struct db *db, const struct ending_record *ending, struct error *err)
+{
+    TRY(db_begin(db, err));
+    return db_finish(db, put_ending(db, ending, err), err);
+}

@@ -1,0 +1,46 @@
+/* The tables of run.db, and the owner's transactions on them. history.c reads the same tables. */
+#ifndef ROUNDEL_STORE_LEDGER_H
+#define ROUNDEL_STORE_LEDGER_H
+
+#include "store/db.h"
+#include "store/store.h"
+
+/* Values of `result.kind`. */
+enum result_kind { RESULT_UPDATE, RESULT_EVALUATION };
+
+/* How `run.state` and `roundel status` spell a state. */
+const char *run_state_name(enum run_state state);
+
+enum status ledger_create(const char *dir, struct error *err);
+enum status ledger_open(const char *dir, struct db **out, struct error *err);
+
+/* `*members` is a malloc'd array that `out` points into; the caller frees it, also on failure. */
+enum status ledger_checkpoint(struct db *db, struct checkpoint *out, struct member_record **members,
+                              struct error *err);
+
+/* The model files of the last round and of the best; size 0 where there is none. */
+enum status ledger_models(struct db *db, struct blob_ref *last, struct blob_ref *best,
+                          struct error *err);
+
+enum status ledger_uses_blob(struct db *db, const struct digest *digest, bool *out,
+                             struct error *err);
+
+/* Which models stay. `dropped` hears of each blob that some round gives up, before the transaction
+ * ends; another round may still use it. */
+struct retention {
+    uint32_t keep;
+    enum status (*dropped)(void *context, const struct digest *digest, struct error *err);
+    void *context;
+};
+
+/* Each is one durable transaction. */
+enum status ledger_begin(struct db *db, uint32_t ticket, const struct retention *retention,
+                         uint32_t *out_turn, struct error *err);
+enum status ledger_commit(struct db *db, const struct round_record *round,
+                          const struct stored_model *model, const struct retention *retention,
+                          struct error *err);
+enum status ledger_evaluate(struct db *db, const struct evaluation_record *evaluation,
+                            const struct retention *retention, struct error *err);
+enum status ledger_end(struct db *db, const struct ending_record *ending, struct error *err);
+
+#endif

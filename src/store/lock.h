@@ -1,0 +1,28 @@
+/* Who owns a run. The lock is an fcntl lock, so it ends with its process and no child inherits it;
+ * but closing any descriptor of the file drops it, so an owner must not call lock_probe. */
+#ifndef ROUNDEL_STORE_LOCK_H
+#define ROUNDEL_STORE_LOCK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/file.h"
+
+struct owner {
+    uint32_t ticket; /* Tells one owner from the next; 0 if there is none. */
+    pid_t pid;       /* Not positive if it lives in another container or machine. */
+};
+
+/* STATUS_BUSY names the holder. Closing `*out_fd` gives the lock back. */
+enum status lock_take(const char *dir, int *out_fd, uint32_t *out_ticket, struct error *err);
+
+enum status lock_probe(const char *dir, struct owner *out, struct error *err);
+
+/* The empty file whose existence asks the owner with that ticket to stop. */
+enum status lock_stop_path(char out[PATH_MAX], const char *dir, uint32_t ticket, struct error *err);
+
+/* Whether `path` still names the open file. */
+bool lock_is_at(int fd, const char *path);
+
+#endif

@@ -1,0 +1,25 @@
+/* What a run folder holds. docs/run-folder.md describes each entry. */
+#ifndef ROUNDEL_STORE_NAMES_H
+#define ROUNDEL_STORE_NAMES_H
+
+/* Raise it whenever an older Roundel could misread the folder, and see ledger_migrate. */
+#define RUN_FORMAT 1
+
+#define RUN_MARKER "roundel-run"
+#define RUN_MARKER_NEW "roundel-run.new"         /* While the folder is being made. */
+#define RUN_MARKER_REMOVED "roundel-run.removed" /* While it is being removed. */
+#define RUN_KEY "key.pem"
+#define RUN_JOB "job.json"
+#define RUN_LOCK "lock"
+#define RUN_DATABASE "run.db"
+#define RUN_TRACK_DATABASE "track.db"
+#define RUN_BLOBS "blobs"
+#define RUN_SPOOL "spool"
+#define RUN_INVITES "invites"
+#define RUN_LIVE "live.json"
+#define RUN_STOP_PREFIX "stop-"
+#define RUN_MODEL "model.safetensors"
+#define RUN_BEST "best.safetensors"
+#define RUN_SITES "sites"
+
+#endif
