@@ -256,7 +256,11 @@ enum status classes_check(const struct classes *classes, struct error *err)
     if (nearest != NULL) {
         text_append(hint, sizeof hint, "did you mean \"%.80s\"?", nearest);
     } else {
-        text_append(hint, sizeof hint, "they start with \"%.80s\".", listed->names[0]);
+        text_append(hint, sizeof hint, "they are \"%.80s\"", listed->names[0]);
+        for (size_t i = 1; i < listed->count && i < 4; i++) {
+            text_append(hint, sizeof hint, ", \"%.40s\"", listed->names[i]);
+        }
+        text_append(hint, sizeof hint, "%s.", listed->count > 4 ? " and more" : "");
     }
     return FAIL(err, STATUS_INVALID,
                 "%s: %s %zu: the label \"%s\" is none of the job's classes; %s Correct it, or add "

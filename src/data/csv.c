@@ -30,7 +30,9 @@ struct table {
 
     /* From the first reading. */
     size_t rows;
-    size_t gap_line; /* The first empty row that has examples above and below. */
+    size_t gap_line;        /* The first empty row that has examples above and below. */
+    size_t numbered;        /* Rows whose first cell has a digit. */
+    struct witness caption; /* The first word in that column below the last of them. */
     struct witness row_name;
     struct witness point;
     struct witness comma;
@@ -41,6 +43,7 @@ struct table {
     /* From the second. */
     size_t last_line;
     struct witness dropped;
+    double *dropped_sums; /* For each input. */
 };
 
 static void note(struct witness *witness, const struct table *table, size_t index)
@@ -124,7 +127,7 @@ static enum status check_shape(const struct table *table, struct error *err)
     while (csv_cell(row, first)[0] == '\0') {
         first++;
     }
-    /* Without its label among the classes, a row is refused or dropped anyway. */
+    /* "total" may be a class. A job without classes is better told to list them. */
     bool own_label = table->columns.items[first].role == COLUMN_LABEL && table->classes != NULL &&
                      (table->request->spec->classes.count == 0 || is_class_name(table, first));
     if (!own_label && summary_is_caption(csv_cell(row, first))) {
@@ -168,6 +171,34 @@ static enum status survey_cell(struct table *table, size_t index, struct error *
     return STATUS_OK;
 }
 
+static void survey_first_cell(struct table *table)
+{
+    const char *cell = csv_cell(&table->reader, 0);
+    if (strpbrk(cell, "0123456789") != NULL) {
+        table->numbered++;
+        table->caption.line = 0;
+    } else if (!number_is_missing(cell)) {
+        note(&table->caption, table, 0);
+    }
+}
+
+/* Words below a column of ids are captions of statistics, in whatever language. */
+static enum status check_ending(const struct table *table, struct error *err)
+{
+    enum { NUMBERED_ROWS_MIN = 3, CAPTIONED_ROWS_MAX = 8 };
+    enum column_role role = table->columns.items[0].role;
+    size_t others = table->rows - table->numbered;
+    if (table->caption.line == 0 || role == COLUMN_INPUT || role == COLUMN_LABEL ||
+        table->numbered < NUMBERED_ROWS_MIN || others > CAPTIONED_ROWS_MAX ||
+        others >= table->numbered) {
+        return STATUS_OK;
+    }
+    return FAIL(err, STATUS_INVALID,
+                "%s: line %zu starts with \"%s\" where the rows above are numbered, so it looks "
+                "like a footer; delete it, or number it if it is an example",
+                table->request->path, table->caption.line, table->caption.text);
+}
+
 static enum status survey(struct table *table, struct error *err)
 {
     for (;; table->rows++) {
@@ -182,6 +213,7 @@ static enum status survey(struct table *table, struct error *err)
             table->gap_line = gap_line;
         }
         TRY(check_shape(table, err));
+        survey_first_cell(table);
         for (size_t i = 0; i < table->columns.count; i++) {
             TRY(survey_cell(table, i, err));
         }
@@ -190,7 +222,7 @@ static enum status survey(struct table *table, struct error *err)
         error_format(err, "the cell is empty; fill it in or delete the row");
         return fail_at(table, table->gap_line, table->columns.items, err);
     }
-    return STATUS_OK;
+    return check_ending(table, err);
 }
 
 static enum status decide_mark(struct table *table, struct error *err)
@@ -241,7 +273,8 @@ static enum status allocate(struct table *table, struct error *err)
                     request->path, text_from_bytes(LIMIT_DATA_BYTES, limit));
     }
     dataset->values = calloc(table->rows, dataset->width * sizeof *dataset->values);
-    bool good = dataset->values != NULL;
+    table->dropped_sums = calloc(dataset->width, sizeof *table->dropped_sums);
+    bool good = dataset->values != NULL && table->dropped_sums != NULL;
     if (request->answers == ANSWERS_CLASSES) {
         dataset->labels = calloc(table->rows, sizeof *dataset->labels);
         good = good && dataset->labels != NULL;
@@ -308,6 +341,7 @@ static enum status on_missing(struct table *table, size_t index, struct error *e
 static enum status convert_row(struct table *table, struct error *err)
 {
     struct dataset *dataset = table->dataset;
+    float *inputs = dataset->values + dataset->count * dataset->width;
     const char *label = NULL;
     double label_value = NAN;
     bool whole = true;
@@ -329,17 +363,22 @@ static enum status convert_row(struct table *table, struct error *err)
         } else if (column->role == COLUMN_LABEL) {
             dataset->targets[dataset->count] = (float)value;
         } else {
-            dataset->values[dataset->count * dataset->width + column->input] = (float)value;
+            inputs[column->input] = (float)value;
         }
     }
-    if (whole) {
-        table->last_line = table->reader.line;
-        if (label != NULL) {
-            dataset->labels[dataset->count] =
-                classes_assign(table->classes, label, label_value, table->last_line);
+    if (!whole) {
+        for (size_t i = 0; i < dataset->width; i++) {
+            table->dropped_sums[i] += inputs[i];
+            inputs[i] = 0;
         }
-        dataset->count++;
+        return STATUS_OK;
     }
+    table->last_line = table->reader.line;
+    if (label != NULL) {
+        dataset->labels[dataset->count] =
+            classes_assign(table->classes, label, label_value, table->last_line);
+    }
+    dataset->count++;
     return STATUS_OK;
 }
 
@@ -357,7 +396,7 @@ static enum status convert(struct table *table, struct error *err)
                           "in, or leave a column out with data.ignore");
         return fail_at(table, table->dropped.line, table->dropped.column, err);
     }
-    if (summary_ends_with_sums(table->dataset)) {
+    if (summary_ends_with_sums(table->dataset, table->dropped_sums)) {
         return FAIL(err, STATUS_INVALID,
                     "%s: line %zu holds the sums of the rows above, so it looks like a row of "
                     "totals; delete it, or move it up if it is an example",
@@ -437,6 +476,7 @@ enum status csv_parse(const struct data_request *request, const uint8_t *bytes, 
     classes_destroy(table.classes);
     columns_clear(&table.columns);
     csv_reader_clear(&table.reader);
+    free(table.dropped_sums);
     free(text.owned);
     return status;
 }

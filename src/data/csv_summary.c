@@ -28,12 +28,12 @@ bool summary_is_caption(const char *cell)
     return false;
 }
 
-bool summary_ends_with_sums(const struct dataset *table)
+bool summary_ends_with_sums(const struct dataset *table, const double *dropped)
 {
     size_t last = table->count - 1;
     bool telling = false;
     for (size_t input = 0; input < table->width; input++) {
-        double sum = 0;
+        double sum = dropped[input];
         double largest = 0;
         size_t terms = 0;
         for (size_t row = 0; row < last; row++) {

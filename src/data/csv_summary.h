@@ -7,8 +7,9 @@
 /* Whether the cell is a word such as "Total:" or "Mean (n=40)". */
 bool summary_is_caption(const char *cell);
 
-/* Whether every input of the last example is the sum of those above it, and not by mere chance. */
-bool summary_ends_with_sums(const struct dataset *table);
+/* Whether every input of the last example is the sum of those above it, and not by mere chance.
+ * `dropped` has, for each input, the sum over the rows that were left out. */
+bool summary_ends_with_sums(const struct dataset *table, const double *dropped);
 
 /* Whether an input just counts the rows, from 0 or 1. */
 bool summary_counts_rows(const struct dataset *table, size_t input);

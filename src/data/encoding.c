@@ -37,7 +37,7 @@ static const char *guess_utf16(const uint8_t *bytes, size_t size)
     for (size_t i = 0; i < size; i++) {
         zeros[i % 2] += bytes[i] == 0;
     }
-    if (zeros[0] + zeros[1] <= size / 32) {
+    if (zeros[0] + zeros[1] <= size / 8) {
         return NULL;
     }
     if (zeros[0] > 4 * zeros[1]) {
@@ -48,8 +48,14 @@ static const char *guess_utf16(const uint8_t *bytes, size_t size)
 
 bool encoding_is_text(const uint8_t *bytes, size_t size)
 {
-    return find_mark(bytes, size) != NULL || guess_utf16(bytes, size) != NULL ||
-           memchr(bytes, 0, size < SNIFF_BYTES ? size : SNIFF_BYTES) == NULL;
+    size = size < SNIFF_BYTES ? size : SNIFF_BYTES;
+    size_t controls = 0;
+    for (size_t i = 0; i < size; i++) {
+        controls += bytes[i] < '\t' || (bytes[i] > '\r' && bytes[i] < ' ');
+    }
+    /* A few are a flaw in a text, which is better reported with its line. */
+    return controls <= 1 + size / 32 || find_mark(bytes, size) != NULL ||
+           guess_utf16(bytes, size) != NULL;
 }
 
 static size_t last_line(const char *text, size_t size)

@@ -212,7 +212,7 @@ bool npz_has_test_part(const char *path)
     }
     zip_error_t problem;
     zip_error_init(&problem);
-    zip_source_t *source = zip_source_filep_create(file, 0, -1, &problem);
+    zip_source_t *source = zip_source_filep_create(file, 0, 0, &problem);
     if (source == NULL) {
         (void)fclose(file); /* Otherwise the source closes it. */
     }

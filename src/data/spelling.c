@@ -143,6 +143,9 @@ void spelling_write(char *out, const char *text)
         char byte = *text;
         uint32_t point;
         text += decode(text, (size_t)(end - text), &point);
+        if (point >= 0xFF01 && point <= 0xFF5E) {
+            point -= 0xFF01 - '!'; /* ASCII in full width. */
+        }
         if (is_invisible(point)) {
             continue;
         }
