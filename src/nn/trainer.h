@@ -34,7 +34,9 @@ struct trainer_tensor {
 /* The model, named and shaped as in the equivalent torch.nn.Sequential. */
 const struct trainer_tensor *trainer_model(const struct trainer *trainer, size_t *out_count);
 
-/* The optimizer's state, step count included. All zero is a fresh optimizer. */
+enum { OPTIMIZER_TENSORS_MAX = 3 };
+
+/* The optimizer's state, step count included, each of rank 1. All zero is a fresh optimizer. */
 const struct trainer_tensor *trainer_optimizer(const struct trainer *trainer, size_t *out_count);
 
 struct training {
@@ -46,9 +48,18 @@ struct training {
 };
 
 /* One round's training, from the weights and optimizer state as they are. Sets "loss" and, for
- * classes, "accuracy". STATUS_CANCELLED if `carry_on` said no. */
+ * classes, "accuracy". STATUS_CANCELLED if `carry_on` said no. If it diverges, the error holds
+ * nothing of the data and may leave the site.
+ *
+ * A standardize layer applies the moments in its buffers, or those of `data` while they are all
+ * zero, and is left holding those of `data`. */
 enum status trainer_train(struct trainer *trainer, const struct training *training,
                           struct metrics *out, struct error *err);
+
+/* Whether the values to predict are so large that a network will hardly reach them. */
+bool trainer_targets_are_large(const struct dataset *data, size_t outputs);
+#define LARGE_TARGETS_REMEDY                                                                       \
+    "give the values to predict in a unit that brings them near 1, the same at every site"
 
 /* Sets "loss", and "accuracy" or, for regression, "mae". */
 enum status trainer_evaluate(struct trainer *trainer, const struct dataset *data,

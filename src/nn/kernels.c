@@ -1,0 +1,102 @@
+#include "nn/kernels.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+const struct kernels *kernels_at(size_t index)
+{
+    const struct kernels *usable[3];
+    size_t count = 0;
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512f")) {
+        usable[count++] = &kernels_avx512;
+    }
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        usable[count++] = &kernels_avx2;
+    }
+#endif
+    usable[count++] = &kernels_portable;
+    return index < count ? usable[index] : NULL;
+}
+
+float *floats_create(size_t count)
+{
+    size_t line_bytes = FLOATS_PER_LINE * sizeof(float);
+    size_t bytes = (count / FLOATS_PER_LINE + 2) * line_bytes;
+    float *floats = aligned_alloc(line_bytes, bytes);
+    if (floats != NULL) {
+        memset(floats, 0, bytes);
+    }
+    return floats;
+}
+
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+typedef int32_t quad_order __attribute__((vector_size(16)));
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_order){__VA_ARGS__})
+#endif
+
+static void transpose_block(const float *in, size_t in_stride, float *out, size_t out_stride)
+{
+    quad a = *(const quad *)in;
+    quad b = *(const quad *)(in + in_stride);
+    quad c = *(const quad *)(in + 2 * in_stride);
+    quad d = *(const quad *)(in + 3 * in_stride);
+    quad ab_low = SHUFFLE(a, b, 0, 4, 1, 5);
+    quad ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
+    quad cd_low = SHUFFLE(c, d, 0, 4, 1, 5);
+    quad cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
+    *(quad *)out = SHUFFLE(ab_low, cd_low, 0, 1, 4, 5);
+    *(quad *)(out + out_stride) = SHUFFLE(ab_low, cd_low, 2, 3, 6, 7);
+    *(quad *)(out + 2 * out_stride) = SHUFFLE(ab_high, cd_high, 0, 1, 4, 5);
+    *(quad *)(out + 3 * out_stride) = SHUFFLE(ab_high, cd_high, 2, 3, 6, 7);
+}
+
+void floats_transpose(const float *in, size_t rows, size_t columns, float *out)
+{
+    size_t whole_rows = rows - rows % 4;
+    size_t whole_columns = columns - columns % 4;
+    for (size_t i = 0; i < whole_rows; i += 4) {
+        for (size_t j = 0; j < whole_columns; j += 4) {
+            transpose_block(in + i * columns + j, columns, out + j * rows + i, rows);
+        }
+    }
+    for (size_t i = 0; i < rows; i++) {
+        for (size_t j = i < whole_rows ? whole_columns : 0; j < columns; j++) {
+            out[j * rows + i] = in[i * columns + j];
+        }
+    }
+}
+
+uint64_t denormals_flush(void)
+{
+    uint64_t saved = 0;
+#if defined(__x86_64__)
+    enum { FLUSH_TO_ZERO = 1 << 15, DENORMALS_ARE_ZERO = 1 << 6 };
+    saved = _mm_getcsr();
+    denormals_restore(saved | FLUSH_TO_ZERO | DENORMALS_ARE_ZERO);
+#elif defined(__aarch64__)
+    enum { FLUSH_TO_ZERO = 1 << 24 };
+    __asm__ volatile("mrs %0, fpcr" : "=r"(saved));
+    denormals_restore(saved | FLUSH_TO_ZERO);
+#endif
+    return saved;
+}
+
+void denormals_restore(uint64_t saved)
+{
+#if defined(__x86_64__)
+    _mm_setcsr((unsigned)saved);
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"(saved) : "memory");
+#else
+    (void)saved;
+#endif
+}

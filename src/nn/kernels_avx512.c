@@ -1,0 +1,39 @@
+#include "nn/kernels.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#define KERNELS kernels_avx512
+#define KERNELS_NAME "AVX-512"
+#define TARGET __attribute__((target("avx512f")))
+
+enum { WIDTH = 16, REGISTERS = 32 };
+typedef float vector __attribute__((vector_size(64)));
+
+static inline TARGET vector multiply_add(vector a, vector b, vector c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+static inline TARGET vector root(vector a)
+{
+    return _mm512_sqrt_ps(a);
+}
+
+static inline TARGET float total(vector a)
+{
+    return _mm512_reduce_add_ps(a);
+}
+
+static inline TARGET vector load_few(const float *from, size_t count)
+{
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+}
+
+static inline TARGET void store_few(float *to, vector values, size_t count)
+{
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), values);
+}
+
+#include "nn/kernels_body.h"
+#endif

@@ -1,0 +1,357 @@
+/* The kernels, written once in the compilers' vector extensions. A file that includes this one
+ * first defines:
+ *
+ *   KERNELS, KERNELS_NAME   what the set is called
+ *   TARGET                  the attribute that allows its instructions
+ *   vector, WIDTH           a register of WIDTH floats, and REGISTERS, how many there are
+ *   multiply_add, root      by element
+ *   total                   the sum of a vector's elements
+ *   load_few, store_few     for 1 to WIDTH - 1 floats; loading fills up with zeros */
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline)) TARGET
+
+/* Instrumenting a copy for each tile size takes the compiler half a minute, and finds no more. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define TILE static __attribute__((noinline)) TARGET
+#else
+#define TILE INLINE
+#endif
+
+#if defined(__x86_64__)
+#define IN_REGISTER(value) __asm__("" : "+v"(value))
+#else
+#define IN_REGISTER(value) (void)(value)
+#endif
+
+typedef uint32_t bits __attribute__((vector_size(sizeof(vector))));
+typedef float loose_vector __attribute__((vector_size(sizeof(vector)), aligned(4), may_alias));
+
+INLINE vector splat(float value)
+{
+    return value - (vector){0};
+}
+
+/* Both touch `left` floats, or a vector's worth if that is less. */
+INLINE vector load(const float *from, size_t left)
+{
+    return left >= WIDTH ? (vector) * (const loose_vector *)from : load_few(from, left);
+}
+
+INLINE void store(float *to, vector values, size_t left)
+{
+    if (left >= WIDTH) {
+        *(loose_vector *)to = values;
+    } else {
+        store_few(to, values, left);
+    }
+}
+
+INLINE vector keep(bits mask, vector values)
+{
+    return (vector)(mask & (bits)values);
+}
+
+INLINE vector choose(bits mask, vector yes, vector no)
+{
+    return (vector)((mask & (bits)yes) | (~mask & (bits)no));
+}
+
+/* How much of `left` the next tile takes. The last two share evenly, as a sliver runs slowly. */
+INLINE size_t tile_extent(size_t left, size_t most)
+{
+    if (left <= most) {
+        return left;
+    }
+    return left >= 2 * most ? most : (left + 1) / 2;
+}
+
+/* A tile's sums stay in registers only if its size is a constant. This makes one call for each
+ * size up to `most`, with the size as the last argument. */
+#define SIZE_CASE(size, most, function, ...)                                                       \
+    case size:                                                                                     \
+        if ((size) <= (most)) {                                                                    \
+            function(__VA_ARGS__, size);                                                           \
+        }                                                                                          \
+        break;
+#define WITH_CONSTANT(size, most, function, ...)                                                   \
+    switch (size) {                                                                                \
+        SIZE_CASE(1, most, function, __VA_ARGS__)                                                  \
+        SIZE_CASE(2, most, function, __VA_ARGS__)                                                  \
+        SIZE_CASE(3, most, function, __VA_ARGS__)                                                  \
+        SIZE_CASE(4, most, function, __VA_ARGS__)                                                  \
+        SIZE_CASE(5, most, function, __VA_ARGS__)                                                  \
+        SIZE_CASE(6, most, function, __VA_ARGS__)                                                  \
+        SIZE_CASE(7, most, function, __VA_ARGS__)                                                  \
+        SIZE_CASE(8, most, function, __VA_ARGS__)                                                  \
+    default:                                                                                       \
+        break;                                                                                     \
+    }
+
+/* Three quarters of the registers hold sums, and the rest their factors. */
+enum {
+    PRODUCT_ROWS = REGISTERS / 4,
+    PRODUCT_VECTORS = 3,
+    CORRELATION_ROWS = REGISTERS == 32 ? 4 : 3,
+    CORRELATION_COLUMNS = REGISTERS == 32 ? 6 : 4,
+};
+
+TILE void multiply_tile(const struct product *p, size_t row, size_t column, size_t rows,
+                        size_t vectors)
+{
+    const float *a = p->a + row * p->a_stride;
+    const float *b = p->b + column;
+    float *c = p->c + row * p->c_stride + column;
+    size_t c_stride = p->c_stride;
+    size_t last = p->columns - column - (vectors - 1) * WIDTH;
+    vector sums[PRODUCT_ROWS][PRODUCT_VECTORS];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < rows; i++) {
+        vector start = splat(p->start == START_BIAS ? p->bias[row + i] : 0);
+#pragma GCC unroll 8
+        for (size_t v = 0; v < vectors; v++) {
+            size_t left = v + 1 < vectors ? WIDTH : last;
+            sums[i][v] = p->start == START_C ? load(c + i * c_stride + v * WIDTH, left) : start;
+        }
+    }
+    for (const struct term *t = p->terms, *end = t + p->term_count; t < end; t++) {
+        const float *a_column = a + t->a;
+        const float *b_row = b + t->b;
+        /* Left to itself, GCC repeats these additions for each row and each vector. */
+        __asm__("" : "+r"(a_column), "+r"(b_row));
+        vector factors[PRODUCT_VECTORS];
+#pragma GCC unroll 8
+        for (size_t v = 0; v < vectors; v++) {
+            factors[v] = load(b_row + v * WIDTH, WIDTH);
+        }
+#pragma GCC unroll 8
+        for (size_t i = 0; i < rows; i++) {
+            vector factor = splat(a_column[i * p->a_stride]);
+#pragma GCC unroll 8
+            for (size_t v = 0; v < vectors; v++) {
+                sums[i][v] = multiply_add(factor, factors[v], sums[i][v]);
+            }
+        }
+    }
+#pragma GCC unroll 8
+    for (size_t i = 0; i < rows; i++) {
+#pragma GCC unroll 8
+        for (size_t v = 0; v < vectors; v++) {
+            store(c + i * c_stride + v * WIDTH, sums[i][v], v + 1 < vectors ? WIDTH : last);
+        }
+    }
+}
+
+INLINE void multiply_band(const struct product *p, size_t row, size_t rows)
+{
+    size_t count = (p->columns + WIDTH - 1) / WIDTH;
+    for (size_t done = 0, vectors; done < count; done += vectors) {
+        vectors = tile_extent(count - done, PRODUCT_VECTORS);
+        WITH_CONSTANT(vectors, PRODUCT_VECTORS, multiply_tile, p, row, done * WIDTH, rows)
+    }
+}
+
+static TARGET void multiply(const struct product *p)
+{
+    for (size_t row = 0, rows; row < p->rows; row += rows) {
+        rows = tile_extent(p->rows - row, PRODUCT_ROWS);
+        WITH_CONSTANT(rows, PRODUCT_ROWS, multiply_band, p, row)
+    }
+}
+
+INLINE void correlate_step(vector sums[CORRELATION_ROWS][CORRELATION_COLUMNS], const float *a,
+                           size_t a_stride, const float *b, const size_t *taps, size_t left,
+                           size_t rows, size_t columns)
+{
+    vector factors[CORRELATION_ROWS];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < rows; i++) {
+        factors[i] = load(a + i * a_stride, left);
+    }
+#pragma GCC unroll 8
+    for (size_t j = 0; j < columns; j++) {
+        vector factor = load(b + taps[j], left);
+        /* Left to itself, GCC loads the factor again for each row. */
+        IN_REGISTER(factor);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < rows; i++) {
+            sums[i][j] = multiply_add(factors[i], factor, sums[i][j]);
+        }
+    }
+}
+
+TILE void correlate_tile(const struct correlation *p, size_t row, size_t column, size_t rows,
+                         size_t columns)
+{
+    vector sums[CORRELATION_ROWS][CORRELATION_COLUMNS];
+    size_t taps[CORRELATION_COLUMNS];
+#pragma GCC unroll 8
+    for (size_t j = 0; j < columns; j++) {
+        taps[j] = p->taps[column + j].b;
+#pragma GCC unroll 8
+        for (size_t i = 0; i < rows; i++) {
+            sums[i][j] = splat(0);
+        }
+    }
+    for (size_t r = 0; r < p->run_count; r++) {
+        const float *a = p->a + row * p->a_stride + p->runs[r].a;
+        const float *b = p->b + p->runs[r].b;
+        size_t left = p->run_length;
+        for (; left >= WIDTH; left -= WIDTH, a += WIDTH, b += WIDTH) {
+            correlate_step(sums, a, p->a_stride, b, taps, WIDTH, rows, columns);
+        }
+        if (left > 0) {
+            correlate_step(sums, a, p->a_stride, b, taps, left, rows, columns);
+        }
+    }
+#pragma GCC unroll 8
+    for (size_t i = 0; i < rows; i++) {
+#pragma GCC unroll 8
+        for (size_t j = 0; j < columns; j++) {
+            p->c[(row + i) * p->columns + column + j] += total(sums[i][j]);
+        }
+    }
+}
+
+INLINE void correlate_band(const struct correlation *p, size_t row, size_t rows)
+{
+    for (size_t column = 0, columns; column < p->columns; column += columns) {
+        columns = tile_extent(p->columns - column, CORRELATION_COLUMNS);
+        WITH_CONSTANT(columns, CORRELATION_COLUMNS, correlate_tile, p, row, column, rows)
+    }
+}
+
+static TARGET void correlate(const struct correlation *p)
+{
+    for (size_t row = 0, rows; row < p->rows; row += rows) {
+        rows = tile_extent(p->rows - row, CORRELATION_ROWS);
+        WITH_CONSTANT(rows, CORRELATION_ROWS, correlate_band, p, row)
+    }
+}
+
+static TARGET float sum(const float *values, size_t count)
+{
+    vector even = splat(0);
+    vector odd = splat(0);
+    size_t at = 0;
+    for (; at + 2 * WIDTH <= count; at += 2 * WIDTH) {
+        even += load(values + at, WIDTH);
+        odd += load(values + at + WIDTH, WIDTH);
+    }
+    for (; at < count; at += WIDTH) {
+        even += load(values + at, count - at);
+    }
+    return total(even + odd);
+}
+
+static TARGET void gate(const float *gates, const float *in, float *out, size_t count)
+{
+    for (size_t at = 0; at < count; at += WIDTH) {
+        size_t left = count - at;
+        bits shut = (bits)(load(gates + at, left) <= splat(0)); /* NaN passes, to be noticed. */
+        store(out + at, keep(~shut, load(in + at, left)), left);
+    }
+}
+
+static TARGET void thin(const struct thinning *thinning, const float *in, float *out, size_t count)
+{
+    static const uint32_t ramp[FLOATS_PER_LINE] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                   8, 9, 10, 11, 12, 13, 14, 15};
+    struct thinning t = *thinning;
+    bits positions;
+    memcpy(&positions, ramp, sizeof positions);
+    positions += (uint32_t)t.key;
+    for (size_t at = 0; at < count; at += WIDTH, positions += (uint32_t)WIDTH) {
+        /* MurmurHash3's finaliser, with the other half of the key mixed in on the way. */
+        bits hash = (positions ^ positions >> 16) * 0x85EBCA6BU + (uint32_t)(t.key >> 32);
+        hash = (hash ^ hash >> 13) * 0xC2B2AE35U;
+        hash ^= hash >> 16;
+        vector scaled = load(in + at, count - at) * t.scale;
+        store(out + at, keep((bits)(hash >= t.threshold), scaled), count - at);
+    }
+}
+
+static TARGET void pool(const struct pooling *pooling, const float *in, float *out)
+{
+    struct pooling p = *pooling;
+    for (size_t w = 0; w < p.windows; w++) {
+        for (size_t lane = 0; lane < p.lanes; lane += WIDTH) {
+            size_t left = p.lanes - lane;
+            const float *window = in + w * p.stride + lane;
+            vector best = load(window + p.taps[0].b, left);
+            bits winner = {0};
+            for (uint32_t t = 1; t < p.tap_count; t++) {
+                vector value = load(window + p.taps[t].b, left);
+                bits wins = (bits)(value > best);
+                best = choose(wins, value, best);
+                winner = (wins & t) | (~wins & winner);
+            }
+            store(out + w * p.lanes + lane, best, left);
+            store(p.winners + w * p.lanes + lane, (vector)winner, left);
+        }
+    }
+}
+
+static TARGET void unpool(const struct pooling *pooling, const float *out_gradient,
+                          float *in_gradient, bool add)
+{
+    struct pooling p = *pooling;
+    for (size_t w = 0; w < p.windows; w++) {
+        for (size_t lane = 0; lane < p.lanes; lane += WIDTH) {
+            size_t left = p.lanes - lane;
+            vector gradient = load(out_gradient + w * p.lanes + lane, left);
+            bits winner = (bits)load(p.winners + w * p.lanes + lane, left);
+            for (uint32_t t = 0; t < p.tap_count; t++) {
+                float *pixel = in_gradient + w * p.stride + p.taps[t].b + lane;
+                vector share = keep((bits)(winner == t), gradient);
+                store(pixel, add ? load(pixel, left) + share : share, left);
+            }
+        }
+    }
+}
+
+static TARGET void sgd(const struct descent *descent)
+{
+    struct descent d = *descent;
+    for (size_t at = 0; at < d.count; at += WIDTH) {
+        size_t left = d.count - at;
+        vector weight = load(d.weights + at, left);
+        vector step = multiply_add(splat(d.weight_decay), weight, load(d.gradients + at, left));
+        if (d.first != NULL) {
+            step = multiply_add(splat(d.momentum), load(d.first + at, left), step);
+            store(d.first + at, step, left);
+        }
+        store(d.weights + at, multiply_add(splat(-d.rate), step, weight), left);
+    }
+}
+
+static TARGET void adam(const struct descent *descent)
+{
+    struct descent d = *descent;
+    for (size_t at = 0; at < d.count; at += WIDTH) {
+        size_t left = d.count - at;
+        vector weight = load(d.weights + at, left);
+        vector gradient = multiply_add(splat(d.weight_decay), weight, load(d.gradients + at, left));
+        vector first = load(d.first + at, left);
+        vector second = load(d.second + at, left) * d.second_keep;
+        first = multiply_add(splat(d.first_gain), gradient - first, first);
+        second = multiply_add(gradient * d.second_gain, gradient, second);
+        vector step = first / multiply_add(root(second), splat(d.root_scale), splat(d.eps));
+        store(d.first + at, first, left);
+        store(d.second + at, second, left);
+        store(d.weights + at, multiply_add(splat(-d.rate), step, weight), left);
+    }
+}
+
+const struct kernels KERNELS = {
+    .name = KERNELS_NAME,
+    .multiply = multiply,
+    .correlate = correlate,
+    .sum = sum,
+    .gate = gate,
+    .thin = thin,
+    .pool = pool,
+    .unpool = unpool,
+    .sgd = sgd,
+    .adam = adam,
+};
