@@ -6,9 +6,8 @@
 #include "job/job.h"
 
 struct site_data {
-    struct dataset *train; /* NULL if the job's partition leaves this site nothing. */
-    struct dataset *test;  /* NULL if there is nothing to evaluate on. */
-    struct dataset *like;  /* One example, which shows the shape and the columns. */
+    struct dataset *train;
+    struct dataset *test; /* NULL if there is nothing to evaluate on. */
 };
 
 /* Reads the data of the site `name` for a job with layers. `test_path` may be NULL.

@@ -1,0 +1,82 @@
+#include <stdio.h>
+
+#include "cli/commands.h"
+#include "cli/interrupt.h"
+#include "node/trainer_site.h"
+
+static void print_line(void *context, enum log_level level, const char *site, const char *line)
+{
+    (void)context;
+    (void)site;
+    if (level == LOG_INFO) {
+        printf("%s\n", line);
+        (void)fflush(stdout);
+    } else {
+        (void)fprintf(stderr, "%s: %s\n", level == LOG_WARNING ? "warning" : "error", line);
+    }
+}
+
+static bool keep_waiting(void *context)
+{
+    (void)context;
+    return !interrupt_pending();
+}
+
+static enum status train(struct site *site, const struct args *args, struct error *err)
+{
+    const struct job *job = site_job(site);
+    if (job->network.layer_count == 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "the job \"%s\" has no model.layers for the built-in trainer; run its training "
+                    "script instead, with ROUNDEL_INVITE=%s",
+                    job->name, args_operand(args, 0));
+    }
+    struct site_hooks *hooks = site_hooks(site);
+    hooks->logger = (struct logger){.write = print_line};
+    hooks->keep_waiting = keep_waiting;
+    struct site_data data;
+    TRY(site_data_load(job, args_option(args, "--data"), args_option(args, "--test"),
+                       site_name(site), &hooks->logger, &data, err));
+    interrupt_watch(); /* Until now there was nothing to tidy up, so a signal just ended us. */
+    enum status status = trainer_site_run(site, &data, err);
+    site_data_clear(&data);
+    if (status == STATUS_OK && site_index(site) < 0) {
+        log_write(&hooks->logger, LOG_INFO, NULL,
+                  "done; use the final model with: roundel predict %s --data PATH", site_dir(site));
+    }
+    return status;
+}
+
+static enum status run_site(const struct args *args, struct error *err)
+{
+    struct site *site;
+    TRY(site_create(args_operand(args, 0), args_option(args, "--dir"), &site, err));
+    enum status status = train(site, args, err);
+    site_destroy(site);
+    interrupt_deliver();
+    return status;
+}
+
+const struct command command_site = {
+    .name = "site",
+    .summary = "Take part in a run with the built-in trainer",
+    .operands = {"INVITE"},
+    .options = {{.name = "--data",
+                 .value = "PATH",
+                 .help = "The examples to train on: CSV, npz, or IDX files or their folder.",
+                 .required = true},
+                {.name = "--test",
+                 .value = "PATH",
+                 .help = "The examples to evaluate on. The default is the job's data.holdout, or "
+                         "else a test part stored with the training data."},
+                {.name = "--dir",
+                 .value = "DIR",
+                 .help = "This site's own folder, which gets the final model. The default is "
+                         "runs/JOB-SITE."}},
+    .description =
+        "Trains the network of the invite's job on this machine's data until the run "
+        "ends. The examples stay here. After Ctrl-C or a crash, the same command carries "
+        "on.",
+    .example = "roundel site clinic-a.invite --data patients.csv",
+    .run = run_site,
+};
