@@ -83,8 +83,16 @@ static enum status job_from_json(json_t *json, const char *name, struct job **ou
 
 enum status job_to_text(const struct job *job, char **out, struct error *err)
 {
-    *out = json_dumps(job->canonical, JSON_COMPACT | JSON_SORT_KEYS);
-    return *out != NULL ? STATUS_OK : FAIL_MEMORY(err);
+    /* Not json_dumps, which can drop part of a key if its buffer fails to grow. */
+    size_t flags = JSON_COMPACT | JSON_SORT_KEYS;
+    size_t size = json_dumpb(job->canonical, NULL, 0, flags);
+    char *text = size > 0 ? calloc(size + 1, 1) : NULL;
+    if (text == NULL || json_dumpb(job->canonical, text, size, flags) != size) {
+        free(text);
+        return FAIL_MEMORY(err);
+    }
+    *out = text;
+    return STATUS_OK;
 }
 
 enum status job_from_text(const char *text, const char *name, struct job **out, struct error *err)
