@@ -181,22 +181,16 @@ static enum status read_pair(const struct data_request *request, zip_t *zip,
                : read_member(request, zip, pair->answers, ndarray_to_answers, dataset, err);
 }
 
-/* Takes over `source`, which may be NULL. */
-static zip_t *open_source(zip_source_t *source, zip_error_t *problem)
-{
-    zip_t *zip = source != NULL ? zip_open_from_source(source, ZIP_RDONLY, problem) : NULL;
-    if (zip == NULL) {
-        zip_source_free(source);
-    }
-    return zip;
-}
-
 enum status npz_parse(const struct data_request *request, const uint8_t *bytes, size_t size,
                       struct dataset *dataset, struct error *err)
 {
     zip_error_t problem;
     zip_error_init(&problem);
-    zip_t *zip = open_source(zip_source_buffer_create(bytes, size, 0, &problem), &problem);
+    zip_source_t *source = zip_source_buffer_create(bytes, size, 0, &problem);
+    zip_t *zip = source != NULL ? zip_open_from_source(source, ZIP_RDONLY, &problem) : NULL;
+    if (zip == NULL) {
+        zip_source_free(source); /* Otherwise the archive owns it. */
+    }
     enum status status = zip != NULL ? read_pair(request, zip, dataset, err)
                                      : fail_zip(request->path, &problem, err);
     zip_discard(zip);
@@ -206,20 +200,9 @@ enum status npz_parse(const struct data_request *request, const uint8_t *bytes, 
 
 bool npz_has_test_part(const char *path)
 {
-    FILE *file = fopen(path, "rbe");
-    if (file == NULL) {
-        return false;
-    }
-    zip_error_t problem;
-    zip_error_init(&problem);
-    zip_source_t *source = zip_source_filep_create(file, 0, 0, &problem);
-    if (source == NULL) {
-        (void)fclose(file); /* Otherwise the source closes it. */
-    }
-    zip_t *zip = open_source(source, &problem);
+    zip_t *zip = zip_open(path, ZIP_RDONLY, NULL);
     bool both = zip != NULL && has_member(zip, named_parts[DATA_TEST].inputs) &&
                 find_pair(zip, DATA_TRAIN) != NULL;
     zip_discard(zip);
-    zip_error_fini(&problem);
     return both;
 }

@@ -135,8 +135,8 @@ static uint32_t compose(uint32_t letter, uint32_t mark)
 void spelling_write(char *out, const char *text)
 {
     const char *end = text + strlen(text);
-    char *letter_at = NULL; /* Where the last letter went, and where it ends. */
-    char *letter_end = NULL;
+    char *letter_at = out; /* Where the last letter went, and where it ends. */
+    char *letter_end = out;
     uint32_t letter = 0;
     bool gap = false;
     while (text < end) {
@@ -153,7 +153,7 @@ void spelling_write(char *out, const char *text)
             if (is_joiner(point)) {
                 *out++ = point == '_' ? '_' : '-'; /* Stays only at either end. */
             }
-            gap = letter_at != NULL;
+            gap = letter != 0;
             continue;
         }
         uint32_t composed = gap ? 0 : compose(letter, point);

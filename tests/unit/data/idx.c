@@ -124,8 +124,9 @@ static void test_fashion_mnist(void **state)
     ASSERT_ITEMS(reading.dataset->labels, uint32_t, 9, 2, 1, 1, 6);
     float image[28 * 28];
     dataset_gather(reading.dataset, (uint32_t[]){9999}, 1, image);
+    const uint8_t *pixels = reading.dataset->pixels + 9999 * reading.dataset->width;
     for (size_t i = 0; i < COUNT_OF(image); i++) {
-        assert_true(image[i] == (float)reading.dataset->pixels[9999 * COUNT_OF(image) + i] / 255);
+        assert_true(image[i] == (float)pixels[i] / 255);
     }
     reading_clear(&reading);
 }

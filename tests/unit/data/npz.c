@@ -43,14 +43,19 @@ static void write_npz(const char *path, const struct array *arrays, size_t count
 {
     zip_t *zip = zip_open(path, ZIP_CREATE | ZIP_TRUNCATE, NULL);
     assert_non_null(zip);
+    char *members[4] = {NULL};
+    REQUIRE(count <= COUNT_OF(members), "too many members");
     for (size_t i = 0; i < count; i++) {
         size_t size;
-        char *bytes = make_npy(&arrays[i], 1, &size);
-        zip_source_t *source = zip_source_buffer(zip, bytes, size, 1);
+        members[i] = make_npy(&arrays[i], 1, &size);
+        zip_source_t *source = zip_source_buffer(zip, members[i], size, 0);
         assert_int_equal(zip_file_add(zip, arrays[i].name, source, 0), i);
         assert_int_equal(zip_set_file_compression(zip, i, method, 0), 0);
     }
     assert_int_equal(zip_close(zip), 0);
+    for (size_t i = 0; i < COUNT_OF(members); i++) {
+        free(members[i]);
+    }
 }
 
 static enum status read_pair(struct reading *reading, struct array x, struct array y,

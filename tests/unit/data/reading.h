@@ -56,6 +56,7 @@ static inline enum status read_bytes(struct reading *reading, const void *bytes,
     memcpy(copy, bytes, size);
     enum status status = dataset_parse(&reading->request, copy, size, &reading->dataset, err);
     free(copy);
+    REQUIRE((status == STATUS_OK) == (reading->dataset != NULL), "status %d", status);
     return status;
 }
 
@@ -67,7 +68,9 @@ static inline enum status read_text(struct reading *reading, const char *text, s
 static inline enum status read_path(struct reading *reading, struct error *err)
 {
     reading_clear(reading);
-    return dataset_read(&reading->request, &reading->dataset, err);
+    enum status status = dataset_read(&reading->request, &reading->dataset, err);
+    REQUIRE((status == STATUS_OK) == (reading->dataset != NULL), "status %d", status);
+    return status;
 }
 
 /* `mode` is "wb", "ab" to add a stream, or "wbT" for no compression. */
