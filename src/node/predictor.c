@@ -144,7 +144,11 @@ enum status predictor_read(const struct predictor *predictor, const char *path,
     };
     struct dataset *data;
     TRY(dataset_read(&request, &data, err));
-    enum status status = inputs_match(predictor->inputs, "the training data", data, path, err);
+    struct dataset wanted = *predictor->inputs;
+    if (data->columns.count == 0 && predictor->job->data.features.count > 0) {
+        wanted.columns.count = 0; /* The job gives the order, so an array needs no names. */
+    }
+    enum status status = inputs_match(&wanted, "the training data", data, path, err);
     if (status != STATUS_OK) {
         dataset_destroy(data);
         return status;
