@@ -90,7 +90,7 @@ static enum status read_object(struct parser *parser,
         return STATUS_OK;
     }
     do {
-        json_t *key;
+        json_t *key = NULL;
         TRY(read_json(parser, '"', SIZE_MAX, &key));
         enum status status = expect(parser, ':');
         if (status == STATUS_OK) {
@@ -104,7 +104,7 @@ static enum status read_object(struct parser *parser,
 
 static enum status read_note(struct parser *parser, const char *key)
 {
-    json_t *value;
+    json_t *value = NULL;
     TRY(read_json(parser, '"', SIZE_MAX, &value));
     enum status status =
         manifest_add_note(parser->manifest, key, json_string_value(value), parser->err);
@@ -183,7 +183,7 @@ static enum status read_member(struct parser *parser, const char *key)
     if (strcmp(key, METADATA_KEY) == 0) {
         return read_metadata(parser);
     }
-    json_t *entry;
+    json_t *entry = NULL;
     TRY(read_json(parser, '{', LIMIT_HEADER_ENTRY_BYTES, &entry));
     enum status status = add_tensor(parser, key, entry);
     json_decref(entry);

@@ -138,7 +138,8 @@ static enum status add_spelled(struct layout *layout, const char *name, const ch
     bool readable =
         role_parse(take_word(&line, word), &role) && dtype_parse(take_word(&line, word), &dtype);
     while (readable && *line != '\0' && *line != '=') {
-        readable = rank < COUNT_OF(shape) && text_to_u64(take_word(&line, word), &shape[rank++]);
+        readable = rank < COUNT_OF(shape) && text_to_u64(take_word(&line, word), &shape[rank]);
+        rank++;
     }
     if (!readable) {
         return FAIL(err, STATUS_INVALID,
