@@ -33,7 +33,7 @@ static const char *name_missing(const struct name_list *these, const struct name
         while (next < those->count && strcmp(those->names[next], these->names[i]) < 0) {
             next++;
         }
-        if (next == those->count || strcmp(those->names[next++], these->names[i]) != 0) {
+        if (next == those->count || strcmp(those->names[next], these->names[i]) != 0) {
             return these->names[i];
         }
     }

@@ -1,5 +1,6 @@
 #include "node/site_data.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -52,10 +53,9 @@ static enum status split(const struct job *job, const struct dataset *data, stru
 static enum status narrow(struct dataset **data, const uint32_t *indices, size_t count,
                           struct error *err)
 {
-    struct dataset *some = NULL;
-    if (count > 0) {
-        TRY(dataset_select(*data, indices, count, &some, err));
-    }
+    struct dataset *some;
+    assert(count > 0);
+    TRY(dataset_select(*data, indices, count, &some, err));
     dataset_destroy(*data);
     *data = some;
     return STATUS_OK;
@@ -88,6 +88,11 @@ static enum status take_even_share(const struct job *job, uint32_t part, struct 
     uint64_t count = (*data)->count;
     size_t first = count * part / job->rules.sites;
     size_t end = count * (part + 1) / job->rules.sites;
+    if (first == end) { /* There are more sites than examples. */
+        dataset_destroy(*data);
+        *data = NULL;
+        return STATUS_OK;
+    }
     uint32_t *indices = count_up(count);
     if (indices == NULL) {
         return FAIL_MEMORY(err);

@@ -52,7 +52,7 @@ static void spread_out(struct rng *rng, float *values, size_t count)
     }
     rng_shuffle(rng, ranks, count);
     for (size_t i = 0; i < count; i++) {
-        values[i] = (float)(ranks[i] + 1) * (ranks[i] % 2 == 0 ? 2 : -2) * NUDGE;
+        values[i] = (float)(ranks[i] + 1) * (ranks[i] % 2 == 0 ? 2.0F : -2.0F) * NUDGE;
     }
     free(ranks);
 }
