@@ -30,17 +30,19 @@ enum status coordinator_enrol(struct coordinator *core, const char *name, uint32
 uint32_t coordinator_site_count(const struct coordinator *core);
 const char *coordinator_site_name(const struct coordinator *core, uint32_t site);
 
+/* Before the first step: the driver starts this site's process, and will tell of its end. So the
+ * site is not taken for dead while it starts, and nobody waits for it once it has exited. */
+void coordinator_expect(struct coordinator *core, uint32_t site);
+
 enum coordinator_event_kind {
     COORDINATOR_TICK,
-    COORDINATOR_REPORT,       /* site, instance, report */
-    COORDINATOR_CHECKED,      /* site, ticket, status, text; for a good founding also layout */
-    COORDINATOR_WRITTEN,      /* status, text; for a good ACTION_COMMIT also model */
-    COORDINATOR_REVOKED,      /* site */
-    COORDINATOR_SITE_STARTED, /* site: the driver has started its process, and will tell of its end
-                               */
-    COORDINATOR_SITE_EXITED,  /* site, text: for good */
-    COORDINATOR_STOP,    /* End the run for now, and send the sites home with the last model. */
-    COORDINATOR_SUSPEND, /* Exit, and leave the sites waiting for the next process. */
+    COORDINATOR_REPORT,      /* site, instance, report */
+    COORDINATOR_CHECKED,     /* site, ticket, status, text; for a good founding also layout */
+    COORDINATOR_WRITTEN,     /* status, text; for a good ACTION_COMMIT also model */
+    COORDINATOR_REVOKED,     /* site */
+    COORDINATOR_SITE_EXITED, /* site, text: for good */
+    COORDINATOR_STOP,        /* End the run for now, and send the sites home with the last model. */
+    COORDINATOR_SUSPEND,     /* Exit, and leave the sites waiting for the next process. */
 };
 
 struct coordinator_event {

@@ -32,7 +32,7 @@ struct member {
     struct member_record record;
     bool dirty;      /* `record` differs from what is stored. */
     bool admitted;   /* Its model has matched the run's, so rounds count on it. */
-    bool supervised; /* See COORDINATOR_SITE_STARTED. */
+    bool supervised; /* See coordinator_expect. */
     bool exited;
     enum presence presence;
     int64_t heard_ms;

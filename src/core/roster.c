@@ -84,6 +84,14 @@ static void set_flag(struct member *member, bool *flag, bool value)
     *flag = value;
 }
 
+void coordinator_expect(struct coordinator *core, uint32_t site)
+{
+    struct member *member = &core->members[site];
+    member->supervised = true;
+    member->presence = PRESENCE_EXPECTED;
+    set_flag(member, &member->record.dismissed, false);
+}
+
 static void mark_gone(struct coordinator *core, uint32_t site, const char *reason)
 {
     struct member *member = &core->members[site];
@@ -162,13 +170,7 @@ bool roster_hear(struct coordinator *core, const struct coordinator_event *event
 void roster_on_event(struct coordinator *core, const struct coordinator_event *event)
 {
     struct member *member = &core->members[event->site];
-    if (event->kind == COORDINATOR_SITE_STARTED) {
-        member->supervised = true;
-        set_flag(member, &member->record.dismissed, false);
-        if (member->presence != PRESENCE_ALIVE) {
-            member->presence = PRESENCE_EXPECTED;
-        }
-    } else if (event->kind == COORDINATOR_SITE_EXITED) {
+    if (event->kind == COORDINATOR_SITE_EXITED) {
         member->exited = true;
         if (member->presence != PRESENCE_GONE && member->presence != PRESENCE_REVOKED) {
             char reason[REASON_SIZE] = "";

@@ -44,6 +44,7 @@ static void take_leave(struct site_core *core, enum farewell farewell, enum stat
     core->farewell = farewell;
     core->outcome = outcome;
     text_clean(core->failure, sizeof core->failure, failure);
+    text_copy(core->farewell_reason, sizeof core->farewell_reason, core->failure);
     core->farewell_until_ms = core->now_ms + FAREWELL_MS;
     core->news = true;
 }
@@ -92,6 +93,11 @@ static enum model_part part_missing(const struct site_core *core)
         }
     }
     return PART_COUNT;
+}
+
+static bool holds_last_model(const struct site_core *core)
+{
+    return task_ordered(core) == TASK_TAKE_FINAL && part_missing(core) == PART_COUNT;
 }
 
 static bool must_send(const struct site_core *core)
@@ -151,7 +157,6 @@ static void on_order(struct site_core *core, const struct order *order, struct s
         text_append(failure, sizeof failure, "this site's model cannot start the run: %s",
                     order->rejection != NULL ? order->rejection : "");
         take_leave(core, FAREWELL_GONE, STATUS_MISMATCH, failure);
-        core->farewell_reason = core->failure;
     } else if (order->kind == ORDER_FAILED ||
                (has_ended(order) && order->model.weights.size == 0)) {
         text_append(failure, sizeof failure, "the run has %s: %s",
@@ -175,6 +180,7 @@ static void on_no_answer(struct site_core *core, const struct site_event *event,
     core->report_ms = core->now_ms + core->retry_pause_ms;
     core->unanswered = false;
     core->news = true;
+    core->over |= core->farewell != FAREWELL_NONE && pause_ms > 2 * FIRST_RETRY_MS;
     text_clean(core->why, sizeof core->why, event->text);
     if (core->now_ms >= core->remind_ms && core->farewell == FAREWELL_NONE) {
         char left[DURATION_TEXT_SIZE];
@@ -189,6 +195,14 @@ static void on_transferred(struct site_core *core, const struct site_event *even
                            struct site_actions *out)
 {
     assert(core->transfer != TRANSFER_NONE);
+    if (core->transfer == TRANSFER_KEEP) {
+        if (event->status != STATUS_OK) {
+            notify(out, LOG_WARNING, "cannot keep a copy of the last model: %s", event->text);
+        }
+        core->kept = true;
+        core->transfer = TRANSFER_NONE;
+        return;
+    }
     if (event->status == STATUS_OK && core->transfer == TRANSFER_FETCH) {
         core->parts[core->transfer_part] = core->transfer_blob;
         core->news |= core->transfer_part == PART_LAYOUT;
@@ -278,7 +292,6 @@ static void on_event(struct site_core *core, const struct site_event *event,
         break;
     case SITE_EVENT_ABORT:
         if (core->farewell == FAREWELL_NONE) {
-            core->farewell_reason = event->text;
             core->trace = event->trace;
         }
         take_leave(core, FAREWELL_GONE, event->status, event->text);
@@ -298,6 +311,9 @@ static void plan_transfer(struct site_core *core, struct site_actions *out)
     if (core->farewell != FAREWELL_NONE) {
         wanted = TRANSFER_NONE;
     }
+    if (core->transfer == TRANSFER_KEEP) {
+        return;
+    }
     if (core->transfer != TRANSFER_NONE) {
         /* An upload goes on while its result lives: the coordinator may want it again in a moment,
          * and cutting it off just as it ends would cost the connection. */
@@ -308,6 +324,10 @@ static void plan_transfer(struct site_core *core, struct site_actions *out)
         core->transfer_cancelled |= !useful;
         return;
     }
+    if (holds_last_model(core) && core->farewell == FAREWELL_NONE) {
+        out->transfer = core->transfer = TRANSFER_KEEP;
+        return;
+    }
     if (wanted == TRANSFER_NONE || core->order.answers <= core->transfer_after ||
         core->now_ms < core->transfer_ms) {
         return;
@@ -316,6 +336,7 @@ static void plan_transfer(struct site_core *core, struct site_actions *out)
     out->part = core->transfer_part = part;
     out->blob = core->transfer_blob = *blob;
     if (wanted == TRANSFER_FETCH && part == PART_WEIGHTS) {
+        core->kept = false;
         core->parts[part] = (struct blob_ref){0}; /* The driver lets go of the old ones first. */
     }
 }
@@ -350,17 +371,18 @@ static void plan_report(struct site_core *core, struct site_actions *out)
     }
     bool working = core->task == TASK_TRAIN || core->task == TASK_EVALUATE;
     out->send = true;
-    out->report = (struct report){.sequence = ++core->sequence,
-                                  .seen = core->order.fingerprint,
-                                  .activity = activity,
-                                  .working_on = working ? core->task_base + 1 : 0,
-                                  .layout = core->parts[PART_LAYOUT].digest,
-                                  .evaluates = core->setup.evaluates,
-                                  .retired = core->retired,
-                                  .result = core->result,
-                                  .farewell = core->farewell,
-                                  .reason = core->farewell_reason,
-                                  .trace = core->trace};
+    out->report =
+        (struct report){.sequence = ++core->sequence,
+                        .seen = core->order.fingerprint,
+                        .activity = activity,
+                        .working_on = working ? core->task_base + 1 : 0,
+                        .layout = core->parts[PART_LAYOUT].digest,
+                        .evaluates = core->setup.evaluates,
+                        .retired = core->retired,
+                        .result = core->result,
+                        .farewell = core->farewell,
+                        .reason = core->farewell == FAREWELL_GONE ? core->farewell_reason : NULL,
+                        .trace = core->trace};
     if (core->order.evaluate) {
         out->report.evaluation = core->evaluation;
     }
@@ -408,7 +430,9 @@ void site_core_step(struct site_core *core, const struct site_event *event,
         core->remind_ms = core->now_ms + FIRST_REMINDER_MS;
     }
     on_event(core, event, out);
-    if (task_ordered(core) == TASK_TAKE_FINAL && part_missing(core) == PART_COUNT) {
+    /* Kept before the farewell, which lets the coordinator go: a site that is killed in between can
+     * then finish without it. */
+    if (holds_last_model(core) && core->kept) {
         take_leave(core, FAREWELL_DONE, STATUS_OK, "");
     }
     check_timers(core, out);
@@ -431,8 +455,12 @@ bool site_core_is_admitted(const struct site_core *core)
     return core->has_order && !failed && part_missing(core) != PART_LAYOUT;
 }
 
+bool site_core_has_ended(const struct site_core *core)
+{
+    return core->farewell != FAREWELL_NONE || has_ended(&core->order);
+}
+
 bool site_core_is_wanted(const struct site_core *core)
 {
-    return core->farewell == FAREWELL_NONE && !has_ended(&core->order) &&
-           core->order.committed == core->task_base;
+    return !site_core_has_ended(core) && core->order.committed == core->task_base;
 }

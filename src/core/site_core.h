@@ -27,8 +27,8 @@ enum site_event_kind {
     SITE_EVENT_ABORT,
 };
 
-/* The strings and metrics of a result, an evaluation or an abort are borrowed until the next event
- * of the same kind. */
+/* The strings and metrics of a result or an evaluation, and a trace, are borrowed until the next
+ * event that brings one. */
 struct site_event {
     enum site_event_kind kind;
     int64_t now_ms;
@@ -41,7 +41,12 @@ struct site_event {
     struct evaluation evaluation;
 };
 
-enum transfer { TRANSFER_NONE, TRANSFER_FETCH, TRANSFER_SEND };
+enum transfer {
+    TRANSFER_NONE,
+    TRANSFER_FETCH,
+    TRANSFER_SEND, /* The result's blob. */
+    TRANSFER_KEEP, /* The held weights, which are the last, into the site's folder. */
+};
 
 enum duty_task {
     TASK_NONE,
@@ -119,9 +124,10 @@ struct site_core {
     struct evaluation evaluation;
     const char *trace;
     bool retired;
+    bool kept;
 
     enum farewell farewell;
-    const char *farewell_reason;
+    char farewell_reason[REASON_SIZE];
     int64_t farewell_until_ms;
     bool over;           /* The network is needed no more. */
     enum status outcome; /* Once there is a farewell. */
@@ -137,5 +143,8 @@ bool site_core_is_admitted(const struct site_core *core);
 
 /* Whether the open task can still count. */
 bool site_core_is_wanted(const struct site_core *core);
+
+/* Whether the run, or the site's part in it, is over, so that no result would be sent. */
+bool site_core_has_ended(const struct site_core *core);
 
 #endif

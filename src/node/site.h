@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "job/job.h"
-#include "node/shelf.h"
+#include "node/bundle.h"
 #include "tensor/layout.h"
 
 struct site;

@@ -150,9 +150,9 @@ static void state_name(const struct receipt *receipt, const struct blob *state,
                 digest_format(&blob_ref(state)->digest, digest));
 }
 
-/* Removes the states of rounds `first` to `last`, but for one whose name starts with `kept`, and
+/* Removes the states of the rounds up to `last`, but for one whose name starts with `kept`, and
  * gives that one's name, or "". */
-static void sweep_states(const char *dir, uint32_t first, uint32_t last, const char *kept,
+static void sweep_states(const char *dir, uint32_t last, const char *kept,
                          char found[STATE_NAME_SIZE])
 {
     found[0] = '\0';
@@ -165,7 +165,7 @@ static void sweep_states(const char *dir, uint32_t first, uint32_t last, const c
         if (strncmp(entry->d_name, kept, strlen(kept)) == 0 &&
             strstr(entry->d_name, ".tmp") == NULL) {
             text_copy(found, STATE_NAME_SIZE, entry->d_name);
-        } else if (round >= first && round <= last) {
+        } else if (round >= 1 && round <= last) {
             unlinkat(dirfd(listing), entry->d_name, 0);
         }
     }
@@ -185,9 +185,16 @@ enum status site_folder_save_state(const struct site_folder *folder, const struc
     if (mkdir(dir, 0700) == 0) {
         TRY(dir_sync(folder->dir, err));
     }
-    /* A site trains a round again only when the coordinator holds no update of its for it. */
-    sweep_states(dir, receipt->round, receipt->round, name, found);
-    return file_replace(path, blob_memory(state), blob_ref(state)->size, 0600, FILE_DURABLE, err);
+    /* The same update with another state: only one may answer to the receipt. */
+    char prefix[STATE_NAME_SIZE];
+    state_prefix(receipt, prefix);
+    sweep_states(dir, 0, prefix, found);
+    TRY(file_replace(path, blob_memory(state), blob_ref(state)->size, 0600, FILE_DURABLE, err));
+    if (found[0] != '\0' && strcmp(found, name) != 0) {
+        TRY(path_join(path, dir, found, err));
+        unlink(path);
+    }
+    return STATUS_OK;
 }
 
 enum status site_folder_load_state(const struct site_folder *folder, const struct receipt *receipt,
@@ -199,7 +206,7 @@ enum status site_folder_load_state(const struct site_folder *folder, const struc
     *out = NULL;
     state_prefix(receipt, name);
     TRY(state_dir(folder, path, err));
-    sweep_states(path, 1, committed_round, name, found);
+    sweep_states(path, committed_round, name, found);
     if (found[0] == '\0') {
         return STATUS_OK;
     }

@@ -1,19 +1,19 @@
-#include "node/shelf.h"
+#include "node/bundle.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 
-enum status shelf_open(struct shelf *shelf, struct blob *blob, const char *prefix,
-                       struct error *err)
+enum status bundle_open(struct bundle *bundle, struct blob *blob, const char *prefix,
+                        struct error *err)
 {
-    struct shelf opened = {0};
+    struct bundle opened = {0};
     TRY(manifest_read(blob, &opened.manifest, err));
     size_t total = manifest_count(opened.manifest);
     opened.arrays = calloc(total + 1, sizeof *opened.arrays);
     if (opened.arrays == NULL) {
-        shelf_clear(&opened);
+        bundle_clear(&opened);
         return FAIL_MEMORY(err);
     }
     for (size_t i = 0; i < total; i++) {
@@ -25,8 +25,8 @@ enum status shelf_open(struct shelf *shelf, struct blob *blob, const char *prefi
         }
     }
     opened.blob = blob_retain(blob);
-    shelf_clear(shelf);
-    *shelf = opened;
+    bundle_clear(bundle);
+    *bundle = opened;
     return STATUS_OK;
 }
 
@@ -67,25 +67,25 @@ static enum status pack(struct manifest *manifest, const struct named_array *arr
     return blob_adopt(bytes, manifest_blob_bytes(manifest), "the site's tensors", out, err);
 }
 
-enum status shelf_fill(struct shelf *shelf, const struct named_array *arrays, size_t count,
-                       const char *prefix, struct error *err)
+enum status bundle_fill(struct bundle *bundle, const struct named_array *arrays, size_t count,
+                        const char *prefix, struct error *err)
 {
     struct manifest *manifest;
     struct blob *blob = NULL;
     TRY(manifest_create(&manifest, err));
     enum status status = pack(manifest, arrays, count, prefix, &blob, err);
     if (status == STATUS_OK) {
-        status = shelf_open(shelf, blob, prefix, err);
+        status = bundle_open(bundle, blob, prefix, err);
     }
     blob_release(blob);
     manifest_destroy(manifest);
     return status;
 }
 
-void shelf_clear(struct shelf *shelf)
+void bundle_clear(struct bundle *bundle)
 {
-    free(shelf->arrays);
-    manifest_destroy(shelf->manifest);
-    blob_release(shelf->blob);
-    *shelf = (struct shelf){0};
+    free(bundle->arrays);
+    manifest_destroy(bundle->manifest);
+    blob_release(bundle->blob);
+    *bundle = (struct bundle){0};
 }

@@ -1,0 +1,139 @@
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/job_args.h"
+#include "node/run_setup.h"
+#include "store/folder.h"
+
+struct request {
+    struct invitation invitation;
+    const char *tags[LIMIT_TAGS];
+    char address[ADDRESS_SIZE];
+    char *ca;
+};
+
+static enum status read_request(const struct args *args, const struct job *job,
+                                struct request *request, struct error *err)
+{
+    struct invitation *invitation = &request->invitation;
+    *invitation = (struct invitation){
+        .name = args_operand(args, 1), .tags = request->tags, .address = job->address};
+    if (!name_is_valid(invitation->name)) {
+        return FAIL(err, STATUS_INVALID, "\"%.80s\" cannot name a site; a name " NAME_RULE,
+                    invitation->name);
+    }
+    for (const char *tag; (tag = args_option_at(args, "--tag", invitation->tag_count)) != NULL;) {
+        if (!name_is_valid(tag) || invitation->tag_count == LIMIT_TAGS) {
+            return FAIL(
+                err, STATUS_INVALID,
+                "--tag \"%.80s\" is not possible; a site has at most %d, and each " NAME_RULE, tag,
+                LIMIT_TAGS);
+        }
+        request->tags[invitation->tag_count++] = tag;
+    }
+    const char *address = args_option(args, "--address");
+    struct endpoint endpoint;
+    if (address != NULL && address_parse(address, request->address, &endpoint, err) != STATUS_OK) {
+        return FAIL(err, STATUS_INVALID, "--address: %s", err->message);
+    }
+    invitation->address = address != NULL ? request->address : job->address;
+    invitation->ca = args_option(args, "--ca");
+    if (invitation->ca != NULL && strcmp(invitation->ca, "system") != 0) {
+        size_t size;
+        TRY(file_read(invitation->ca, LIMIT_INVITE_BYTES / 2, &request->ca, &size, err));
+        invitation->ca = request->ca;
+    }
+    return STATUS_OK;
+}
+
+/* Issues an invite under a key that is thrown away, so that bad terms make no run. */
+static enum status create_run(const struct job *job, const char *dir,
+                              const struct invitation *invitation, struct error *err)
+{
+    struct blob *model;
+    struct key *key;
+    struct issued_invite trial;
+    bool created;
+    TRY(run_open_model_file(job, &model, err));
+    blob_release(model);
+    TRY(key_generate(&key, err));
+    enum status status = run_issue_invite(job, key, invitation, &trial, err);
+    key_destroy(key);
+    TRY(status);
+    free(trial.text);
+    return run_create(job, dir, &created, err);
+}
+
+/* The invite holds a key, and the shell has made the file that it goes to with the usual mask. */
+static enum status print_privately(const char *text, struct error *err)
+{
+    struct stat info;
+    if (fstat(STDOUT_FILENO, &info) == 0 && S_ISREG(info.st_mode) && info.st_size == 0) {
+        fchmod(STDOUT_FILENO, 0600);
+    }
+    if (fputs(text, stdout) == EOF || fflush(stdout) != 0) {
+        return FAIL_ERRNO(err, "cannot write the invite to standard output");
+    }
+    return STATUS_OK;
+}
+
+static enum status issue(struct job *job, const char *dir, const struct invitation *invitation,
+                         struct error *err)
+{
+    enum status status = folder_check(dir, err);
+    TRY(status == STATUS_NOT_FOUND ? create_run(job, dir, invitation, err) : status);
+    uint32_t rounds;
+    struct key *key;
+    struct issued_invite invite;
+    TRY(run_adopt_job(job, dir, &rounds, err));
+    TRY(run_read_key(dir, &key, err));
+    status = run_issue_invite(job, key, invitation, &invite, err);
+    key_destroy(key);
+    TRY(status);
+    /* Printed first: an invite that nobody gets must not cancel the one before. */
+    status = print_privately(invite.text, err);
+    free(invite.text);
+    return status == STATUS_OK ? folder_invite(dir, invitation->name, invite.id, err) : status;
+}
+
+static enum status invite(const struct args *args, struct job *job, const char *dir,
+                          struct error *err)
+{
+    struct request request = {0};
+    enum status status = read_request(args, job, &request, err);
+    if (status == STATUS_OK) {
+        status = issue(job, dir, &request.invitation, err);
+    }
+    free(request.ca);
+    return status;
+}
+
+static enum status execute(const struct args *args, struct error *err)
+{
+    return with_job(args, invite, err);
+}
+
+const struct command command_invite = {
+    .name = "invite",
+    .summary = "print the invite for one site",
+    .operands = {"JOB", "NAME"},
+    .options = {DIR_OPTION,
+                {.name = "--address",
+                 .value = "URL",
+                 .help = "what this site dials (default: the job's address)"},
+                {.name = "--tag", .value = "TAG", .help = "label the site", .repeats = true},
+                {.name = "--ca",
+                 .value = "FILE|system",
+                 .help = "trust a proxy that ends TLS, by these certificates"}},
+    .description =
+        "Prints the file that lets the site NAME find, trust and enter this run, making the run\n"
+        "folder if need be. It holds the site's key, so send it as you would a password. It works\n"
+        "before and during the run. Inviting a name again cancels its earlier invite.",
+    .example = "roundel invite job.yaml clinic-a > clinic-a.invite",
+    .run = execute,
+};

@@ -1,0 +1,29 @@
+#include "cli/job_args.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+
+enum status with_job(const struct args *args,
+                     enum status (*body)(const struct args *args, struct job *job, const char *dir,
+                                         struct error *err),
+                     struct error *err)
+{
+    struct job *job;
+    TRY(job_read(args_operand(args, 0), &job, err));
+    char usual[8 + NAME_SIZE] = "runs/";
+    text_append(usual, sizeof usual, "%s", job->name);
+    const char *dir = args_option(args, "--dir");
+    enum status status = body(args, job, dir != NULL ? dir : usual, err);
+    job_destroy(job);
+    return status;
+}
+
+void prepare_to_coordinate(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+    (void)signal(SIGPIPE, SIG_IGN);
+}

@@ -1,0 +1,125 @@
+#include "base/clock.h"
+#include "cli/commands.h"
+#include "cli/interrupt.h"
+#include "cli/job_args.h"
+#include "cli/progress.h"
+#include "core/message.h"
+#include "node/crew.h"
+#include "store/folder.h"
+
+enum { PUMP_MS = 20, LAST_WORDS_MS = 3000 };
+
+static void supervise(struct hub *hub, struct crew *crew, struct progress *progress)
+{
+    do {
+        if (interrupt_pending()) {
+            hub_suspend(hub);
+        }
+        crew_pump(crew, PUMP_MS);
+        progress_update(progress, hub, 0);
+    } while (!progress->status.ended);
+}
+
+/* A script may have much to do after its last round, so one that has taken the final model gets
+ * `give_up`. One that was still training gets `linger`, and after a failure nobody is kept. */
+static void await_exits(struct crew *crew, struct progress *progress)
+{
+    const struct rules *rules = &progress->job->rules;
+    struct logger logger = {progress_log, progress};
+    int64_t began_ms = clock_now_ms();
+    int64_t remind_ms = began_ms + FIRST_REMINDER_MS;
+    for (struct crew_status status = crew_status(crew); status.running > 0 && !interrupt_pending();
+         status = crew_status(crew)) {
+        char time[DURATION_TEXT_SIZE];
+        int64_t allowed_ms = status.any_released ? rules->give_up_ms : rules->linger_ms;
+        if (progress->status.state == RUN_FAILED || allowed_ms < LAST_WORDS_MS) {
+            allowed_ms = LAST_WORDS_MS;
+        }
+        int64_t left_ms = began_ms + allowed_ms - clock_now_ms();
+        if (left_ms <= 0) {
+            log_write(&logger, LOG_WARNING, status.first_running, "still running%s; ending it",
+                      status.running > 1 ? ", as are others" : "");
+            return;
+        }
+        if (clock_now_ms() >= remind_ms) {
+            remind_ms += REMINDER_EVERY_MS;
+            log_write(&logger, LOG_INFO, NULL,
+                      "the run is over; waiting for %s%s to exit, for another %s at most",
+                      status.first_running, status.running > 1 ? " and others" : "",
+                      duration_format(left_ms, time));
+        }
+        crew_pump(crew, PUMP_MS);
+    }
+}
+
+static enum status federate(struct hub *hub, const struct crew_options *options,
+                            struct progress *progress, bool *out_bad_input, struct error *err)
+{
+    struct crew *crew;
+    char where[48] = "";
+    TRY(crew_start(options, hub, &crew, err));
+    enum status status = hub_start(hub, err);
+    if (status == STATUS_OK) {
+        text_append(where, sizeof where, "TLS on 127.0.0.1:%u", hub_port(hub));
+        progress_introduce(progress, hub, where);
+        supervise(hub, crew, progress);
+        await_exits(crew, progress);
+        crew_dismiss(crew);
+        struct crew_status last = crew_status(crew);
+        *out_bad_input = last.bad_input && !progress->status.has_model;
+        if (last.failed > 0 && progress->status.state == RUN_FINISHED) {
+            log_write(&(struct logger){progress_log, progress}, LOG_WARNING, NULL,
+                      "the run finished, but the process of %s%s failed; see `roundel logs`",
+                      last.first_failed, last.failed > 1 ? " and others" : "");
+        }
+    }
+    crew_destroy(crew);
+    return status;
+}
+
+static enum status run(const struct args *args, struct job *job, const char *dir, struct error *err)
+{
+    struct progress progress;
+    struct crew_options crew = {job, dir, args_command(args), progress_print_output, &progress};
+    struct hub *hub;
+    bool bad_input = false;
+    prepare_to_coordinate();
+    progress_init(&progress, job, dir);
+    TRY(crew_check(&crew, &(struct logger){0}, err));
+    TRY(hub_open(&(struct hub_options){.job = job, .dir = dir, .listen = {"127.0.0.1", 0}}, &hub,
+                 err));
+    interrupt_watch();
+    enum status status = federate(hub, &crew, &progress, &bad_input, err);
+    bool half_made = hub_made_folder(hub) && (bad_input || status != STATUS_OK);
+    hub_close(hub);
+    if (bad_input) {
+        status = FAIL(err, STATUS_INVALID, "%s", progress.status.why);
+    } else if (status == STATUS_OK) {
+        status = progress_conclude(&progress, err);
+    }
+    if (half_made) {
+        struct error ignored;
+        (void)folder_remove(dir, &ignored);
+    }
+    interrupt_deliver();
+    return status;
+}
+
+static enum status execute(const struct args *args, struct error *err)
+{
+    return with_job(args, run, err);
+}
+
+const struct command command_run = {
+    .name = "run",
+    .summary = "run a whole federation on this machine",
+    .operands = {"JOB"},
+    .options = {DIR_OPTION},
+    .takes_command = true,
+    .description =
+        "Starts a coordinator on a free loopback port, and the job's sites, named site-1, site-2\n"
+        "and so on. Each is COMMAND with ROUNDEL_INVITE set, or else the built-in trainer. After\n"
+        "Ctrl-C or a crash the same command carries on.",
+    .example = "roundel run job.yaml -- python train.py",
+    .run = execute,
+};

@@ -1,0 +1,100 @@
+#include <string.h>
+
+#include "cli/commands.h"
+#include "cli/interrupt.h"
+#include "cli/job_args.h"
+#include "cli/progress.h"
+
+static bool is_loopback(const char *host)
+{
+    bool numeric = host[strspn(host, "0123456789.")] == '\0';
+    return (numeric && strncmp(host, "127.", 4) == 0) || strcmp(host, "::1") == 0 ||
+           strcmp(host, "localhost") == 0;
+}
+
+/* The name that sites dial often belongs to a router, not to any interface of this machine. */
+static enum status choose_endpoint(const struct args *args, const struct job *job,
+                                   struct endpoint *out, struct error *err)
+{
+    const char *listen = args_option(args, "--listen");
+    if (listen != NULL) {
+        enum status status = endpoint_parse(listen, out, err);
+        return status == STATUS_OK ? status : FAIL(err, status, "--listen: %s", err->message);
+    }
+    if (args_option(args, "--plain") != NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "--plain has no encryption, so it needs --listen with an address that only the "
+                    "proxy reaches, such as 127.0.0.1:8080");
+    }
+    *out = job->endpoint;
+    if (!is_loopback(out->host)) {
+        out->host[0] = '\0';
+    }
+    return STATUS_OK;
+}
+
+static enum status coordinate(struct hub *hub, const struct hub_options *options,
+                              struct progress *progress, struct error *err)
+{
+    struct endpoint bound = options->listen;
+    char text[ENDPOINT_TEXT_SIZE];
+    char where[64 + ENDPOINT_TEXT_SIZE] = "listening on ";
+    bound.port = hub_port(hub);
+    if (bound.host[0] == '\0') {
+        text_append(where, sizeof where, "port %u of every interface", bound.port);
+    } else {
+        text_append(where, sizeof where, "%s", endpoint_format(&bound, text));
+    }
+    TRY(hub_start(hub, err));
+    progress_introduce(progress, hub, where);
+    do {
+        if (interrupt_pending()) {
+            hub_suspend(hub);
+        }
+        progress_update(progress, hub, 100);
+    } while (!progress->status.ended);
+    return STATUS_OK;
+}
+
+static enum status serve(const struct args *args, struct job *job, const char *dir,
+                         struct error *err)
+{
+    struct hub_options options = {
+        .job = job, .dir = dir, .plain = args_option(args, "--plain") != NULL};
+    struct progress progress;
+    struct hub *hub;
+    TRY(choose_endpoint(args, job, &options.listen, err));
+    prepare_to_coordinate();
+    progress_init(&progress, job, dir);
+    TRY(hub_open(&options, &hub, err));
+    interrupt_watch();
+    enum status status = coordinate(hub, &options, &progress, err);
+    hub_close(hub);
+    if (status == STATUS_OK) {
+        status = progress_conclude(&progress, err);
+    }
+    interrupt_deliver();
+    return status;
+}
+
+static enum status execute(const struct args *args, struct error *err)
+{
+    return with_job(args, serve, err);
+}
+
+const struct command command_serve = {
+    .name = "serve",
+    .summary = "coordinate a run; start it again to resume",
+    .operands = {"JOB"},
+    .options = {DIR_OPTION,
+                {.name = "--listen",
+                 .value = "HOST:PORT",
+                 .help = "where to listen (default: the port of the job's address)"},
+                {.name = "--plain", .help = "speak plain HTTP, behind a proxy that ends TLS"}},
+    .description =
+        "Waits for the job's sites, runs its rounds, and exits once they have the final model.\n"
+        "Unless the job's address is a loopback one, it listens on every interface. After Ctrl-C,\n"
+        "SIGTERM or a crash the sites wait, and the same command carries on.",
+    .example = "roundel serve job.yaml --listen 0.0.0.0:7443",
+    .run = execute,
+};

@@ -1,0 +1,162 @@
+#include "node/crew_plan.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+#include "node/run_setup.h"
+#include "node/site_data.h"
+#include "store/folder.h"
+
+#define LIMIT_LOCAL_SITES 2000
+
+static const char invite_prefix[] = "ROUNDEL_INVITE=";
+
+static bool is_program(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode) && access(path, X_OK) == 0;
+}
+
+static enum status check_command(const char *name, struct error *err)
+{
+    bool found = strchr(name, '/') != NULL && is_program(name);
+    const char *rest = getenv("PATH") != NULL ? getenv("PATH") : "/bin:/usr/bin";
+    while (!found && strchr(name, '/') == NULL && rest != NULL) {
+        char path[PATH_MAX] = "";
+        size_t length = strcspn(rest, ":");
+        text_append(path, sizeof path, "%.*s%s%s", (int)length, rest, length > 0 ? "/" : "", name);
+        found = is_program(path);
+        rest = rest[length] == ':' ? rest + length + 1 : NULL;
+    }
+    return found
+               ? STATUS_OK
+               : FAIL(err, STATUS_INVALID,
+                      "cannot start \"%.200s\": no such program; give one word for each argument, "
+                      "as in `-- python train.py`",
+                      name);
+}
+
+enum status crew_check(const struct crew_options *options, const struct logger *logger,
+                       struct error *err)
+{
+    const struct job *job = options->job;
+    if (job->rules.sites > LIMIT_LOCAL_SITES) {
+        return FAIL(err, STATUS_INVALID,
+                    "`roundel run` starts at most %d sites, and the job has %u; lower \"sites\"",
+                    LIMIT_LOCAL_SITES, job->rules.sites);
+    }
+    if (options->command != NULL) {
+        TRY(check_command(options->command[0], err));
+    } else if (job->network.layer_count == 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "the job has no \"model: {layers: [...]}\" for the built-in trainer; add some, "
+                    "or name a program, as in `roundel run JOB -- python train.py`");
+    } else if (job->data_path_count == 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "the job does not say where the sites' data is; add \"data: {path: ...}\"");
+    }
+    return site_data_check(job, logger, err);
+}
+
+static enum status write_invite(struct crew_plan *plan, const struct crew_options *options,
+                                const struct hub *hub, uint32_t index, struct error *err)
+{
+    char dir[PATH_MAX];
+    char path[PATH_MAX];
+    char address[32];
+    TRY(path_join(path, options->dir, "sites", err));
+    TRY(path_join(path, path, plan->name, err));
+    TRY(dir_create(path, err));
+    if (realpath(path, dir) == NULL) {
+        return FAIL_ERRNO(err, "cannot find %s", path);
+    }
+    TRY(path_join(path, dir, "site.invite", err));
+    (void)snprintf(address, sizeof address, "https://127.0.0.1:%u", hub_port(hub));
+    (void)snprintf(plan->invite_variable, sizeof plan->invite_variable, "%s%s", invite_prefix,
+                   path);
+
+    struct invitation invitation = {
+        .name = plan->name, .address = address, .site_dir = dir, .index = index};
+    struct issued_invite invite;
+    TRY(run_issue_invite(options->job, hub_key(hub), &invitation, &invite, err));
+    enum status status =
+        file_replace(path, invite.text, strlen(invite.text), 0600, FILE_ATOMIC, err);
+    free(invite.text);
+    return status == STATUS_OK ? folder_invite(options->dir, plan->name, invite.id, err) : status;
+}
+
+/* Each numerical library starts a thread for every core unless told otherwise, and with several
+ * sites on one machine those fight. What the user has set stands. */
+static enum status plan_environment(struct crew_plan *plan, uint32_t sites, struct error *err)
+{
+    static const char *const names[THREAD_VARIABLES] = {
+        "OMP_NUM_THREADS",     "MKL_NUM_THREADS",   "OPENBLAS_NUM_THREADS",  "BLIS_NUM_THREADS",
+        "NUMEXPR_NUM_THREADS", "RAYON_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"};
+    size_t inherited = 0;
+    while (environ[inherited] != NULL) {
+        inherited++;
+    }
+    plan->environment = (char **)calloc(inherited + THREAD_VARIABLES + 3, sizeof(char *));
+    if (plan->environment == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    char **next = plan->environment;
+    for (size_t i = 0; i < inherited; i++) {
+        if (strncmp(environ[i], invite_prefix, strlen(invite_prefix)) != 0) {
+            *next++ = environ[i];
+        }
+    }
+    *next++ = plan->invite_variable;
+    if (getenv("PYTHONUNBUFFERED") == NULL) {
+        *next++ = "PYTHONUNBUFFERED=1";
+    }
+    unsigned share = thread_processors() > sites ? thread_processors() / sites : 1;
+    for (size_t i = 0; getenv(names[0]) == NULL && i < THREAD_VARIABLES; i++) {
+        if (getenv(names[i]) == NULL) {
+            text_append(plan->thread_variables[i], sizeof plan->thread_variables[i], "%s=%u",
+                        names[i], share);
+            *next++ = plan->thread_variables[i];
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status plan_trainer(struct crew_plan *plan, const struct job *job, uint32_t index,
+                                struct error *err)
+{
+    if (readlink("/proc/self/exe", plan->program, sizeof plan->program - 1) < 0) {
+        return FAIL_ERRNO(err, "cannot find the roundel command through /proc/self/exe");
+    }
+    char **next = plan->trainer_argv;
+    *next++ = plan->program;
+    *next++ = "site";
+    *next++ = plan->invite_variable + strlen(invite_prefix);
+    *next++ = "--data";
+    *next++ = job->data_paths[job->data_path_count > 1 ? index : 0];
+    if (job->test_path_count > 0) {
+        *next++ = "--test";
+        *next = job->test_paths[job->test_path_count > 1 ? index : 0];
+    }
+    plan->argv = plan->trainer_argv;
+    return STATUS_OK;
+}
+
+enum status crew_plan_init(struct crew_plan *plan, const struct crew_options *options,
+                           const struct hub *hub, uint32_t index, struct error *err)
+{
+    *plan = (struct crew_plan){.argv = options->command};
+    text_append(plan->name, sizeof plan->name, "site-%u", index + 1);
+    TRY(write_invite(plan, options, hub, index, err));
+    TRY(plan_environment(plan, options->job->rules.sites, err));
+    return options->command != NULL ? STATUS_OK : plan_trainer(plan, options->job, index, err);
+}
+
+void crew_plan_clear(struct crew_plan *plan)
+{
+    free((void *)plan->environment);
+}

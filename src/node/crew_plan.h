@@ -1,0 +1,27 @@
+/* How one site of `roundel run` is started: its invite, command line and environment. */
+#ifndef ROUNDEL_NODE_CREW_PLAN_H
+#define ROUNDEL_NODE_CREW_PLAN_H
+
+#include "base/file.h"
+#include "node/crew.h"
+
+enum { THREAD_VARIABLES = 7 };
+
+/* Points into itself, so it must not move. */
+struct crew_plan {
+    char name[NAME_SIZE];
+    char *const *argv;
+    char **environment;
+
+    char *trainer_argv[8];
+    char program[PATH_MAX];
+    char invite_variable[32 + PATH_MAX];
+    char thread_variables[THREAD_VARIABLES][48];
+};
+
+/* Writes the invite into the site's folder. */
+enum status crew_plan_init(struct crew_plan *plan, const struct crew_options *options,
+                           const struct hub *hub, uint32_t index, struct error *err);
+void crew_plan_clear(struct crew_plan *plan);
+
+#endif

@@ -1,0 +1,315 @@
+#include <stdlib.h>
+
+#include "base/thread.h"
+#include "node/hub_state.h"
+#include "node/run_setup.h"
+#include "store/folder.h"
+
+enum { TICK_MS = 100, CHECKERS_AT_MOST = 4 };
+
+static enum status open_model_file(struct hub *hub, struct error *err)
+{
+    TRY(run_open_model_file(hub->job, &hub->file, err));
+    if (hub->file == NULL) {
+        return STATUS_OK;
+    }
+    struct layout *layout;
+    TRY(layout_from_file(hub->file, &layout, err));
+    enum status status = layout_encode(layout, &hub->file_layout, err);
+    layout_destroy(layout);
+    return status;
+}
+
+static enum status take_run(struct hub *hub, struct job *job, struct error *err)
+{
+    struct coordinator_setup setup = {0};
+    uint32_t rounds_before;
+    TRY(store_open(hub->dir, job->keep, &hub->store, err));
+    TRY(run_adopt_job(job, hub->dir, &rounds_before, err));
+    TRY(run_read_key(hub->dir, &hub->key, err));
+    TRY(store_checkpoint(hub->store, &setup.checkpoint, err));
+    if (setup.checkpoint.started) {
+        TRY(global_model_open(hub->store, &setup.checkpoint.model, &hub->model, err));
+    } else if (hub->file == NULL) {
+        TRY(open_model_file(hub, err));
+    }
+    if (setup.checkpoint.round > job->rules.rounds) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s has already committed %u rounds; set \"rounds\" to at least that, or use "
+                    "another --dir",
+                    hub->dir, setup.checkpoint.round);
+    }
+    setup.rules = job->rules;
+    setup.file_layout = *blob_ref(hub->file_layout);
+    setup.extended = job->rules.rounds > rounds_before;
+    hub->standing = setup.checkpoint.standing;
+    hub->slot_count = hub->slot_capacity = setup.checkpoint.members.count + 1;
+    hub->slots = calloc(hub->slot_count, sizeof *hub->slots);
+    if (hub->slots == NULL) {
+        hub->slot_count = 0;
+        return FAIL_MEMORY(err);
+    }
+    return coordinator_create(&setup, &hub->core, err);
+}
+
+static enum status open_all(struct hub *hub, const struct hub_options *options, struct error *err)
+{
+    enum status status = folder_check(hub->dir, err);
+    if (status == STATUS_OK) {
+        status = take_run(hub, options->job, err);
+        if (status == STATUS_BUSY && options->listen.port != 0) {
+            struct error port;
+            if (server_open(&options->listen, &hub->server, &port) == STATUS_BUSY) {
+                error_format(err, "%s. Also, %s", err->message, port.message);
+            }
+        }
+        return status == STATUS_OK ? server_open(&options->listen, &hub->server, err) : status;
+    }
+    if (status != STATUS_NOT_FOUND) {
+        return status;
+    }
+    TRY(open_model_file(hub, err));
+    TRY(server_open(&options->listen, &hub->server, err));
+    TRY(run_create(hub->job, hub->dir, &hub->made_folder, err));
+    return take_run(hub, options->job, err);
+}
+
+enum status hub_open(const struct hub_options *options, struct hub **out, struct error *err)
+{
+    struct hub *hub = calloc(1, sizeof *hub);
+    if (hub == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    hub->job = options->job;
+    hub->dir = options->dir;
+    hub->plain = options->plain;
+    pthread_mutex_init(&hub->lock, NULL);
+    pthread_cond_init(&hub->wake_timer, NULL);
+    notices_init(&hub->notices);
+    enum status status = open_all(hub, options, err);
+    if (status != STATUS_OK) {
+        hub_close(hub);
+        return status;
+    }
+    *out = hub;
+    return STATUS_OK;
+}
+
+/* The view points into the core, so it is copied before the lock is let go for the disk. */
+static void publish(struct hub *hub)
+{
+    struct coordinator_view view = coordinator_view(hub->core);
+    char why[sizeof(struct error)];
+    char(*names)[NAME_SIZE] = calloc(view.waiting_count + 1, sizeof *names);
+    const char **list = (const char **)calloc(view.waiting_count + 1, sizeof *list);
+    if (names != NULL && list != NULL) {
+        for (size_t i = 0; i < view.waiting_count; i++) {
+            text_copy(names[i], NAME_SIZE, view.waiting_for[i]);
+            list[i] = names[i];
+        }
+        text_clean(why, sizeof why, view.why);
+        pthread_mutex_unlock(&hub->lock);
+        store_publish(hub->store,
+                      &(struct live_status){view.open_round, list, view.waiting_count, why});
+        pthread_mutex_lock(&hub->lock);
+    }
+    free((void *)list);
+    free((void *)names);
+}
+
+static void *timer_main(void *context)
+{
+    struct hub *hub = context;
+    bool stopping = false;
+    pthread_mutex_lock(&hub->lock);
+    while (!hub->ended) {
+        pthread_mutex_unlock(&hub->lock);
+        struct folder_news news = store_poll(hub->store);
+        pthread_mutex_lock(&hub->lock);
+        if (news.invites || hub->recheck_invites) {
+            hub_check_invites(hub);
+        }
+        if (news.stop && !stopping) {
+            stopping = true;
+            hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_STOP});
+        }
+        hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_TICK});
+        if (!hub->ended) {
+            publish(hub);
+        }
+        thread_wait_ms(&hub->wake_timer, &hub->lock, hub->ended ? 0 : TICK_MS);
+    }
+    pthread_mutex_unlock(&hub->lock);
+    return NULL;
+}
+
+static enum status begin(struct hub *hub, uint32_t *out_turn, struct error *err)
+{
+    char *text;
+    TRY(job_to_text(hub->job, &text, err));
+    enum status status = store_begin(hub->store, text, out_turn, err);
+    free(text);
+    return status;
+}
+
+static enum status listen_now(struct hub *hub, uint32_t turn, struct error *err)
+{
+    json_t *welcome = json_pack("{s:O, s:I}", "config", hub->job->config, "give_up_ms",
+                                (json_int_t)hub->job->rules.give_up_ms);
+    char *text = welcome != NULL ? json_dumps(welcome, JSON_COMPACT) : NULL;
+    json_decref(welcome);
+    if (text == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    struct server_options options = {.run_key = hub->key,
+                                     .plain = hub->plain,
+                                     .first_instance = (uint64_t)turn << 32 | 1,
+                                     .welcome = text,
+                                     .service = hub_service(hub),
+                                     .logger = {hub_log, hub}};
+    enum status status = server_start(hub->server, &options, err);
+    free(text);
+    return status;
+}
+
+enum status hub_start(struct hub *hub, struct error *err)
+{
+    uint32_t turn;
+    unsigned processors = thread_processors();
+    TRY(begin(hub, &turn, err));
+    TRY(journal_open(hub->dir, &(struct logger){hub_show, hub}, &hub->journal, err));
+    TRY(pool_create(processors < CHECKERS_AT_MOST ? processors : CHECKERS_AT_MOST, &hub->checkers,
+                    err));
+    TRY(pool_create(1, &hub->writer, err));
+
+    pthread_mutex_lock(&hub->lock);
+    hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_TICK});
+    pthread_mutex_unlock(&hub->lock);
+
+    TRY(listen_now(hub, turn, err));
+    TRY(thread_start(&hub->timer, timer_main, hub, err));
+    hub->timer_running = true;
+    return STATUS_OK;
+}
+
+void hub_close(struct hub *hub)
+{
+    static const char *const endings[] = {
+        [RUN_FINISHED] = "finished", [RUN_STOPPED] = "stopped", [RUN_FAILED] = "failed"};
+    if (hub == NULL) {
+        return;
+    }
+    pthread_mutex_lock(&hub->lock);
+    hub_end(hub, RUN_FAILED, "the coordinator was cut off");
+    pthread_cond_signal(&hub->wake_timer);
+    pthread_mutex_unlock(&hub->lock);
+    if (hub->timer_running) {
+        pthread_join(hub->timer, NULL);
+    }
+    server_drain(hub->server);
+    pool_destroy(hub->writer);
+    pthread_mutex_lock(&hub->lock);
+    for (uint32_t site = 0; site < hub->slot_count; site++) {
+        hub_turn_away(hub, site, STATUS_UNREACHABLE, "the coordinator is shutting down");
+        hub_discard(hub, site);
+    }
+    pthread_mutex_unlock(&hub->lock);
+    server_close(hub->server);
+    pool_destroy(hub->checkers);
+    if (hub->journal != NULL) {
+        const char *reason = hub->end_reason.message;
+        log_write(&(struct logger){hub_log_quietly, hub},
+                  hub->end_state == RUN_FAILED ? LOG_ERROR : LOG_INFO, NULL, "the run has %s%s%s",
+                  endings[hub->end_state], reason[0] != '\0' ? ": " : "", reason);
+    }
+    journal_close(hub->journal);
+    coordinator_destroy(hub->core);
+    global_model_clear(&hub->model);
+    blob_release(hub->proposed_layout);
+    blob_release(hub->file_layout);
+    blob_release(hub->file);
+    store_close(hub->store);
+    key_destroy(hub->key);
+    notices_clear(&hub->notices);
+    free(hub->slots);
+    free(hub);
+}
+
+uint16_t hub_port(const struct hub *hub)
+{
+    return server_port(hub->server);
+}
+
+const struct key *hub_key(const struct hub *hub)
+{
+    return hub->key;
+}
+
+bool hub_made_folder(const struct hub *hub)
+{
+    return hub->made_folder;
+}
+
+enum status hub_expect_site(struct hub *hub, const char *name, struct error *err)
+{
+    uint32_t site;
+    TRY(hub_enrol(hub, name, &site, err));
+    coordinator_expect(hub->core, site);
+    return STATUS_OK;
+}
+
+void hub_site_exited(struct hub *hub, const char *name, const char *how)
+{
+    struct error ignored;
+    uint32_t site;
+    pthread_mutex_lock(&hub->lock);
+    if (hub_enrol(hub, name, &site, &ignored) == STATUS_OK) {
+        hub_step(hub, (struct coordinator_event){
+                          .kind = COORDINATOR_SITE_EXITED, .site = site, .text = how});
+    }
+    pthread_mutex_unlock(&hub->lock);
+}
+
+bool hub_site_is_released(struct hub *hub, const char *name)
+{
+    struct error ignored;
+    uint32_t site;
+    pthread_mutex_lock(&hub->lock);
+    bool released = hub_enrol(hub, name, &site, &ignored) == STATUS_OK &&
+                    coordinator_site_is_released(hub->core, site);
+    pthread_mutex_unlock(&hub->lock);
+    return released;
+}
+
+void hub_record_output(struct hub *hub, const char *name, const char *line)
+{
+    hub_log_quietly(hub, LOG_INFO, name, line);
+}
+
+void hub_suspend(struct hub *hub)
+{
+    pthread_mutex_lock(&hub->lock);
+    hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_SUSPEND});
+    pthread_mutex_unlock(&hub->lock);
+}
+
+struct notice *hub_next_notice(struct hub *hub, int64_t timeout_ms)
+{
+    return notices_take(&hub->notices, timeout_ms);
+}
+
+void hub_status(struct hub *hub, struct hub_status *out)
+{
+    pthread_mutex_lock(&hub->lock);
+    struct coordinator_view view = coordinator_view(hub->core);
+    *out = (struct hub_status){.ended = hub->ended,
+                               .state = hub->end_state,
+                               .has_model = hub->model.weights != NULL,
+                               .committed = view.committed,
+                               .standing = hub->standing,
+                               .open_round = view.open_round,
+                               .asked = view.asked,
+                               .answered = view.answered};
+    text_clean(out->why, sizeof out->why, hub->ended ? hub->end_reason.message : view.why);
+    pthread_mutex_unlock(&hub->lock);
+}

@@ -1,0 +1,113 @@
+/* The inside of the hub, shared by its files:
+ *
+ *   hub.c          opening, closing, and the timer
+ *   hub_actions.c  stepping the core and doing what it says
+ *   hub_service.c  what the transport asks
+ *   hub_uploads.c  updates on their way in
+ *   hub_writes.c   the writes
+ *
+ * Whichever thread has an event takes `lock` and steps the core itself, so no message waits for a
+ * change of threads. Nothing slow happens under the lock: checks and writes go to the two pools. */
+#ifndef ROUNDEL_NODE_HUB_STATE_H
+#define ROUNDEL_NODE_HUB_STATE_H
+
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "core/coordinator.h"
+#include "net/server.h"
+#include "node/global_model.h"
+#include "node/hub.h"
+#include "track/journal.h"
+
+/* One announced blob. The site's slot holds a reference, and so does a check that is under way. */
+struct upload {
+    atomic_uint references;
+    struct hub *hub;
+    uint32_t site;
+    uint64_t ticket;
+    struct digest digest;
+    struct intake *intake;
+    struct chore check;
+
+    struct blob *weights; /* To check it against; NULL for a founding. */
+    struct blob *blob;
+    enum status status;
+    struct error why;
+
+    struct update *update;
+    struct founding *founding;
+    struct blob *layout_blob; /* Of the founding. */
+};
+
+/* The driver's side of one site, under the core's number for it. */
+struct slot {
+    char invite_id[INVITE_ID_SIZE]; /* Of its latest message. */
+    uint64_t instance;
+    uint64_t sequence;
+    bool shut_out; /* That invite has been revoked or replaced. */
+    struct reply *reply;
+    struct upload *upload;
+};
+
+struct hub {
+    /* Fixed once it is open. */
+    const struct job *job;
+    const char *dir;
+    bool plain;
+    bool made_folder;
+    struct key *key;
+    struct store *store;
+    struct server *server;
+    struct blob *file; /* The job's model, while round 0 is still to come. */
+    struct blob *file_layout;
+    struct journal *journal;
+    struct pool *checkers;
+    struct pool *writer;
+    struct notices notices;
+    pthread_t timer;
+    bool timer_running;
+
+    pthread_mutex_t lock;
+    pthread_cond_t wake_timer;
+    struct awake_clock clock;
+    struct coordinator *core;
+    struct slot *slots;
+    size_t slot_count;
+    size_t slot_capacity;
+    bool recheck_invites;
+    struct global_model model;
+    struct blob *proposed_layout; /* The founder's, before round 0. */
+    struct standing standing;
+    struct coordinator_action write;
+    struct chore write_chore;
+    bool ended;
+    enum run_state end_state;
+    struct error end_reason;
+};
+
+/* Loggers for any thread, with or without the lock: to the run's log, to the terminal, or both. */
+void hub_log_quietly(void *hub, enum log_level level, const char *site, const char *line);
+void hub_show(void *hub, enum log_level level, const char *site, const char *line);
+void hub_log(void *hub, enum log_level level, const char *site, const char *line);
+
+/* All that follows needs the lock. */
+
+void hub_step(struct hub *hub, struct coordinator_event event);
+void hub_end(struct hub *hub, enum run_state state, const char *reason);
+enum status hub_enrol(struct hub *hub, const char *name, uint32_t *out_site, struct error *err);
+
+/* Answers the site's held message, if there is one, with a failure. */
+void hub_turn_away(struct hub *hub, uint32_t site, enum status status, const char *text);
+
+struct service hub_service(struct hub *hub);
+
+/* Lets go of the lock while it reads the folder. */
+void hub_check_invites(struct hub *hub);
+
+void hub_receive(struct hub *hub, const struct coordinator_action *action);
+void hub_discard(struct hub *hub, uint32_t site);
+void hub_write(struct hub *hub, const struct coordinator_action *action);
+
+#endif

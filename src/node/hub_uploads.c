@@ -1,0 +1,110 @@
+#include <stdlib.h>
+
+#include "node/hub_state.h"
+
+static void upload_release(struct upload *upload)
+{
+    if (--upload->references > 0) {
+        return;
+    }
+    update_close(upload->update);
+    founding_close(upload->founding);
+    blob_release(upload->layout_blob);
+    blob_release(upload->blob);
+    blob_release(upload->weights);
+    intake_release(upload->intake);
+    free(upload);
+}
+
+static enum status examine(struct upload *upload, struct error *err)
+{
+    const struct hub *hub = upload->hub;
+    if (upload->weights != NULL) {
+        return update_open(upload->blob, hub->model.layout, upload->weights, &upload->update, err);
+    }
+    enum status status = founding_open(upload->blob, hub->file, &upload->founding, err);
+    if (status != STATUS_OK) {
+        return status == STATUS_INVALID ? STATUS_MISMATCH : status;
+    }
+    return layout_encode(founding_layout(upload->founding), &upload->layout_blob, err);
+}
+
+static void check(void *context)
+{
+    struct upload *upload = context;
+    struct hub *hub = upload->hub;
+    if (upload->status == STATUS_OK) {
+        upload->status = examine(upload, &upload->why);
+    }
+    pthread_mutex_lock(&hub->lock);
+    if (upload->layout_blob != NULL && hub->slots[upload->site].upload == upload) {
+        blob_release(hub->proposed_layout);
+        hub->proposed_layout = blob_retain(upload->layout_blob);
+    }
+    hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_CHECKED,
+                                             .site = upload->site,
+                                             .ticket = upload->ticket,
+                                             .status = upload->status,
+                                             .text = upload->why.message,
+                                             .layout = *blob_ref(upload->layout_blob)});
+    pthread_mutex_unlock(&hub->lock);
+    upload_release(upload);
+}
+
+/* Must not take the hub's lock, under which intake_cancel waits for it. */
+static void on_arrival(void *context, struct blob *blob, enum status status,
+                       const struct error *why)
+{
+    struct upload *upload = context;
+    upload->references++;
+    upload->blob = blob;
+    upload->status = status;
+    if (status != STATUS_OK) {
+        upload->why = *why;
+    }
+    pool_add(upload->hub->checkers, &upload->check);
+}
+
+void hub_receive(struct hub *hub, const struct coordinator_action *action)
+{
+    struct error err;
+    struct upload *upload = calloc(1, sizeof *upload);
+    if (upload == NULL) {
+        (void)FAIL_MEMORY(&err);
+        hub_end(hub, RUN_FAILED, err.message);
+        return;
+    }
+    atomic_init(&upload->references, 1);
+    upload->hub = hub;
+    upload->site = action->site;
+    upload->ticket = action->ticket;
+    upload->digest = action->blob.digest;
+    upload->check = (struct chore){.run = check, .context = upload};
+    upload->weights = action->founding ? NULL : blob_retain(hub->model.weights);
+    hub->slots[action->site].upload = upload;
+
+    char name[32 + NAME_SIZE] = "";
+    text_append(name, sizeof name, "the %s of %s", action->founding ? "model" : "update",
+                coordinator_site_name(hub->core, action->site));
+    struct intake_options options = {.done = on_arrival, .context = upload};
+    enum status status = store_spool(hub->store, &action->blob, name, &options.place, &err);
+    if (status == STATUS_OK) {
+        status = intake_create(&options, &upload->intake, &err);
+    }
+    if (status != STATUS_OK) {
+        on_arrival(upload, NULL, status, &err);
+    }
+}
+
+void hub_discard(struct hub *hub, uint32_t site)
+{
+    struct upload *upload = hub->slots[site].upload;
+    if (upload == NULL) {
+        return;
+    }
+    hub->slots[site].upload = NULL;
+    if (upload->intake != NULL) {
+        intake_cancel(upload->intake);
+    }
+    upload_release(upload);
+}

@@ -1,0 +1,123 @@
+/* Only the writer's thread changes `hub->model`, so it reads it without the lock. The core keeps
+ * the record, and every included upload, as they are until it hears that the write is over. */
+#include <stdlib.h>
+
+#include "node/hub_state.h"
+
+static enum status found(struct hub *hub, const struct coordinator_action *action,
+                         struct error *err)
+{
+    struct global_model model;
+    pthread_mutex_lock(&hub->lock);
+    const struct founding *founding = hub->slots[action->sites[0]].upload->founding;
+    pthread_mutex_unlock(&hub->lock);
+    TRY(global_model_found(hub->store, founding, action->round, &model, err));
+    pthread_mutex_lock(&hub->lock);
+    hub->model = model;
+    pthread_mutex_unlock(&hub->lock);
+    return STATUS_OK;
+}
+
+static enum status advance(struct hub *hub, const struct coordinator_action *action,
+                           struct error *err)
+{
+    struct weighted_update *updates = calloc(action->site_count, sizeof *updates);
+    if (updates == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    size_t count = 0;
+    pthread_mutex_lock(&hub->lock);
+    for (size_t i = 0; i < action->round->updates.count; i++) {
+        const struct contribution *item = &action->round->updates.items[i];
+        if (item->excluded == NULL) {
+            updates[count] = (struct weighted_update){
+                item->site, item->examples, hub->slots[action->sites[count]].upload->update};
+            count++;
+        }
+    }
+    pthread_mutex_unlock(&hub->lock);
+    struct blob *weights;
+    enum status status = global_model_advance(hub->store, &hub->model, hub->job->strategy, updates,
+                                              count, action->round, &weights, err);
+    free(updates);
+    TRY(status);
+    pthread_mutex_lock(&hub->lock);
+    struct blob *old = hub->model.weights;
+    hub->model.weights = weights;
+    pthread_mutex_unlock(&hub->lock);
+    blob_release(old);
+    return STATUS_OK;
+}
+
+static struct notice *describe_tally(enum notice_kind kind, uint32_t round,
+                                     const struct tally *tally)
+{
+    struct error ignored;
+    struct notice *notice = notice_create(kind, "");
+    if (notice == NULL) {
+        return NULL;
+    }
+    notice->round = round;
+    notice->asked = (uint32_t)tally->count;
+    for (size_t i = 0; i < tally->count; i++) {
+        notice->included += tally->items[i].excluded == NULL;
+    }
+    (void)metrics_copy(&notice->means, tally->means, &ignored);
+    return notice;
+}
+
+static void announce(struct hub *hub, const struct coordinator_action *action)
+{
+    struct logger journal = {hub_log_quietly, hub};
+    struct notice *notice = NULL;
+    if (action->kind == ACTION_COMMIT && action->round->number > 0) {
+        const struct round_record *round = action->round;
+        notice = describe_tally(NOTICE_ROUND, round->number, &round->updates);
+        if (notice != NULL) {
+            notice->took_ms = round->took_ms;
+            notice->evaluation_follows = action->evaluation_follows;
+        }
+        log_write(&journal, LOG_INFO, NULL, "round %u committed, with %zu of %zu updates",
+                  round->number, action->site_count, round->updates.count);
+    } else if (action->kind == ACTION_RECORD_EVALUATION) {
+        hub->standing = action->evaluation->standing;
+        notice = describe_tally(NOTICE_EVALUATION, hub->standing.evaluated_round,
+                                &action->evaluation->evaluations);
+        if (notice != NULL) {
+            notice->is_best = hub->standing.best_round == notice->round;
+        }
+    }
+    notices_add(&hub->notices, notice);
+}
+
+static void write_now(void *context)
+{
+    struct hub *hub = context;
+    const struct coordinator_action action = hub->write;
+    struct error err = {0};
+    enum status status;
+    if (action.kind == ACTION_COMMIT) {
+        status =
+            action.round->number == 0 ? found(hub, &action, &err) : advance(hub, &action, &err);
+    } else if (action.kind == ACTION_RECORD_EVALUATION) {
+        status = store_evaluate(hub->store, action.evaluation, &err);
+    } else {
+        status = store_end(hub->store, action.ending, &err);
+    }
+    pthread_mutex_lock(&hub->lock);
+    if (status == STATUS_OK) {
+        announce(hub, &action);
+    }
+    hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_WRITTEN,
+                                             .status = status,
+                                             .text = err.message,
+                                             .model = global_model_refs(&hub->model)});
+    pthread_mutex_unlock(&hub->lock);
+}
+
+void hub_write(struct hub *hub, const struct coordinator_action *action)
+{
+    hub->write = *action;
+    hub->write_chore = (struct chore){.run = write_now, .context = hub};
+    pool_add(hub->writer, &hub->write_chore);
+}

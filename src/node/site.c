@@ -1,0 +1,298 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+#include "node/site_data.h"
+#include "node/site_state.h"
+
+enum { ASK_EVERY_MS = 100 };
+
+static json_t *detail(const struct site *site, const char *key)
+{
+    return json_object_get(invite_terms(site->invite)->details, key);
+}
+
+static enum status set_up(struct site *site, const char *invite_path, const char *dir,
+                          struct error *err)
+{
+    TRY(invite_read(invite_path, &site->invite, err));
+    TRY(job_from_site_view(detail(site, "job"), invite_path, &site->job, err));
+    if (dir == NULL) {
+        dir = json_string_value(detail(site, "dir"));
+    }
+    char usual[16 + 2 * NAME_SIZE] = "";
+    text_append(usual, sizeof usual, "runs/%s-%s", site->job->name, site_name(site));
+    /* The program may change its working folder later. */
+    char here[PATH_MAX];
+    TRY(path_join(site->dir, getcwd(here, sizeof here) != NULL ? here : "",
+                  dir != NULL ? dir : usual, err));
+    site->folder = (struct site_folder){site->dir, invite_run_id(site->invite), site_name(site),
+                                        detail(site, "job")};
+    return site_model_init(&site->model, &site->hooks, err);
+}
+
+enum status site_create(const char *invite_path, const char *dir, struct site **out,
+                        struct error *err)
+{
+    struct site *site = calloc(1, sizeof *site);
+    if (site == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    site->owner = getpid();
+    enum status status = set_up(site, invite_path, dir, err);
+    if (status != STATUS_OK) {
+        site_destroy(site);
+        return status;
+    }
+    *out = site;
+    return STATUS_OK;
+}
+
+void site_destroy(struct site *site)
+{
+    /* A forked child has none of the threads, and its sockets are the parent's. */
+    if (site == NULL || site->owner != getpid()) {
+        return;
+    }
+    for (enum shelf_kind shelf = 0; shelf < SHELF_COUNT; shelf++) {
+        bundle_clear(&site->shelves[shelf]);
+        bundle_clear(&site->written[shelf]);
+    }
+    blob_release(site->weights);
+    if (site->network != NULL) {
+        pthread_mutex_lock(&site->network->lock);
+        site_network_step(site->network, &(struct site_event){.kind = SITE_EVENT_ABORT,
+                                                              .status = STATUS_CANCELLED,
+                                                              .text = "was shut down"});
+        pthread_mutex_unlock(&site->network->lock);
+        site_network_stop(site->network);
+    }
+    metrics_clear(&site->result_metrics);
+    metrics_clear(&site->evaluation_metrics);
+    site_model_clear(&site->model);
+    job_destroy(site->job);
+    invite_destroy(site->invite);
+    free(site->indices);
+    free(site->config);
+    free(site);
+}
+
+enum status site_check_usable(const struct site *site, struct error *err)
+{
+    if (site->owner != getpid()) {
+        return FAIL(err, STATUS_INVALID,
+                    "this site belongs to the process that made it; do not use it after a fork");
+    }
+    if (site->failed) {
+        return FAIL(err, STATUS_INVALID, "this site has reported a failure; join with a new one");
+    }
+    return STATUS_OK;
+}
+
+static enum status check_unsealed(const struct site *site, struct error *err)
+{
+    TRY(site_check_usable(site, err));
+    return site->sealed ? FAIL(err, STATUS_INVALID,
+                               "the model cannot change after joining; add every tensor first")
+                        : STATUS_OK;
+}
+
+struct site_hooks *site_hooks(struct site *site)
+{
+    return &site->hooks;
+}
+
+enum status site_add_tensor(struct site *site, const char *name, enum dtype dtype,
+                            const uint64_t *shape, size_t rank, enum role role, void *data,
+                            struct error *err)
+{
+    TRY(check_unsealed(site, err));
+    return site_model_add(&site->model, &(struct named_array){name, dtype, shape, rank, data}, role,
+                          err);
+}
+
+enum status site_add_tie(struct site *site, const char *name, const char *original,
+                         struct error *err)
+{
+    TRY(check_unsealed(site, err));
+    return site_model_tie(&site->model, name, original, err);
+}
+
+enum status site_add_note(struct site *site, const char *key, const char *value, struct error *err)
+{
+    TRY(check_unsealed(site, err));
+    return layout_add_note(site->model.layout, key, value, err);
+}
+
+void site_offer_evaluation(struct site *site)
+{
+    site->evaluates = true;
+}
+
+void site_deliver_notices(struct site *site)
+{
+    struct site_network *network = site->network;
+    while (network->notice_count > 0) {
+        struct site_notice notice = network->notices[0];
+        memmove(network->notices, network->notices + 1, --network->notice_count * sizeof notice);
+        /* Under `roundel run` the coordinator says the same on the same terminal. */
+        if (notice.level > LOG_INFO || site_index(site) < 0) {
+            pthread_mutex_unlock(&network->lock);
+            log_write(&site->hooks.logger, notice.level, NULL, "%s", notice.text);
+            pthread_mutex_lock(&network->lock);
+        }
+    }
+}
+
+enum status site_wait(struct site *site, int64_t *asked_ms, struct error *err)
+{
+    struct site_network *network = site->network;
+    if (network->notice_count == 0) {
+        thread_wait_ms(&network->changed, &network->lock, ASK_EVERY_MS);
+    }
+    site_deliver_notices(site);
+    if (site->hooks.keep_waiting == NULL || clock_now_ms() - *asked_ms < ASK_EVERY_MS / 2) {
+        return STATUS_OK;
+    }
+    *asked_ms = clock_now_ms();
+    pthread_mutex_unlock(&network->lock);
+    bool go_on = site->hooks.keep_waiting(site->hooks.wait_context);
+    pthread_mutex_lock(&network->lock);
+    return go_on ? STATUS_OK : FAIL(err, STATUS_CANCELLED, "interrupted");
+}
+
+enum status site_take_config(struct site *site, struct error *err)
+{
+    if (site->network->config == NULL) {
+        return STATUS_OK;
+    }
+    char *text = json_dumps(site->network->config, JSON_COMPACT);
+    if (text == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    free(site->config);
+    site->config = text;
+    json_decref(site->network->config);
+    site->network->config = NULL;
+    return STATUS_OK;
+}
+
+static enum status start(struct site *site, struct error *err)
+{
+    if (!site->sealed) {
+        TRY(site_model_seal(&site->model, err));
+        site->sealed = true;
+    }
+    TRY(site_model_hash_frozen(&site->model, &site->frozen, err));
+    TRY(site_folder_prepare(&site->folder, err));
+    site->had_finished = site_folder_has_final(&site->folder, &site->final);
+    struct site_setup setup = {site->job->rules.give_up_ms, site->evaluates, site->frozen};
+    return site_network_start(site->invite, site->model.layout, &site->folder, &setup,
+                              &site->network, err);
+}
+
+/* The site has seen this run finish, and the coordinator has rightly gone. With the lock held. */
+static bool finish_alone(struct site *site)
+{
+    struct site_network *network = site->network;
+    struct error ignored;
+    struct blob *weights;
+    if (!blob_ref_equal(&site->final.frozen, &site->frozen) ||
+        site_folder_load_final(&site->folder, &site->final.weights, &weights, &ignored) !=
+            STATUS_OK) {
+        return false;
+    }
+    if (site_model_check(layout_weights(site->model.layout), weights, &ignored) != STATUS_OK) {
+        blob_release(weights);
+        return false;
+    }
+    network->parts[PART_WEIGHTS] = weights;
+    site_network_step(network, &(struct site_event){.kind = SITE_EVENT_ABORT, .text = ""});
+    return true;
+}
+
+static enum status await_admission(struct site *site, struct error *err)
+{
+    struct site_network *network = site->network;
+    const struct site_core *core = &network->core;
+    bool may_finish = site->had_finished;
+    for (int64_t asked_ms = 0; !site_core_is_admitted(core);) {
+        if (core->farewell != FAREWELL_NONE && core->over) {
+            return FAIL(err, core->outcome, "%s", core->failure);
+        }
+        if (may_finish && !core->has_order && core->retry_pause_ms > 0 &&
+            core->now_ms >= site->job->rules.linger_ms) {
+            if (finish_alone(site)) {
+                return STATUS_OK;
+            }
+            may_finish = false;
+        }
+        TRY(site_wait(site, &asked_ms, err));
+        site_network_step(network, &(struct site_event){.kind = SITE_EVENT_TICK});
+    }
+    return site_take_config(site, err);
+}
+
+enum status site_join(struct site *site, struct error *err)
+{
+    TRY(site_check_usable(site, err));
+    if (site->joined) {
+        return STATUS_OK;
+    }
+    if (site->network == NULL) {
+        TRY(start(site, err));
+    }
+    pthread_mutex_lock(&site->network->lock);
+    enum status status = await_admission(site, err);
+    bool alone = status == STATUS_OK && !site->network->core.has_order;
+    site_deliver_notices(site);
+    pthread_mutex_unlock(&site->network->lock);
+    if (alone) {
+        log_write(
+            &site->hooks.logger, LOG_INFO, NULL,
+            "the run has finished and its coordinator has gone; taking the final model from %s",
+            site->dir);
+    }
+    site->joined = status == STATUS_OK;
+    return status;
+}
+
+const struct job *site_job(const struct site *site)
+{
+    return site->job;
+}
+
+const char *site_name(const struct site *site)
+{
+    return invite_terms(site->invite)->name;
+}
+
+const char *site_dir(const struct site *site)
+{
+    return site->dir;
+}
+
+int64_t site_index(const struct site *site)
+{
+    const json_t *index = detail(site, "index");
+    return json_is_integer(index) ? json_integer_value(index) : -1;
+}
+
+const char *site_config(const struct site *site)
+{
+    return site->config != NULL ? site->config : "{}";
+}
+
+enum status site_indices(struct site *site, const uint32_t **out, size_t *out_count,
+                         struct error *err)
+{
+    const char *path = json_string_value(detail(site, "data"));
+    if (site->indices == NULL && path != NULL && site_index(site) >= 0) {
+        TRY(site_data_indices(site->job, path, (uint32_t)site_index(site), &site->indices,
+                              &site->index_count, err));
+    }
+    *out = site->indices;
+    *out_count = site->index_count;
+    return STATUS_OK;
+}

@@ -1,0 +1,334 @@
+#include "node/site_network.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/thread.h"
+#include "core/wire.h"
+
+static void queue_notice(struct site_network *network, enum log_level level, const char *text)
+{
+    if (network->notice_count == SITE_NOTICES_MAX) {
+        network->notice_count--;
+        memmove(network->notices, network->notices + 1,
+                network->notice_count * sizeof *network->notices);
+    }
+    struct site_notice *notice = &network->notices[network->notice_count++];
+    notice->level = level;
+    text_clean(notice->text, sizeof notice->text, text);
+}
+
+static void set_blob(struct blob **slot, struct blob *blob)
+{
+    blob_release(*slot);
+    *slot = blob;
+}
+
+static void post_report(struct site_network *network, const struct report *report)
+{
+    struct error ignored;
+    free(network->outbox);
+    /* A report that cannot be encoded is as good as lost; the messenger says so. */
+    if (report_encode(report, &network->outbox, &ignored) != STATUS_OK) {
+        network->outbox = NULL;
+    }
+    if (network->in_call) {
+        link_cancel(network->link, LANE_MESSAGES);
+    }
+}
+
+enum duty_task site_network_step(struct site_network *network, struct site_event *event)
+{
+    struct site_actions actions;
+    event->now_ms = awake_clock_read(&network->clock);
+    site_core_step(&network->core, event, &actions);
+    if (actions.notice[0] != '\0') {
+        queue_notice(network, actions.level, actions.notice);
+    }
+    if (actions.drop_result) {
+        set_blob(&network->result, NULL);
+    }
+    if (actions.cancel_transfer) {
+        link_cancel(network->link, LANE_BLOBS);
+    }
+    if (actions.transfer != TRANSFER_NONE) {
+        link_resume(network->link, LANE_BLOBS);
+        network->errand = (struct errand){actions.transfer, actions.part, actions.blob};
+        pthread_cond_signal(&network->lanes[LANE_BLOBS].work);
+    }
+    if (actions.send) {
+        post_report(network, &actions.report);
+    }
+    if (actions.send || actions.wake_ms < network->wake_ms) {
+        pthread_cond_signal(&network->lanes[LANE_MESSAGES].work);
+    }
+    network->wake_ms = actions.wake_ms;
+    if (event->kind != SITE_EVENT_READY) {
+        pthread_cond_signal(&network->changed);
+    }
+    return actions.task;
+}
+
+/* Ends the site if trying again cannot help. */
+static void abort_if_final(struct site_network *network, enum status status,
+                           const struct error *why)
+{
+    bool final = status == STATUS_REFUSED || status == STATUS_SUPERSEDED ||
+                 status == STATUS_MISMATCH || status == STATUS_INVALID;
+    if (final && network->core.farewell == FAREWELL_NONE) {
+        site_network_step(
+            network,
+            &(struct site_event){.kind = SITE_EVENT_ABORT, .status = status, .text = why->message});
+    }
+}
+
+/* The parts of the job that may change when a coordinator restarts. */
+static enum status take_welcome(struct site_network *network, struct error *err)
+{
+    char *text;
+    uint64_t version = network->welcome_version;
+    TRY(link_welcome(network->link, &version, &text, err));
+    if (text == NULL) {
+        return STATUS_OK;
+    }
+    json_t *welcome = json_loads(text, 0, NULL);
+    free(text);
+    json_t *config = json_object_get(welcome, "config");
+    json_int_t give_up_ms = json_integer_value(json_object_get(welcome, "give_up_ms"));
+    bool good = json_is_object(config) && give_up_ms > 0 && give_up_ms <= LIMIT_DURATION_MS;
+    if (good) {
+        json_decref(network->config);
+        network->config = json_incref(config);
+        network->core.setup.give_up_ms = give_up_ms;
+        network->welcome_version = version;
+    }
+    json_decref(welcome);
+    return good ? STATUS_OK : FAIL(err, STATUS_FAILED, "cannot read the coordinator's welcome");
+}
+
+/* Lets go of the lock during the call. */
+static enum status exchange(struct site_network *network, struct decoded_order *out,
+                            struct error *err)
+{
+    char *report = network->outbox;
+    if (report == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    char *answer;
+    size_t size;
+    network->outbox = NULL;
+    network->in_call = true;
+    link_resume(network->link, LANE_MESSAGES);
+    pthread_mutex_unlock(&network->lock);
+    enum status status =
+        link_message(network->link, report, strlen(report), ANSWER_TIMEOUT_MS, &answer, &size, err);
+    free(report);
+    if (status == STATUS_OK) {
+        /* An order that cannot be read is treated as lost, which ends in `give_up` at worst. */
+        status = order_decode(answer, size, out, err) == STATUS_OK ? STATUS_OK : STATUS_FAILED;
+        free(answer);
+    }
+    pthread_mutex_lock(&network->lock);
+    network->in_call = false;
+    return status == STATUS_OK ? take_welcome(network, err) : status;
+}
+
+static void *messenger_main(void *context)
+{
+    struct site_network *network = context;
+    pthread_mutex_lock(&network->lock);
+    while (!network->closing) {
+        if (!network->core.unanswered || network->core.over) {
+            thread_wait_ms(&network->lanes[LANE_MESSAGES].work, &network->lock,
+                           network->wake_ms - awake_clock_read(&network->clock));
+            site_network_step(network, &(struct site_event){.kind = SITE_EVENT_TICK});
+            continue;
+        }
+        struct error err;
+        struct decoded_order decoded = {0};
+        uint64_t sequence = network->core.sequence;
+        enum status status = exchange(network, &decoded, &err);
+        if (status == STATUS_OK && decoded.order.answers != sequence) {
+            status = FAIL(&err, STATUS_FAILED, "it answered another message");
+        }
+        struct site_event event = {.kind = SITE_EVENT_ORDER, .order = &decoded.order};
+        if (status != STATUS_OK) {
+            abort_if_final(network, status, &err);
+            event = (struct site_event){
+                .kind = SITE_EVENT_NO_ANSWER, .sequence = sequence, .text = err.message};
+        }
+        site_network_step(network, &event);
+        decoded_order_clear(&decoded);
+    }
+    pthread_mutex_unlock(&network->lock);
+    return NULL;
+}
+
+static enum status check_layout(const struct site_network *network, const struct blob *blob,
+                                struct error *err)
+{
+    struct layout *run;
+    TRY(layout_decode(blob, &run, err));
+    enum status status = layout_check(run, network->layout, err);
+    layout_destroy(run);
+    return status;
+}
+
+static void drop_partial(struct site_network *network)
+{
+    intake_release(network->partial);
+    network->partial = NULL;
+}
+
+static enum status fetch(struct site_network *network, const struct errand *errand,
+                         struct blob **out, struct error *err)
+{
+    if (network->partial == NULL || !blob_ref_equal(&network->partial_ref, &errand->blob)) {
+        drop_partial(network);
+        struct intake_options options = {.place = {.ref = errand->blob, .name = "the run's model"}};
+        TRY(arena_take(&network->arena, errand->part == PART_WEIGHTS, &options.place, err));
+        TRY(intake_create(&options, &network->partial, err));
+        network->partial_ref = errand->blob;
+    }
+    enum status status = link_get(network->link, network->partial, err);
+    if (status == STATUS_OK) {
+        *out = intake_blob(network->partial);
+    }
+    if (status != STATUS_UNREACHABLE) {
+        drop_partial(network);
+    }
+    return status == STATUS_OK && errand->part == PART_LAYOUT ? check_layout(network, *out, err)
+                                                              : status;
+}
+
+/* Lets go of the lock meanwhile. */
+static enum status run_errand(struct site_network *network, const struct errand *errand,
+                              struct error *err)
+{
+    if (errand->transfer == TRANSFER_FETCH && errand->part == PART_WEIGHTS) {
+        set_blob(&network->parts[PART_WEIGHTS], NULL);
+    }
+    struct order order = network->core.order;
+    struct blob *blob = NULL;
+    if (errand->transfer != TRANSFER_FETCH) {
+        blob = blob_retain(errand->transfer == TRANSFER_SEND ? network->result
+                                                             : network->parts[PART_WEIGHTS]);
+    }
+    pthread_mutex_unlock(&network->lock);
+    enum status status;
+    if (errand->transfer == TRANSFER_FETCH) {
+        status = fetch(network, errand, &blob, err);
+    } else if (blob == NULL) {
+        status = FAIL(err, STATUS_CANCELLED, "the update is no longer needed");
+    } else if (errand->transfer == TRANSFER_SEND) {
+        status = link_put(network->link, blob, err);
+    } else {
+        status = site_folder_save_final(&network->folder, &order.model, blob,
+                                        order.kind == ORDER_FINISHED, err);
+    }
+    pthread_mutex_lock(&network->lock);
+    if (status == STATUS_OK && errand->transfer == TRANSFER_FETCH) {
+        set_blob(&network->parts[errand->part], blob);
+    } else {
+        blob_release(blob);
+    }
+    return status;
+}
+
+static void *porter_main(void *context)
+{
+    struct site_network *network = context;
+    pthread_mutex_lock(&network->lock);
+    while (!network->closing) {
+        struct errand errand = network->errand;
+        if (errand.transfer == TRANSFER_NONE) {
+            pthread_cond_wait(&network->lanes[LANE_BLOBS].work, &network->lock);
+            continue;
+        }
+        struct error err = {0};
+        network->errand.transfer = TRANSFER_NONE;
+        enum status status = run_errand(network, &errand, &err);
+        if (errand.transfer != TRANSFER_KEEP) {
+            abort_if_final(network, status, &err);
+        }
+        site_network_step(network, &(struct site_event){.kind = SITE_EVENT_TRANSFERRED,
+                                                        .status = status,
+                                                        .text = err.message});
+    }
+    pthread_mutex_unlock(&network->lock);
+    return NULL;
+}
+
+static void destroy(struct site_network *network)
+{
+    pthread_mutex_lock(&network->lock);
+    network->closing = true;
+    pthread_mutex_unlock(&network->lock);
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+        if (network->lanes[lane].running) {
+            link_cancel(network->link, lane);
+            pthread_cond_signal(&network->lanes[lane].work);
+        }
+    }
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+        if (network->lanes[lane].running) {
+            pthread_join(network->lanes[lane].thread, NULL);
+        }
+    }
+    for (enum model_part part = 0; part < PART_COUNT; part++) {
+        blob_release(network->parts[part]);
+    }
+    blob_release(network->result);
+    drop_partial(network);
+    arena_clear(&network->arena);
+    link_destroy(network->link);
+    json_decref(network->config);
+    free(network->outbox);
+    free(network);
+}
+
+enum status site_network_start(const struct invite *invite, const struct layout *layout,
+                               const struct site_folder *folder, const struct site_setup *setup,
+                               struct site_network **out, struct error *err)
+{
+    static void *(*const mains[LANE_COUNT])(void *) = {messenger_main, porter_main};
+    struct site_network *network = calloc(1, sizeof *network);
+    if (network == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    pthread_mutex_init(&network->lock, NULL);
+    pthread_cond_init(&network->changed, NULL);
+    arena_init(&network->arena);
+    site_core_init(&network->core, setup);
+    network->layout = layout;
+    network->folder = *folder;
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+        pthread_cond_init(&network->lanes[lane].work, NULL);
+    }
+    enum status status = link_create(invite, &network->link, err);
+    for (enum lane lane = 0; status == STATUS_OK && lane < LANE_COUNT; lane++) {
+        status = thread_start(&network->lanes[lane].thread, mains[lane], network, err);
+        network->lanes[lane].running = status == STATUS_OK;
+    }
+    if (status != STATUS_OK) {
+        destroy(network);
+        return status;
+    }
+    *out = network;
+    return STATUS_OK;
+}
+
+void site_network_stop(struct site_network *network)
+{
+    enum { LOOK_EVERY_MS = 50 };
+    if (network == NULL) {
+        return;
+    }
+    pthread_mutex_lock(&network->lock);
+    while (!network->core.over) {
+        thread_wait_ms(&network->changed, &network->lock, LOOK_EVERY_MS);
+        site_network_step(network, &(struct site_event){.kind = SITE_EVENT_TICK});
+    }
+    pthread_mutex_unlock(&network->lock);
+    destroy(network);
+}

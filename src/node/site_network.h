@@ -1,0 +1,68 @@
+/* Drives the site core over a real link, on two threads of its own: one for messages, so that no
+ * transfer delays a heartbeat, and one for blobs. Neither ever runs the program's code.
+ *
+ * The program's thread takes `lock` to use the fields below and to step the core. */
+#ifndef ROUNDEL_NODE_SITE_NETWORK_H
+#define ROUNDEL_NODE_SITE_NETWORK_H
+
+#include "base/clock.h"
+#include "core/site_core.h"
+#include "net/link.h"
+#include "node/arena.h"
+#include "store/site_folder.h"
+#include "tensor/layout.h"
+
+struct site_notice {
+    enum log_level level;
+    char text[sizeof((struct site_actions *)0)->notice];
+};
+
+enum { SITE_NOTICES_MAX = 8 };
+
+struct site_network {
+    pthread_mutex_t lock;
+    pthread_cond_t changed; /* For the program's thread. */
+    struct site_core core;
+    struct arena arena;
+    struct blob *parts[PART_COUNT];
+    struct blob *result;
+    json_t *config; /* From the latest welcome, until the program's thread takes it. */
+    struct site_notice notices[SITE_NOTICES_MAX]; /* Likewise; the oldest give way. */
+    size_t notice_count;
+
+    /* The rest is the threads' own business. */
+    const struct layout *layout;
+    struct site_folder folder;
+    struct link *link;
+    struct awake_clock clock;
+    int64_t wake_ms;
+    bool closing;
+    struct {
+        pthread_t thread;
+        pthread_cond_t work;
+        bool running;
+    } lanes[LANE_COUNT];
+    char *outbox;
+    bool in_call;
+    uint64_t welcome_version;
+    struct errand {
+        enum transfer transfer;
+        enum model_part part;
+        struct blob_ref blob;
+    } errand;
+    struct intake *partial; /* A fetch that broke off, to go on with. */
+    struct blob_ref partial_ref;
+};
+
+/* `invite`, `layout` and what `folder` points to must outlive it. */
+enum status site_network_start(const struct invite *invite, const struct layout *layout,
+                               const struct site_folder *folder, const struct site_setup *setup,
+                               struct site_network **out, struct error *err);
+
+/* Waits for the farewell, which must have been set off, and ends the threads. NULL is fine. */
+void site_network_stop(struct site_network *network);
+
+/* With `lock` held. Stamps the event, steps the core, and sets its actions going. */
+enum duty_task site_network_step(struct site_network *network, struct site_event *event);
+
+#endif

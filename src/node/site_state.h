@@ -1,0 +1,56 @@
+/* The inside of a site, shared by site.c, which sets it up, and site_task.c, which runs rounds. */
+#ifndef ROUNDEL_NODE_SITE_STATE_H
+#define ROUNDEL_NODE_SITE_STATE_H
+
+#include "base/file.h"
+#include "node/site_model.h"
+#include "node/site_network.h"
+
+struct site {
+    pid_t owner;
+    struct invite *invite;
+    struct job *job;
+    char dir[PATH_MAX];
+    struct site_folder folder;
+    struct site_hooks hooks;
+    struct site_model model;
+    bool sealed;
+    bool evaluates;
+    struct blob_ref frozen;
+    uint32_t *indices;
+    size_t index_count;
+
+    struct site_network *network; /* From the first site_join on. */
+    bool joined;
+    bool failed;
+    bool had_finished; /* Says the site's folder, with the model `final`. */
+    struct model_refs final;
+    char *config;
+
+    enum duty_task task; /* Open: TASK_TRAIN, TASK_EVALUATE or TASK_NONE. */
+    uint32_t round;
+    struct receipt receipt; /* That `shelves[SHELF_STATE]` belongs to. */
+    struct blob *weights;   /* That the open task began with. */
+    struct bundle shelves[SHELF_COUNT];
+    struct bundle written[SHELF_COUNT];
+
+    /* What the core borrows. Changed only with the network's lock held. */
+    struct metrics result_metrics;
+    struct metrics evaluation_metrics;
+    char skip_reason[REASON_SIZE];
+    char evaluation_failure[REASON_SIZE];
+    char trace[LIMIT_TRACEBACK_BYTES];
+};
+
+/* Refuses a forked child, and a site that has failed. */
+enum status site_check_usable(const struct site *site, struct error *err);
+
+/* With the network's lock held, which it lets go of meanwhile: passes on notices, waits a moment
+ * for a change, and asks the program whether to go on. */
+enum status site_wait(struct site *site, int64_t *asked_ms, struct error *err);
+
+/* With the lock held, likewise. */
+void site_deliver_notices(struct site *site);
+enum status site_take_config(struct site *site, struct error *err);
+
+#endif
