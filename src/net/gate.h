@@ -22,10 +22,6 @@ struct guest {
     struct sockaddr_storage address;
     socklen_t address_size;
 
-    /* For whoever serves it. */
-    struct guest *queued;
-    bool light;
-
     /* The gate's own. */
     enum { GUEST_ARRIVING, GUEST_STRANGER, GUEST_TRUSTED, GUEST_EVICTED } standing;
     int64_t since_ms;

@@ -121,7 +121,7 @@ static bool range_may_repeat(struct pace *pace, const struct call *call, enum st
         return false;
     }
     if (call->put != NULL && answer->code == HTTP_TOO_LARGE) {
-        return call->size > 0 && pace_refused(pace, call->size);
+        return pace_refused(pace, call->size);
     }
     switch (answer->fault) {
     case FAULT_DIAL:
@@ -134,11 +134,14 @@ static bool range_may_repeat(struct pace *pace, const struct call *call, enum st
         return answer->reused && ++*failures < RANGE_ATTEMPTS;
     case FAULT_CUT:
         /* Some proxies refuse a large body by hanging up. Halving ends by itself. */
-        if (call->size > 0 && pace_cut(pace, call->size)) {
+        if (pace_cut(pace, call->size)) {
             return true;
         }
         break;
     case FAULT_NONE:
+        if (answer->code == HTTP_OK) { /* Damaged; a shorter range has a better chance. */
+            (void)pace_cut(pace, call->size);
+        }
         break;
     }
     return ++*failures < RANGE_ATTEMPTS;

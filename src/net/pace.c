@@ -13,16 +13,11 @@ static uint64_t at_most(uint64_t bytes, uint64_t limit)
     return bytes < limit ? bytes : limit;
 }
 
-static uint64_t not_tiny(uint64_t bytes)
-{
-    return bytes > SMALLEST_RANGE_BYTES ? bytes : SMALLEST_RANGE_BYTES;
-}
-
 static void pace_set(struct pace *pace, uint64_t bytes)
 {
-    /* Whole pages keep the receiver's writes aligned. */
     bytes = at_most(bytes, at_most(pace->allowed_bytes, pace->wary_bytes));
-    pace->range_bytes = not_tiny(bytes - bytes % (4 * KIB));
+    bytes -= bytes % (4 * KIB); /* Whole pages keep the receiver's writes aligned. */
+    pace->range_bytes = bytes > SMALLEST_RANGE_BYTES ? bytes : SMALLEST_RANGE_BYTES;
 }
 
 struct pace pace_start(void)
@@ -53,15 +48,21 @@ void pace_stalled(struct pace *pace, uint64_t bytes)
 
 bool pace_refused(struct pace *pace, uint64_t bytes)
 {
-    pace->allowed_bytes = not_tiny(bytes / 2);
+    if (bytes <= SMALLEST_RANGE_BYTES) {
+        return false;
+    }
+    pace->allowed_bytes = bytes / 2;
     pace_set(pace, bytes);
-    return bytes > SMALLEST_RANGE_BYTES;
+    return true;
 }
 
 bool pace_cut(struct pace *pace, uint64_t bytes)
 {
-    pace->wary_bytes = not_tiny(bytes / 2);
+    if (bytes <= SMALLEST_RANGE_BYTES) {
+        return false;
+    }
+    pace->wary_bytes = bytes / 2;
     pace->streak = 0;
     pace_set(pace, bytes);
-    return bytes > SMALLEST_RANGE_BYTES;
+    return true;
 }

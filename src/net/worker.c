@@ -4,10 +4,12 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "net/parking.h"
 
 /* libmicrohttpd reads into half of this, which should hold the headers and a whole TLS record. It
  * clears all of it after each request, so more would only cost time and resident memory. */
@@ -19,20 +21,29 @@
     "NORMAL:-VERS-ALL:+VERS-TLS1.3:-CIPHER-ALL:+AES-128-GCM:+AES-256-GCM:+CHACHA20-POLY1305:"      \
     "-GROUP-ALL:+GROUP-X25519:+GROUP-SECP256R1:+GROUP-SECP384R1:%SERVER_PRECEDENCE"
 
+/* One connection. */
+struct seat {
+    struct guest *guest;
+    struct seat *queued;
+    bool light; /* It last carried a message. */
+    struct parker parker;
+};
+
 struct worker {
     struct routes *routes;
     struct MHD_Daemon *daemon;
     pthread_t thread;
     bool running;
     int wake_fd;
-    struct guest *adding;
+    struct parking parking;
+    struct seat *adding;
     size_t suspended;
     atomic_uint connections;
     atomic_uint heavy; /* Connections that carry blobs, or may yet. */
 
     atomic_bool has_news;
     pthread_mutex_t mutex;
-    struct guest *arrivals;
+    struct seat *arrivals;
     struct hold *releases;
     bool stopping;
 };
@@ -57,55 +68,86 @@ static void worker_wake(struct worker *worker)
 
 void worker_adopt(struct worker *worker, struct guest *guest)
 {
+    struct seat *seat = calloc(1, sizeof *seat);
+    if (seat == NULL) {
+        close(guest->fd);
+        gate_leave(worker->routes->gate, guest);
+        return;
+    }
+    seat->guest = guest;
     worker->connections++;
     worker->heavy++;
     pthread_mutex_lock(&worker->mutex);
-    guest->queued = worker->arrivals;
-    worker->arrivals = guest;
+    seat->queued = worker->arrivals;
+    worker->arrivals = seat;
     worker_wake(worker);
     pthread_mutex_unlock(&worker->mutex);
 }
 
-static void guest_leave(struct worker *worker, struct guest *guest)
+static void seat_leave(struct worker *worker, struct seat *seat)
 {
     worker->connections--;
-    worker->heavy -= !guest->light;
-    gate_leave(worker->routes->gate, guest);
+    worker->heavy -= !seat->light;
+    parking_remove(&seat->parker);
+    gate_leave(worker->routes->gate, seat->guest);
+    free(seat);
 }
 
 /* The library reports a connection as closed before it closes the descriptor. */
 static void on_connection(void *context, struct MHD_Connection *connection, void **slot,
                           enum MHD_ConnectionNotificationCode event)
 {
-    (void)connection;
     struct worker *worker = context;
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
-        assert(worker->adding != NULL);
-        *slot = worker->adding;
+        struct seat *seat = worker->adding;
+        assert(seat != NULL);
         worker->adding = NULL;
-        gate_suspect(worker->routes->gate, *slot);
+        *slot = seat;
+        gate_suspect(worker->routes->gate, seat->guest);
+        parking_add(&worker->parking, &seat->parker, connection, seat->guest->fd);
     } else if (*slot != NULL) {
-        guest_leave(worker, *slot);
+        seat_leave(worker, *slot);
         *slot = NULL;
     }
 }
 
-static struct guest *guest_of(struct MHD_Connection *connection)
+static void seat_add(struct worker *worker, struct seat *seat)
 {
-    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    const struct guest *guest = seat->guest;
+    worker->adding = seat;
+    /* From version 1.0 on, the library takes the connection up only in its next turn. If it fails,
+     * then or now, it closes the descriptor and says nothing. */
+    if (MHD_add_connection(worker->daemon, guest->fd, (const struct sockaddr *)&guest->address,
+                           guest->address_size) == MHD_YES &&
+        worker->adding != NULL) {
+        (void)MHD_run(worker->daemon);
+    }
+    if (worker->adding != NULL) {
+        worker->adding = NULL;
+        seat_leave(worker, seat);
+    }
+}
+
+/* Only for a connection that has brought a request, so its handshake is over. */
+static struct seat *seat_asking(struct MHD_Connection *connection)
+{
+    struct seat *seat =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    parking_remove(&seat->parker);
+    return seat;
 }
 
 void worker_trust(struct worker *worker, struct MHD_Connection *connection, bool carries_blobs)
 {
-    struct guest *guest = guest_of(connection);
-    worker->heavy += (unsigned)carries_blobs - !guest->light;
-    guest->light = !carries_blobs;
-    gate_trust(worker->routes->gate, guest);
+    struct seat *seat = seat_asking(connection);
+    worker->heavy += (unsigned)carries_blobs - !seat->light;
+    seat->light = !carries_blobs;
+    gate_trust(worker->routes->gate, seat->guest);
 }
 
 void worker_suspect(struct worker *worker, struct MHD_Connection *connection)
 {
-    gate_suspect(worker->routes->gate, guest_of(connection));
+    gate_suspect(worker->routes->gate, seat_asking(connection)->guest);
 }
 
 bool worker_hold(struct worker *worker, struct hold *hold, struct MHD_Connection *connection)
@@ -139,7 +181,7 @@ static bool take_news(struct worker *worker)
     eventfd_t ignored;
     pthread_mutex_lock(&worker->mutex);
     (void)eventfd_read(worker->wake_fd, &ignored);
-    struct guest *guest = worker->arrivals;
+    struct seat *seat = worker->arrivals;
     struct hold *hold = worker->releases;
     bool stopping = worker->stopping;
     worker->arrivals = NULL;
@@ -151,17 +193,10 @@ static bool take_news(struct worker *worker)
         worker->suspended--;
         MHD_resume_connection(hold->suspended);
     }
-    while (guest != NULL) {
-        worker->adding = guest;
-        guest = guest->queued;
-        /* This closes the descriptor if it fails. */
-        (void)MHD_add_connection(worker->daemon, worker->adding->fd,
-                                 (struct sockaddr *)&worker->adding->address,
-                                 worker->adding->address_size);
-        if (worker->adding != NULL) {
-            guest_leave(worker, worker->adding);
-            worker->adding = NULL;
-        }
+    while (seat != NULL) {
+        struct seat *next = seat->queued;
+        seat_add(worker, seat);
+        seat = next;
     }
     return !stopping;
 }
@@ -176,12 +211,17 @@ static void *worker_main(void *argument)
         bool timed = MHD_get_timeout(worker->daemon, &wait_ms) == MHD_YES;
         if (!timed || wait_ms > 0) {
             struct pollfd watched[] = {{.fd = epoll_fd, .events = POLLIN},
+                                       {.fd = worker->parking.epoll_fd, .events = POLLIN},
                                        {.fd = worker->wake_fd, .events = POLLIN}};
-            (void)poll(watched, 2, timed ? (int)wait_ms : -1);
+            (void)poll(watched, COUNT_OF(watched), timed ? (int)wait_ms : -1);
         }
         going = !worker->has_news || take_news(worker);
+        parking_wake(&worker->parking);
         (void)MHD_run(worker->daemon);
+        parking_review(&worker->parking);
     }
+    parking_wake_all(&worker->parking);
+    (void)MHD_run(worker->daemon);
     assert(worker->suspended == 0);
     MHD_stop_daemon(worker->daemon); /* Here, where no signal can come of it. */
     return NULL;
@@ -216,9 +256,11 @@ enum status worker_open(struct routes *routes, const struct worker_tls *tls, str
     worker->routes = routes;
     pthread_mutex_init(&worker->mutex, NULL);
     worker->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    worker->daemon = worker->wake_fd >= 0 ? daemon_start(worker, tls) : NULL;
+    worker->parking.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    bool has_files = worker->wake_fd >= 0 && worker->parking.epoll_fd >= 0;
+    worker->daemon = has_files ? daemon_start(worker, tls) : NULL;
     enum status status;
-    if (worker->wake_fd < 0) {
+    if (!has_files) {
         status = FAIL_ERRNO(err, "cannot start the server");
     } else if (worker->daemon == NULL) {
         status = FAIL(err, STATUS_FAILED,
@@ -252,6 +294,9 @@ void worker_close(struct worker *worker)
     }
     if (worker->wake_fd >= 0) {
         close(worker->wake_fd);
+    }
+    if (worker->parking.epoll_fd >= 0) {
+        close(worker->parking.epoll_fd);
     }
     pthread_mutex_destroy(&worker->mutex);
     free(worker);

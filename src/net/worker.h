@@ -29,7 +29,7 @@ uint64_t worker_load(const struct worker *worker);
 
 struct routes *worker_routes(const struct worker *worker);
 
-/* On the worker's thread: the connection has shown a good proof, for messages or for blobs. */
+/* On the worker's thread, one of these for every request: it has a good proof, or it has not. */
 void worker_trust(struct worker *worker, struct MHD_Connection *connection, bool carries_blobs);
 void worker_suspect(struct worker *worker, struct MHD_Connection *connection);
 
