@@ -28,8 +28,7 @@ static const char *describe(const struct dataset *data, char out[DESCRIPTION_SIZ
 /* A name of `these` that `those` lack, or NULL. Both are sorted unless they are equal. */
 static const char *name_missing(const struct name_list *these, const struct name_list *those)
 {
-    size_t next = 0;
-    for (size_t i = 0; i < these->count; i++) {
+    for (size_t i = 0, next = 0; i < these->count; i++, next++) {
         while (next < those->count && strcmp(those->names[next], these->names[i]) < 0) {
             next++;
         }
