@@ -7,6 +7,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "store/history.h"
 #include "store/names.h"
 
 /* Values that must come back exactly are text, because SQLite's REAL loses NaN and the sign of
@@ -28,14 +29,6 @@ static const char schema[] =
     "CREATE TABLE member (name TEXT PRIMARY KEY, has_left INTEGER NOT NULL,"
     " dismissed INTEGER NOT NULL, pace_ms INTEGER NOT NULL, receipt_round INTEGER NOT NULL,"
     " receipt_update TEXT NOT NULL) WITHOUT ROWID;";
-
-const char *run_state_name(enum run_state state)
-{
-    static const char *const names[] = {"waiting", "running", "finished",
-                                        "stopped", "failed",  "interrupted"};
-    assert(state < COUNT_OF(names));
-    return names[state];
-}
 
 static enum status fail_damaged(struct error *err)
 {

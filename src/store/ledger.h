@@ -8,9 +8,6 @@
 /* Values of `result.kind`. */
 enum result_kind { RESULT_UPDATE, RESULT_EVALUATION };
 
-/* How `run.state` and `roundel status` spell a state. */
-const char *run_state_name(enum run_state state);
-
 enum status ledger_create(const char *dir, struct error *err);
 enum status ledger_open(const char *dir, struct db **out, struct error *err);
 

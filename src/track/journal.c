@@ -18,7 +18,8 @@ enum { GATHER_MS = 100, RETRY_MS = 1000, FLUSH_MS = 3000, SITE_ALLOWANCES = 64 }
 
 /* Ids count up from 1 and only the oldest rows go, so the first id tells how many went. */
 static const char schema[] = "CREATE TABLE log (id INTEGER PRIMARY KEY, time REAL NOT NULL,"
-                             " level INTEGER NOT NULL, site TEXT, line TEXT NOT NULL);";
+                             " level INTEGER NOT NULL, site TEXT, line TEXT NOT NULL,"
+                             " is_gap INTEGER NOT NULL);";
 
 struct entry {
     struct entry *next;
@@ -131,9 +132,9 @@ void journal_write(struct journal *journal, enum log_level level, const char *si
 
 static enum status insert(struct db *db, const struct journal_line *line, struct error *err)
 {
-    return db_run(db, "INSERT INTO log VALUES (NULL, ?, ?, ?, ?)",
+    return db_run(db, "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?)",
                   DB_ARGS(db_real(line->time_s), db_integer(line->level), db_text(line->site),
-                          db_text(line->text)),
+                          db_text(line->text), db_integer(line->is_gap)),
                   err);
 }
 
@@ -161,7 +162,8 @@ static enum status insert_backlog(struct db *db, const struct backlog *backlog, 
 {
     for (const struct entry *entry = backlog->first; entry != NULL; entry = entry->next) {
         const char *site = entry->site[0] != '\0' ? entry->site : NULL;
-        TRY(insert(db, &(struct journal_line){entry->time_s, entry->level, site, entry->line},
+        TRY(insert(db,
+                   &(struct journal_line){entry->time_s, entry->level, site, entry->line, false},
                    err));
     }
     if (backlog->dropped > 0) {
@@ -169,7 +171,7 @@ static enum status insert_backlog(struct db *db, const struct backlog *backlog, 
         (void)snprintf(text, sizeof text,
                        "%llu log lines were dropped: they came faster than they could be kept",
                        (unsigned long long)backlog->dropped);
-        TRY(insert(db, &(struct journal_line){clock_wall_s(), LOG_WARNING, NULL, text}, err));
+        TRY(insert(db, &(struct journal_line){clock_wall_s(), LOG_WARNING, NULL, text, true}, err));
     }
     return trim(db, err);
 }
@@ -337,12 +339,14 @@ static enum status read_line(void *context, const struct db_value *row, struct e
                        (long long)(row[0].integer - reading->last_id - 1),
                        text_from_bytes(LIMIT_LOG_DISK_BYTES, limit));
         TRY(reading->visit(reading->context,
-                           &(struct journal_line){row[1].real, LOG_WARNING, NULL, text}, err));
+                           &(struct journal_line){row[1].real, LOG_WARNING, NULL, text, true},
+                           err));
     }
     reading->last_id = row[0].integer;
     bool known = row[2].integer >= LOG_INFO && row[2].integer <= LOG_ERROR;
     struct journal_line line = {row[1].real, known ? (enum log_level)row[2].integer : LOG_INFO,
-                                row[3].kind == DB_TEXT ? row[3].text : NULL, row[4].text};
+                                row[3].kind == DB_TEXT ? row[3].text : NULL, row[4].text,
+                                row[5].integer != 0};
     return reading->visit(reading->context, &line, err);
 }
 
@@ -357,8 +361,8 @@ enum status journal_read(const char *dir,
         return STATUS_OK;
     }
     struct reading reading = {visit, context, 0};
-    enum status status =
-        db_scan(path, "SELECT id, time, level, site, line FROM log WHERE id > ? ORDER BY id",
-                DB_ARGS(db_integer(0)), 1, read_line, &reading, err);
+    enum status status = db_scan(
+        path, "SELECT id, time, level, site, line, is_gap FROM log WHERE id > ? ORDER BY id",
+        DB_ARGS(db_integer(0)), 1, read_line, &reading, err);
     return explain(path, status, err);
 }

@@ -3,6 +3,8 @@
 #ifndef ROUNDEL_TRACK_JOURNAL_H
 #define ROUNDEL_TRACK_JOURNAL_H
 
+#include <stdbool.h>
+
 #include "base/limits.h"
 #include "base/log.h"
 
@@ -30,6 +32,7 @@ struct journal_line {
     enum log_level level;
     const char *site; /* Or NULL. */
     const char *text;
+    bool is_gap; /* It says that lines were dropped. */
 };
 
 /* Visits the lines, oldest first, until `visit` fails; from any process. Lines that were dropped

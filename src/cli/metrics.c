@@ -1,0 +1,193 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "cli/csv.h"
+#include "cli/output.h"
+#include "store/folder.h"
+#include "store/history.h"
+
+#define EVALUATION_PREFIX "eval/"
+#define FULL_NAME_SIZE (sizeof EVALUATION_PREFIX + LIMIT_METRIC_NAME_BYTES)
+
+struct record {
+    char name[FULL_NAME_SIZE];
+    uint32_t step;
+    double value;
+    const char *site; /* NULL for a mean. */
+    double time_s;
+};
+
+struct format {
+    const char *opening;
+    enum status (*print)(const struct record *record, bool first, struct error *err);
+    const char *closing;
+};
+
+static enum status print_json(const struct record *record, bool first, struct error *err)
+{
+    printf("%s{\"name\": ", first ? "" : ",\n ");
+    TRY(output_json_text(record->name, err));
+    printf(", \"step\": %u, \"value\": ", record->step);
+    output_json_number(record->value);
+    printf(", \"site\": ");
+    TRY(output_json_text(record->site, err));
+    printf(", \"time\": ");
+    output_json_number(record->time_s);
+    printf("}");
+    return STATUS_OK;
+}
+
+static enum status print_csv(const struct record *record, bool first, struct error *err)
+{
+    (void)first;
+    (void)err;
+    char value[DOUBLE_TEXT_SIZE];
+    char time[DOUBLE_TEXT_SIZE];
+    csv_write_text(stdout, record->name);
+    printf(",%u,%s,%s,%s\n", record->step, output_number(record->value, value),
+           record->site != NULL ? record->site : "", output_number(record->time_s, time));
+    return STATUS_OK;
+}
+
+static enum status print_text(const struct record *record, bool first, struct error *err)
+{
+    (void)err;
+    char name[4 * FULL_NAME_SIZE];
+    text_clean(name, sizeof name, record->name);
+    if (first) {
+        printf("%7s  %-16s  %12s  %s\n", "step", "site", "value", "name");
+    }
+    printf("%7u  %-16s  %12.6g  %s\n", record->step, record->site != NULL ? record->site : "(mean)",
+           record->value, name);
+    return STATUS_OK;
+}
+
+static const struct format json_format = {"[", print_json, "]\n"};
+static const struct format csv_format = {"name,step,value,site,time\n", print_csv, ""};
+static const struct format text_format = {"", print_text, ""};
+
+struct filter {
+    const char *wanted; /* NULL lets everything through. */
+    bool exists;
+    struct choices seen;
+};
+
+struct listing {
+    const struct format *format;
+    struct filter name;
+    struct filter site;
+    size_t printed;
+};
+
+static bool filter_passes(const struct filter *filter, const char *text)
+{
+    return filter->wanted == NULL || (text != NULL && strcmp(filter->wanted, text) == 0);
+}
+
+static void filter_meet(void *context, const char *text)
+{
+    struct filter *filter = context;
+    if (!filter->exists) {
+        filter->exists = filter_passes(filter, text);
+        choices_add(&filter->seen, text);
+    }
+}
+
+static struct record record_at(const struct past_result *result, size_t index)
+{
+    const struct metric *metric = &result->metrics->items[index];
+    struct record record = {.step = result->round,
+                            .value = metric->value,
+                            .site = result->site,
+                            .time_s = result->time_s};
+    text_append(record.name, sizeof record.name, "%s%s",
+                result->evaluation ? EVALUATION_PREFIX : "", metric->name);
+    return record;
+}
+
+static enum status survey_result(void *context, const struct past_result *result, struct error *err)
+{
+    (void)err;
+    struct listing *listing = context;
+    if (result->site != NULL) {
+        filter_meet(&listing->site, result->site);
+    }
+    for (size_t i = 0; result->excluded == NULL && i < result->metrics->count; i++) {
+        struct record record = record_at(result, i);
+        filter_meet(&listing->name, record.name);
+    }
+    return listing->name.exists && listing->site.exists ? STATUS_CANCELLED : STATUS_OK;
+}
+
+/* Before anything is printed, so that a misspelling is an error rather than an empty list. */
+static enum status check_filters(struct listing *listing, const char *dir, struct error *err)
+{
+    listing->name.exists = listing->name.wanted == NULL;
+    listing->site.exists = listing->site.wanted == NULL;
+    enum status status = history_results(dir, 1, UINT32_MAX, survey_result, listing, err);
+    if (status != STATUS_OK) {
+        return status == STATUS_CANCELLED ? STATUS_OK : status;
+    }
+    if (!listing->name.exists) {
+        return choices_refuse(&listing->name.seen, dir, "metric", listing->name.wanted, err);
+    }
+    if (!listing->site.exists) {
+        TRY(folder_list_invites(dir, filter_meet, &listing->site, err));
+    }
+    return listing->site.exists
+               ? STATUS_OK
+               : choices_refuse(&listing->site.seen, dir, "site", listing->site.wanted, err);
+}
+
+static enum status print_result(void *context, const struct past_result *result, struct error *err)
+{
+    struct listing *listing = context;
+    if (result->excluded != NULL || !filter_passes(&listing->site, result->site)) {
+        return STATUS_OK;
+    }
+    for (size_t i = 0; i < result->metrics->count; i++) {
+        struct record record = record_at(result, i);
+        if (filter_passes(&listing->name, record.name)) {
+            TRY(listing->format->print(&record, listing->printed++ == 0, err));
+        }
+    }
+    return output_check(err);
+}
+
+static enum status run_metrics(const struct args *args, struct error *err)
+{
+    const char *dir = args_operand(args, 0);
+    bool json = args_option(args, "--json") != NULL;
+    bool csv = args_option(args, "--csv") != NULL;
+    if (json && csv) {
+        return FAIL(err, STATUS_INVALID, "--json and --csv are both given; choose one");
+    }
+    struct listing listing = {.format = json ? &json_format : (csv ? &csv_format : &text_format),
+                              .name.wanted = args_option(args, "--name"),
+                              .site.wanted = args_option(args, "--site")};
+    TRY(folder_check(dir, err));
+    TRY(check_filters(&listing, dir, err));
+    printf("%s", listing.format->opening);
+    TRY(history_results(dir, 1, UINT32_MAX, print_result, &listing, err));
+    printf("%s", listing.format->closing);
+    if (listing.printed == 0 && listing.format == &text_format) {
+        (void)fputs("No metrics so far.\n", stderr);
+    }
+    return STATUS_OK;
+}
+
+const struct command command_metrics = {
+    .name = "metrics",
+    .summary = "Print a run's metrics",
+    .operands = {"DIR"},
+    .options = {{.name = "--name", .value = "N", .help = "Only this metric, such as eval/loss."},
+                {.name = "--site", .value = "NAME", .help = "Only this site's values."},
+                {.name = "--json", .help = "Print one JSON array, with exact values."},
+                {.name = "--csv", .help = "Print the same records as CSV."}},
+    .description = "Prints the metrics of each committed round of the run in DIR: those of every "
+                   "included site, and their means weighted by examples, which have no site. The "
+                   "step is the round. Results of evaluations are named eval/NAME.",
+    .example = "roundel metrics runs/fashion-mnist --name eval/accuracy --csv",
+    .run = run_metrics,
+};

@@ -1,0 +1,32 @@
+/* Printing a run's records on standard output, value by value, so that memory stays flat. */
+#ifndef ROUNDEL_CLI_OUTPUT_H
+#define ROUNDEL_CLI_OUTPUT_H
+
+#include "base/metrics.h"
+#include "base/text.h"
+
+/* STATUS_FAILED once a write has failed, so that a long listing can end early. */
+enum status output_check(struct error *err);
+
+/* The shortest exact spelling, which always reads as a float: "1.0", "-0.0", "1e-300", "NaN". */
+const char *output_number(double value, char out[DOUBLE_TEXT_SIZE]);
+
+/* JSON in ASCII, which no terminal acts on. NULL text is null; a non-finite number is a string. */
+enum status output_json_text(const char *text, struct error *err);
+void output_json_number(double value);
+enum status output_json_metrics(const struct metrics *metrics, struct error *err);
+
+/* The first few distinct names of many, for a message that says which there are. Starts as zero. */
+struct choices {
+    char names[12][LIMIT_METRIC_NAME_BYTES + 8];
+    size_t count;
+    bool more;
+};
+
+void choices_add(struct choices *choices, const char *name);
+
+/* STATUS_INVALID: DIR has no WHAT "WANTED", and which it has. */
+enum status choices_refuse(const struct choices *choices, const char *dir, const char *what,
+                           const char *wanted, struct error *err);
+
+#endif

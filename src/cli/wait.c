@@ -1,0 +1,99 @@
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "cli/commands.h"
+#include "store/history.h"
+
+enum {
+    POLL_MS = 50,
+    /* For a coordinator started just before us to make or take the folder, and for one that has
+     * just ended the run to let go of it. */
+    GRACE_MS = 2000,
+    FIRST_NEWS_MS = 2000,
+    NEWS_MS = 30000,
+};
+
+static enum status parse_timeout(const char *text, int64_t *out_ms, struct error *err)
+{
+    double seconds;
+    if (text == NULL) {
+        *out_ms = TIME_NEVER;
+    } else if (text_to_double(text, &seconds) && seconds >= 0 &&
+               seconds * 1000 <= (double)LIMIT_DURATION_MS) {
+        *out_ms = (int64_t)(seconds * 1000);
+    } else if (!duration_parse(text, out_ms)) {
+        return FAIL(err, STATUS_INVALID,
+                    "--timeout \"%.80s\" is not a duration of at most 366d; write it like 30s, 10m "
+                    "or 2h",
+                    text);
+    }
+    return STATUS_OK;
+}
+
+static bool is_over(const struct run_summary *summary)
+{
+    return summary->state != RUN_WAITING && summary->state != RUN_RUNNING;
+}
+
+static void describe(const char *dir, const struct run_summary *summary, struct error *out)
+{
+    error_format(out, "%s: %s with %u round%s done%s%s", dir, run_state_name(summary->state),
+                 summary->round, summary->round == 1 ? "" : "s",
+                 summary->reason[0] != '\0' ? "; " : "", summary->reason);
+}
+
+static enum status run_wait(const struct args *args, struct error *err)
+{
+    const char *dir = args_operand(args, 0);
+    int64_t timeout_ms;
+    TRY(parse_timeout(args_option(args, "--timeout"), &timeout_ms, err));
+    int64_t start_ms = clock_now_ms();
+    int64_t news_ms = FIRST_NEWS_MS;
+    int64_t patience_ms = GRACE_MS; /* Until then, an ending may not be the last word. */
+    bool saw_it_live = false;
+    for (;; clock_sleep_ms(POLL_MS)) {
+        int64_t waited_ms = clock_now_ms() - start_ms;
+        bool timed_out = waited_ms >= timeout_ms;
+        bool patient = !timed_out && waited_ms < patience_ms;
+        struct run_summary summary;
+        enum status status = history_summary(dir, &summary, err);
+        if (status == STATUS_NOT_FOUND && patient) {
+            continue;
+        }
+        TRY(status);
+        run_summary_clear(&summary);
+        describe(dir, &summary, err);
+        bool live = summary.owner.ticket != 0;
+        if (is_over(&summary)) {
+            if (!patient || (saw_it_live && !live)) {
+                return summary.state == RUN_FINISHED ? STATUS_OK : STATUS_FAILED;
+            }
+        } else if (timed_out) {
+            char text[DURATION_TEXT_SIZE];
+            return FAIL(err, STATUS_TIMEOUT, "timed out after %s, and changed nothing. %s",
+                        duration_format(timeout_ms, text), err->message);
+        } else if (waited_ms >= news_ms) {
+            (void)fprintf(stderr, "%s\n", err->message);
+            news_ms = waited_ms + NEWS_MS;
+        }
+        if (live && (!is_over(&summary) || !saw_it_live)) {
+            saw_it_live = true;
+            patience_ms = waited_ms + GRACE_MS;
+        }
+    }
+}
+
+const struct command command_wait = {
+    .name = "wait",
+    .summary = "Wait until a run ends",
+    .operands = {"DIR"},
+    .options = {{.name = "--timeout",
+                 .value = "T",
+                 .help = "Give up after so long, such as 90s, 10m or 2h; a bare number is "
+                         "seconds. The default is to wait as long as it takes."}},
+    .description = "Waits until the run in DIR ends, and never changes it. The exit status is 0 if "
+                   "it finished, 1 if it failed, was stopped or was interrupted, and 3 if the "
+                   "timeout came first.",
+    .example = "roundel wait runs/fashion-mnist --timeout 2h",
+    .run = run_wait,
+};

@@ -1,0 +1,223 @@
+#include "store/history.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "store/folder.h"
+#include "store/ledger.h"
+#include "store/names.h"
+
+#define LIMIT_LIVE_STATUS_BYTES ((uint64_t)LIMIT_SITES * (NAME_SIZE + 3) + MIB)
+
+const char *run_state_name(enum run_state state)
+{
+    static const char *const names[] = {"waiting", "running", "finished",
+                                        "stopped", "failed",  "interrupted"};
+    assert(state < COUNT_OF(names));
+    return names[state];
+}
+
+static enum status fail_damaged(const char *path, struct error *err)
+{
+    return FAIL(err, STATUS_DAMAGED,
+                "%s is damaged (a record makes no sense); restore the run folder from a copy",
+                path);
+}
+
+/* A file that is missing, unreadable or not JSON gives NULL. Only want of memory fails. */
+static enum status read_live_json(const char *dir, json_t **out, struct error *err)
+{
+    char path[PATH_MAX];
+    char *text;
+    size_t size;
+    *out = NULL;
+    TRY(path_join(path, dir, RUN_LIVE, err));
+    enum status status = file_read(path, LIMIT_LIVE_STATUS_BYTES, &text, &size, err);
+    if (status == STATUS_OK) {
+        *out = json_loadb(text, size, 0, NULL);
+        free(text);
+    }
+    return status == STATUS_NO_MEMORY ? status : STATUS_OK;
+}
+
+static enum status add_live_status(const char *dir, struct run_summary *summary, struct error *err)
+{
+    json_t *live;
+    TRY(read_live_json(dir, &live, err));
+    json_int_t ticket;
+    const char *why;
+    json_t *names;
+    /* The file may be what a killed owner left. */
+    if (json_unpack(live, "{sI ss so}", "ticket", &ticket, "why", &why, "waiting_for", &names) ==
+            0 &&
+        ticket == summary->owner.ticket && json_is_array(names)) {
+        text_clean(summary->reason, sizeof summary->reason, why);
+        summary->waiting_for = json_incref(names);
+    }
+    json_decref(live);
+    return STATUS_OK;
+}
+
+struct run_row {
+    struct run_summary *summary;
+    bool sound;
+    int64_t turn;
+    int64_t ticket; /* Of the last owner that began its turn. */
+};
+
+static enum status read_run(void *context, const struct db_value *row, struct error *err)
+{
+    (void)err;
+    struct run_row *run = context;
+    struct run_summary *summary = run->summary;
+    for (enum run_state state = RUN_WAITING; state < RUN_INTERRUPTED; state++) {
+        if (strcmp(row[0].text, run_state_name(state)) == 0) {
+            summary->state = state;
+            run->sound = text_to_double(row[6].text, &summary->best_value);
+        }
+    }
+    text_clean(summary->reason, sizeof summary->reason, row[1].text);
+    run->turn = row[2].integer;
+    run->ticket = row[3].integer;
+    summary->started = row[4].kind == DB_INTEGER;
+    summary->round = (uint32_t)row[4].integer;
+    summary->best_round = (uint32_t)row[5].integer;
+    return STATUS_OK;
+}
+
+/* The record and the lock must be seen together, or a run that has just finished and exited would
+ * look interrupted. */
+static enum status read_run_and_owner(const char *dir, struct run_row *run, struct error *err)
+{
+    char path[PATH_MAX];
+    struct owner before;
+    struct owner *after = &run->summary->owner;
+    TRY(path_join(path, dir, RUN_DATABASE, err));
+    TRY(lock_probe(dir, after, err));
+    do {
+        before = *after;
+        TRY(db_scan(path,
+                    "SELECT state, reason, turn, ticket, round, best_round, best_value FROM run",
+                    DB_NO_ARGS, 0, read_run, run, err));
+        TRY(lock_probe(dir, after, err));
+    } while (before.ticket != after->ticket);
+    return run->sound ? STATUS_OK : fail_damaged(path, err);
+}
+
+enum status history_summary(const char *dir, struct run_summary *out, struct error *err)
+{
+    *out = (struct run_summary){0};
+    struct run_row run = {.summary = out};
+    TRY(folder_check(dir, err));
+    TRY(read_run_and_owner(dir, &run, err));
+    bool open = out->state == RUN_WAITING || out->state == RUN_RUNNING;
+    const char *reason = NULL;
+    if (out->owner.ticket != 0 && out->owner.ticket != run.ticket) {
+        out->state = RUN_WAITING; /* However the last turn ended, another is about to begin. */
+        reason = "the coordinator is starting";
+    } else if (open && out->owner.ticket != 0) {
+        return add_live_status(dir, out, err);
+    } else if (open && run.turn == 0) {
+        reason = "no coordinator has started yet; start one with `roundel serve`";
+    } else if (open) {
+        out->state = RUN_INTERRUPTED;
+        reason = "its process ended without closing the run; the same command resumes it";
+    }
+    if (reason != NULL) {
+        text_copy(out->reason, sizeof out->reason, reason);
+    }
+    return STATUS_OK;
+}
+
+void run_summary_clear(struct run_summary *summary)
+{
+    json_decref(summary->waiting_for);
+    summary->waiting_for = NULL;
+}
+
+enum status history_job(const char *dir, char out_name[NAME_SIZE], uint32_t *out_rounds,
+                        struct error *err)
+{
+    char path[PATH_MAX];
+    char *text;
+    TRY(path_join(path, dir, RUN_JOB, err));
+    TRY(folder_read_job(dir, &text, err));
+    json_t *job = json_loads(text, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    free(text);
+    const char *name = json_string_value(json_object_get(job, "name"));
+    double rounds = json_number_value(json_object_get(job, "rounds"));
+    bool sound = name != NULL && name_is_valid(name) && rounds >= 1 && rounds <= LIMIT_ROUNDS;
+    if (sound) {
+        text_copy(out_name, NAME_SIZE, name);
+        *out_rounds = (uint32_t)rounds;
+    }
+    json_decref(job);
+    return sound ? STATUS_OK : fail_damaged(path, err);
+}
+
+struct result_walk {
+    char path[PATH_MAX];
+    history_visit *visit;
+    void *context;
+};
+
+/* Unlike metrics_from_json, takes any number: the means hold every name that some site sent. */
+static enum status parse_metrics(const char *path, const char *text, struct metrics *out,
+                                 struct error *err)
+{
+    json_error_t problem;
+    json_t *json = json_loads(text, 0, &problem);
+    if (json == NULL && json_error_code(&problem) == json_error_out_of_memory) {
+        return FAIL_MEMORY(err);
+    }
+    enum status status = json_is_object(json) ? STATUS_OK : STATUS_INVALID;
+    const char *name;
+    json_t *item;
+    json_object_foreach (json, name, item) {
+        double value;
+        status = json_to_double(item, &value) ? metrics_set(out, name, value, err) : STATUS_INVALID;
+        if (status != STATUS_OK) {
+            break;
+        }
+    }
+    json_decref(json);
+    return status == STATUS_INVALID ? fail_damaged(path, err) : status;
+}
+
+static enum status read_result(void *context, const struct db_value *row, struct error *err)
+{
+    const struct result_walk *walk = context;
+    struct metrics metrics = {0};
+    struct past_result result = {.round = (uint32_t)row[0].integer,
+                                 .evaluation = row[1].integer == RESULT_EVALUATION,
+                                 .site = row[2].text[0] != '\0' ? row[2].text : NULL,
+                                 .excluded = row[3].kind == DB_TEXT ? row[3].text : NULL,
+                                 .time_s = row[4].real,
+                                 .metrics = &metrics,
+                                 .round_took_ms = row[6].integer,
+                                 .sha256 = row[7].text};
+    if (result.site != NULL && !name_is_valid(result.site)) {
+        return fail_damaged(walk->path, err);
+    }
+    enum status status = parse_metrics(walk->path, row[5].text, &metrics, err);
+    if (status == STATUS_OK) {
+        status = walk->visit(walk->context, &result, err);
+    }
+    metrics_clear(&metrics);
+    return status;
+}
+
+enum status history_results(const char *dir, uint32_t first, uint32_t last, history_visit *visit,
+                            void *context, struct error *err)
+{
+    struct result_walk walk = {.visit = visit, .context = context};
+    TRY(path_join(walk.path, dir, RUN_DATABASE, err));
+    return db_scan(
+        walk.path,
+        "SELECT round, kind, site, excluded, time, metrics, round.took_ms, sha256"
+        " FROM result CROSS JOIN round ON number = round"
+        " WHERE (round, kind, site) > (?, ?, ?) AND round <= ? ORDER BY round, kind, site",
+        DB_ARGS(db_integer(first > 0 ? first : 1), db_integer(-1), db_text(""), db_integer(last)),
+        3, read_result, &walk, err);
+}

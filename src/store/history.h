@@ -1,0 +1,52 @@
+/* Reading a run from outside: live, after a crash, or from a read-only copy. Nothing here changes
+ * the run or holds up its owner. Any thread of any process but the owner. */
+#ifndef ROUNDEL_STORE_HISTORY_H
+#define ROUNDEL_STORE_HISTORY_H
+
+#include "base/record.h"
+#include "store/lock.h"
+
+/* How `roundel status` and the database spell a state. */
+const char *run_state_name(enum run_state state);
+
+struct run_summary {
+    enum run_state state;
+    struct owner owner;
+    char reason[LIMIT_LOG_LINE_BYTES]; /* Why it waits, or why it ended. Clean; may be empty. */
+    bool started;                      /* There is a model. */
+    uint32_t round;
+    uint32_t best_round; /* 0 if none. */
+    double best_value;
+    json_t *waiting_for; /* An array of names, or NULL for nobody. */
+};
+
+/* Fails as folder_check does, or with STATUS_DAMAGED. After success, call run_summary_clear. */
+enum status history_summary(const char *dir, struct run_summary *out, struct error *err);
+void run_summary_clear(struct run_summary *summary);
+
+/* From the stored job. */
+enum status history_job(const char *dir, char out_name[NAME_SIZE], uint32_t *out_rounds,
+                        struct error *err);
+
+/* One site's update or evaluation in a committed round, or their means. */
+struct past_result {
+    uint32_t round;
+    int64_t round_took_ms;
+    const char *sha256; /* Of the round's model. */
+    bool evaluation;
+    const char *site;     /* NULL for the means. */
+    const char *excluded; /* Why it does not count, or NULL. */
+    double time_s;        /* When it was committed, in Unix seconds. */
+    const struct metrics *metrics;
+};
+
+typedef enum status history_visit(void *context, const struct past_result *result,
+                                  struct error *err);
+
+/* Visits rounds `first` to `last`, never round 0, until `visit` fails. Each round gives the means
+ * of its updates, then the updates in name order, then the same for its evaluation if it has one.
+ */
+enum status history_results(const char *dir, uint32_t first, uint32_t last, history_visit *visit,
+                            void *context, struct error *err);
+
+#endif
