@@ -19,6 +19,8 @@ struct channel {
     CURLM *multi;
     CURL *easy;
     atomic_bool cancelled;
+    atomic_bool call_cancelled; /* Stays set for the running call, however soon the lane resumes. */
+    bool abandoned;             /* A transfer was left unfinished, perhaps with a name lookup. */
     char detail[CURL_ERROR_SIZE];
 
     /* The query in progress. */
@@ -180,6 +182,9 @@ enum status channel_create(const struct invite *invite, bool bulk, struct channe
 void channel_destroy(struct channel *channel)
 {
     if (channel != NULL) {
+#if CURL_AT_LEAST_VERSION(8, 20, 0) /* Lookups belong to the multi handle from here on. */
+        (void)curl_multi_setopt(channel->multi, CURLMOPT_QUICK_EXIT, (long)channel->abandoned);
+#endif
         curl_easy_cleanup(channel->easy);
         curl_multi_cleanup(channel->multi);
         curl_global_cleanup();
@@ -191,13 +196,20 @@ void channel_cancel(struct channel *channel, bool cancelled)
 {
     channel->cancelled = cancelled;
     if (cancelled) {
+        channel->call_cancelled = true;
         (void)curl_multi_wakeup(channel->multi);
     }
 }
 
+enum status channel_begin(struct channel *channel, struct error *err)
+{
+    channel->call_cancelled = false;
+    return channel_check(channel, err);
+}
+
 enum status channel_check(const struct channel *channel, struct error *err)
 {
-    if (channel->cancelled) {
+    if (channel->cancelled || channel->call_cancelled) {
         return FAIL(err, STATUS_CANCELLED, "the call to %s was cancelled", address_of(channel));
     }
     return STATUS_OK;
@@ -304,6 +316,7 @@ enum status channel_ask(struct channel *channel, const struct query *query, stru
         return FAIL_MEMORY(err);
     }
     enum status status = channel_run(channel, err);
+    channel->abandoned = status != STATUS_OK;
     long dialled = 0;
     long sent = 0;
     (void)curl_easy_getinfo(channel->easy, CURLINFO_RESPONSE_CODE, &out->code);

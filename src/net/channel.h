@@ -15,7 +15,9 @@ void channel_destroy(struct channel *channel); /* NULL is fine. */
 
 void channel_cancel(struct channel *channel, bool cancelled);
 
-/* STATUS_CANCELLED while it is. */
+/* A call is any number of queries. It is STATUS_CANCELLED if the channel has been at any moment
+ * since the call began. */
+enum status channel_begin(struct channel *channel, struct error *err);
 enum status channel_check(const struct channel *channel, struct error *err);
 
 /* When to give up; either may be TIME_NEVER. */

@@ -55,6 +55,7 @@ enum status link_message(struct link *link, const char *body, size_t size, int64
         return FAIL(err, STATUS_INVALID, "a message is larger than the limit of %s; send less",
                     text_from_bytes(LIMIT_MESSAGE_BYTES, limit));
     }
+    TRY(channel_begin(link->channels[LANE_MESSAGES], err));
     int64_t now_ms = clock_now_ms();
     int64_t deadline_ms = timeout_ms < TIME_NEVER - now_ms ? now_ms + timeout_ms : TIME_NEVER;
     struct call call = {.lane = LANE_MESSAGES,
@@ -151,7 +152,7 @@ enum status link_get(struct link *link, struct intake *intake, struct error *err
 {
     uint64_t total = intake_ref(intake)->size;
     unsigned failures = 0;
-    TRY(channel_check(link->channels[LANE_BLOBS], err));
+    TRY(channel_begin(link->channels[LANE_BLOBS], err));
     for (uint64_t offset; (offset = intake_verified_bytes(intake)) < total;) {
         struct call call = range_call(&link->get_pace, offset, total);
         call.get = intake;
@@ -173,6 +174,7 @@ enum status link_put(struct link *link, const struct blob *blob, struct error *e
 {
     const struct blob_ref *ref = blob_ref(blob);
     unsigned failures = 0;
+    TRY(channel_begin(link->channels[LANE_BLOBS], err));
     for (uint64_t offset = 0; offset < ref->size;) {
         struct call call = range_call(&link->put_pace, offset, ref->size);
         call.put = (struct blob *)blob; /* Only its count of references changes. */

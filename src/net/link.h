@@ -6,7 +6,9 @@
  *   STATUS_REFUSED      the invite is not good here, or the other end is not this run; final
  *   STATUS_SUPERSEDED   a newer process has the name; final
  *   STATUS_NOT_FOUND    the other end does not have, or does not want, this blob
- *   STATUS_CANCELLED    see link_cancel */
+ *   STATUS_CANCELLED    see link_cancel
+ * and whatever the service or the intake fails with. Once a link has joined, finding somebody else
+ * at the address is only STATUS_UNREACHABLE. A message may be delivered more than once. */
 #ifndef ROUNDEL_NET_LINK_H
 #define ROUNDEL_NET_LINK_H
 

@@ -164,9 +164,8 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     if (*state == NULL) {
         const char *length =
             MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Content-Length");
-        if (length != NULL && strtoull(length, NULL, 10) > world->body_limit) {
-            world->oversized++;
-            return world->hangs_up ? MHD_NO : respond(connection, 413, "<html>", 6, NULL, NULL);
+        if (world->hangs_up && length != NULL && strtoull(length, NULL, 10) > world->body_limit) {
+            return MHD_NO;
         }
         *state = calloc(1, sizeof(struct buffer));
         return *state != NULL ? MHD_YES : MHD_NO;
@@ -175,6 +174,10 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         bytes_add(*state, upload, *upload_size);
         *upload_size = 0;
         return MHD_YES;
+    }
+    if (((struct buffer *)*state)->size > world->body_limit) {
+        world->oversized++;
+        return respond(connection, 413, "<html>", 6, NULL, NULL);
     }
     if (strncmp(path, PREFIX "/", strlen(PREFIX "/")) != 0) {
         return respond(connection, 404, "<html>", 6, NULL, NULL);

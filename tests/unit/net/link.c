@@ -134,6 +134,13 @@ static void cancel_ends_one_lane_until_it_resumes(void **state)
     ASSERT_FAILS(link_put(world->a.link, blob, &err), STATUS_CANCELLED, "cancelled");
     ASSERT_OK(say(world->a.link, "again", &err));
     reply_send(reply, "late", 4);
+
+    reply = waiter_start(&waiter, &world->node, world->a.link);
+    link_cancel(world->a.link, LANE_MESSAGES);
+    link_resume(world->a.link, LANE_MESSAGES);
+    ASSERT_FAILS(waiter_finish(&waiter, &err), STATUS_CANCELLED, "cancelled");
+    ASSERT_OK(say(world->a.link, "once more", &err));
+    reply_send(reply, "late", 4);
     intake_release(intake);
 }
 

@@ -23,7 +23,7 @@ static inline int wire_dial(uint16_t port)
 
 static inline bool wire_send(int fd, const void *bytes, size_t size)
 {
-    return size == 0 || send(fd, bytes, size, MSG_NOSIGNAL) == (ssize_t)size;
+    return fd >= 0 && (size == 0 || send(fd, bytes, size, MSG_NOSIGNAL) == (ssize_t)size);
 }
 
 static inline void bytes_add(struct buffer *buffer, const void *bytes, size_t size)
