@@ -19,3 +19,5 @@ foreach(source IN LISTS programs)
   target_link_libraries(${name} PRIVATE roundel_api PkgConfig::libssl)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs)
 endforeach()
+
+include(cmake/fault.cmake OPTIONAL)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -12,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ROUNDEL_BUILD", ROOT / "build")).resolve()
 ROUNDEL = BUILD / "roundel"
 PROGRAMS = BUILD / "programs"
+PUPPET = PROGRAMS / "puppet"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -28,6 +30,11 @@ def until(condition, what, timeout=60):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+def finals(output):
+    """The first value and the digest of the model that each puppet in `output` ended with."""
+    return [(float(value), digest) for value, digest in re.findall(r"final (\S+) (\w{32})", output)]
 
 
 class Process:
@@ -124,6 +131,18 @@ class Lab:
 
     def serve(self, *options):
         return self.start(ROUNDEL, "serve", "job.yaml", "--dir", "run", *options)
+
+    def puppet(self, name, prefix=(), env=None, **settings):
+        """Starts tests/programs/puppet.c as a site, inviting it unless it has been."""
+        invite = self.folder / f"{name}.invite"
+        if not invite.exists():
+            self.invite(name)
+        words = [f"{key}={value}" for key, value in settings.items()]
+        return self.start(*prefix, PUPPET, *words, env={"ROUNDEL_INVITE": invite} | (env or {}))
+
+    def run(self, *settings, dir="run", status=0):
+        """Runs job.yaml to its end with puppets as its sites."""
+        return self.roundel("run", "job.yaml", "--dir", dir, "--", PUPPET, *settings, status=status)
 
     def status(self, dir="run"):
         return json.loads(self.roundel("status", dir, "--json", "--rounds", "all").stdout)

@@ -1,0 +1,207 @@
+/* A C site that does no training and misbehaves on cue. Arguments are KEY=VALUE:
+ *
+ *   elements=N tensors=N  the model: N F32 values in all (default 4), in "t0", "t1" and so on
+ *   start=X               its first values (0)
+ *   add=X or set=X        what "training" does to each value (add the site's index + 2); add=0 is
+ * free noise=1               also add numbers drawn from the round's seed examples=N sleep=MS what
+ * each round claims (1) and takes (0) evaluate=1            evaluates "distance", of the first
+ * value from `target` (0) metrics=N             sends that many more metrics state=1 counts its
+ * included updates in its private state gate=PATH gated=R     round R (or all) ends only once the
+ * file PATH exists nan=R skip=R          once, in round R; -1 means always hang=R fail=R kill=R
+ * leave=R bad_evaluation=R text=TEXT             the reason of a skip or failure quiet=1 prints
+ * only the last line only=NAME             the arguments after this are for that site alone
+ */
+#include <math.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/digest.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "roundel.h"
+
+static char **arguments;
+static struct roundel_site *site;
+static struct roundel_error err;
+static float *values;
+static size_t count;
+
+static const char *setting(const char *key)
+{
+    const char *found = NULL;
+    bool mine = true;
+    for (char **argument = arguments; *argument != NULL; argument++) {
+        size_t length = strlen(key);
+        if (strncmp(*argument, "only=", 5) == 0) {
+            mine = strcmp(*argument + 5, roundel_site_name(site)) == 0;
+        } else if (mine && strncmp(*argument, key, length) == 0 && (*argument)[length] == '=') {
+            found = *argument + length + 1;
+        }
+    }
+    return found;
+}
+
+static double number(const char *key, double otherwise)
+{
+    const char *text = setting(key);
+    return text != NULL ? strtod(text, NULL) : otherwise;
+}
+
+static bool cue(const char *key)
+{
+    return number(key, 0) < 0 || number(key, 0) == roundel_site_round(site);
+}
+
+static bool cue_once(const char *key, bool *done)
+{
+    bool now = cue(key) && !*done;
+    *done |= now && number(key, 0) > 0;
+    return now;
+}
+
+static void check(enum roundel_status status)
+{
+    if (status != ROUNDEL_OK) {
+        (void)fprintf(stderr, "puppet: %s\n", err.message);
+        roundel_site_destroy(site);
+        exit(status == ROUNDEL_FAILED ? 1 : 2);
+    }
+}
+
+static void declare(void)
+{
+    size_t tensors = (size_t)number("tensors", 1);
+    float start = (float)number("start", 0);
+    count = (size_t)number("elements", 4);
+    values = calloc(count + 1, sizeof *values);
+    if (values == NULL) {
+        text_copy(err.message, sizeof err.message, "out of memory");
+        check(ROUNDEL_FAILED);
+    }
+    for (size_t i = 0; i < count; i++) {
+        values[i] = start;
+    }
+    for (size_t t = 0; t < tensors; t++) {
+        char name[32];
+        size_t first = count * t / tensors;
+        uint64_t shape = count * (t + 1) / tensors - first;
+        (void)snprintf(name, sizeof name, "t%zu", t);
+        check(roundel_site_add_tensor(site, name, ROUNDEL_F32, &shape, 1, ROUNDEL_PARAMETER,
+                                      values + first, &err));
+    }
+}
+
+static void count_in_state(void)
+{
+    const struct roundel_array *arrays;
+    size_t held;
+    int64_t included = 0;
+    check(roundel_site_read(site, ROUNDEL_STATE, &arrays, &held, &err));
+    if (held > 0) {
+        memcpy(&included, arrays[0].data, sizeof included);
+    }
+    printf("state %u %lld\n", roundel_site_round(site), (long long)included++);
+    struct roundel_array array = {"included", ROUNDEL_I64, NULL, 0, &included};
+    check(roundel_site_write(site, ROUNDEL_STATE, &array, 1, &err));
+}
+
+static void change_values(void)
+{
+    static bool sent_nan;
+    struct rng rng = {roundel_site_seed(site)};
+    bool set = setting("set") != NULL;
+    bool noise = number("noise", 0) != 0;
+    float change = (float)number(set ? "set" : "add", (double)roundel_site_index(site) + 2);
+    for (size_t i = 0; (set || noise || change != 0) && i < count; i++) {
+        values[i] = (set ? 0 : values[i]) + change + (noise ? (float)rng_uniform(&rng) : 0);
+    }
+    if (cue_once("nan", &sent_nan)) {
+        values[count - 1] = NAN;
+    }
+}
+
+static void submit(const char *name, double value)
+{
+    enum { MOST = 16 };
+    char names[MOST][16];
+    struct roundel_metric metrics[MOST] = {{name, value}};
+    size_t given = 1;
+    for (; given < MOST && (double)given <= number("metrics", 0); given++) {
+        (void)snprintf(names[given], sizeof names[given], "m%zu", given);
+        metrics[given] = (struct roundel_metric){names[given], (double)given};
+    }
+    check(roundel_site_submit(site, (uint64_t)number("examples", 1), metrics, given, &err));
+}
+
+static void train(void)
+{
+    static bool skipped;
+    const char *gate = setting("gated") == NULL || cue("gated") ? setting("gate") : NULL;
+    if (number("quiet", 0) == 0) {
+        printf("train %u %.9g %s\n", roundel_site_round(site), values[0],
+               roundel_site_config(site));
+    }
+    while (cue("hang") || (gate != NULL && access(gate, F_OK) != 0)) {
+        clock_sleep_ms(5);
+    }
+    clock_sleep_ms((int64_t)number("sleep", 0));
+    if (cue("kill")) {
+        (void)raise(SIGKILL);
+    } else if (cue("fail")) {
+        roundel_site_fail(site, "Trouble", setting("text"), "first line\nsecond line");
+        text_copy(err.message, sizeof err.message, "failing as told");
+        check(ROUNDEL_FAILED);
+    } else if (cue("leave")) {
+        roundel_site_retire(site);
+    } else if (cue_once("skip", &skipped)) {
+        check(roundel_site_skip(site, setting("text"), &err));
+    } else {
+        if (number("state", 0) != 0) {
+            count_in_state();
+        }
+        change_values();
+        submit("first", values[0]);
+    }
+}
+
+static void evaluate(void)
+{
+    if (cue("bad_evaluation")) {
+        roundel_site_fail(site, "Trouble", NULL, NULL);
+    } else {
+        submit("distance", fabs(values[0] - number("target", 0)));
+    }
+}
+
+int main(int argc, char **argv)
+{
+    (void)argc;
+    arguments = argv + 1;
+    (void)setvbuf(stdout, NULL, _IOLBF, 0);
+    check(roundel_site_create(NULL, NULL, &site, &err));
+    declare();
+    if (number("evaluate", 0) != 0) {
+        roundel_site_offer_evaluation(site);
+    }
+    check(roundel_site_join(site, &err));
+    if (number("quiet", 0) == 0) {
+        printf("joined\n");
+    }
+    for (enum roundel_task task;;) {
+        check(roundel_site_next(site, &task, &err));
+        if (task == ROUNDEL_DONE) {
+            break;
+        }
+        task == ROUNDEL_TRAIN ? train() : evaluate();
+    }
+    char text[DIGEST_TEXT_SIZE];
+    struct digest digest = digest_of(values, count * sizeof *values);
+    printf("final %.9g %s\n", values[0], digest_format(&digest, text));
+    roundel_site_destroy(site);
+    free(values);
+    return 0;
+}
