@@ -1,7 +1,4 @@
 # What `pip install` (which sets SKBUILD) and `cmake --install` deliver.
-if(NOT TARGET roundel OR NOT TARGET roundel_command)
-  return()
-endif()
 
 function(roundel_export_only target pattern)
   set(script ${PROJECT_BINARY_DIR}/${target}.map)

@@ -21,3 +21,4 @@ foreach(source IN LISTS programs)
 endforeach()
 
 include(cmake/fault.cmake OPTIONAL)
+include(cmake/fuzz.cmake OPTIONAL)

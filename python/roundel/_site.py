@@ -14,6 +14,7 @@ from ._guard import Guard
 from ._link import DONE, TRAIN, Failure, Line, Link, Options, Update
 from ._log import logger
 from ._model import Model
+from ._native import LIMIT_EXAMPLES
 from ._round import Round
 
 Evaluate: TypeAlias = Callable[[Round], tuple[SupportsInt, Mapping[str, SupportsFloat]]]
@@ -126,7 +127,7 @@ class Site:
 
     def step(self, examples: SupportsInt) -> None:
         """Counts one optimizer step. Every `sync: {every: N}` steps, waits for the next model."""
-        if type(examples) is not int or examples < 0:
+        if type(examples) is not int or not 0 <= examples <= LIMIT_EXAMPLES:
             examples = _values.examples(examples)
         if self._steps_left > 1:
             self._steps_left -= 1

@@ -1,5 +1,7 @@
 #include "node/global_model.h"
 
+#include "base/clock.h"
+
 static enum status open_parts(struct store *store, const struct model_refs *refs, bool verify,
                               struct global_model *out, struct error *err)
 {
@@ -122,14 +124,16 @@ static enum status write_next_weights(void *context, const struct sink *sink, st
 enum status global_model_advance(struct store *store, const struct global_model *model,
                                  const struct strategy *strategy,
                                  const struct weighted_update *updates, size_t count,
-                                 const struct round_record *round, struct blob **out_weights,
+                                 struct round_record *round, struct blob **out_weights,
                                  struct error *err)
 {
     struct next_weights source = {strategy, {model->layout, model->weights, updates, count}};
     struct stored_blob weights;
     struct global_model next = *model;
+    int64_t began_ms = clock_now_ms();
     TRY(store_write(store, &(struct blob_source){write_next_weights, &source}, &weights, err));
     TRY(store_blob(store, &weights.ref, false, &next.weights, err));
+    round->took_ms += clock_now_ms() - began_ms;
     enum status status = commit(store, &next, &weights, round, err);
     if (status != STATUS_OK) {
         blob_release(next.weights);

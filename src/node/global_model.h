@@ -26,11 +26,12 @@ enum status global_model_found(struct store *store, const struct founding *found
                                const struct round_record *round, struct global_model *out,
                                struct error *err);
 
-/* Commits the next round and gives its weights; `model` is not changed. */
+/* Commits the next round and gives its weights; `model` is not changed. The time that making
+ * them takes is added to the round's. */
 enum status global_model_advance(struct store *store, const struct global_model *model,
                                  const struct strategy *strategy,
                                  const struct weighted_update *updates, size_t count,
-                                 const struct round_record *round, struct blob **out_weights,
+                                 struct round_record *round, struct blob **out_weights,
                                  struct error *err);
 
 #endif

@@ -19,7 +19,7 @@ static enum status found(struct hub *hub, const struct coordinator_action *actio
 }
 
 static enum status advance(struct hub *hub, const struct coordinator_action *action,
-                           struct error *err)
+                           struct round_record *round, struct error *err)
 {
     struct weighted_update *updates = calloc(action->site_count, sizeof *updates);
     if (updates == NULL) {
@@ -38,7 +38,7 @@ static enum status advance(struct hub *hub, const struct coordinator_action *act
     pthread_mutex_unlock(&hub->lock);
     struct blob *weights;
     enum status status = global_model_advance(hub->store, &hub->model, hub->job->strategy, updates,
-                                              count, action->round, &weights, err);
+                                              count, round, &weights, err);
     free(updates);
     TRY(status);
     pthread_mutex_lock(&hub->lock);
@@ -93,12 +93,15 @@ static void announce(struct hub *hub, const struct coordinator_action *action)
 static void write_now(void *context)
 {
     struct hub *hub = context;
-    const struct coordinator_action action = hub->write;
+    struct coordinator_action action = hub->write;
+    struct round_record round;
     struct error err = {0};
     enum status status;
     if (action.kind == ACTION_COMMIT) {
+        round = *action.round;
+        action.round = &round;
         status =
-            action.round->number == 0 ? found(hub, &action, &err) : advance(hub, &action, &err);
+            round.number == 0 ? found(hub, &action, &err) : advance(hub, &action, &round, &err);
     } else if (action.kind == ACTION_RECORD_EVALUATION) {
         status = store_evaluate(hub->store, action.evaluation, &err);
     } else {

@@ -1,0 +1,16 @@
+import os
+
+import pytest
+from federation import Federation
+
+
+@pytest.fixture
+def fed(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy") or name == "ROUNDEL_INVITE":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.chdir(tmp_path)
+    fed = Federation(tmp_path)
+    yield fed
+    fed.close()

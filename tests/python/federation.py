@@ -1,0 +1,101 @@
+"""Python sites against a real coordinator.
+
+Importing torch takes seconds, so sites are threads of the test process unless a test is about
+processes. `roundel` is the installed package.
+"""
+
+import os
+import socket
+import sys
+import textwrap
+import threading
+from concurrent.futures import Future, as_completed
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import pytest
+import roundel
+from harness import ROUNDEL, Lab, until
+
+FULL_SIZE = os.environ.get("ROUNDEL_FULL_SIZE") == "1"
+SCRIPTS = Path(__file__).parent / "scripts"
+
+
+@contextmanager
+def refused(*parts, kind=roundel.UsageError):
+    """Expects one line that holds each of `parts`."""
+    with pytest.raises(kind) as caught:
+        yield
+    message = str(caught.value)
+    assert isinstance(caught.value, roundel.Error)
+    assert "\n" not in message
+    for part in parts:
+        assert part in message
+
+
+def in_thread(function, *args):
+    """Unlike an executor's, this thread cannot keep a failed test run from exiting."""
+    future = Future()
+
+    def work():
+        try:
+            future.set_result(function(*args))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+class Federation(Lab):
+    def open(self, names, **job):
+        """Starts the coordinator of a run with these sites."""
+        self.job(**{"sites": len(names), "rounds": 1, "give_up": "60s", "linger": "2s"} | job)
+        for name in names:
+            self.invite(name)
+        self.coordinator = self.serve()
+        self.await_listening()
+
+    def await_listening(self):
+        """Spares sites the pause between two attempts to dial."""
+
+        def listening():
+            assert self.coordinator.running, self.coordinator.output
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+        until(listening, "the coordinator's port")
+
+    def join(self, name, model, **options):
+        invite = self.folder / f"{name}.invite"
+        return roundel.join(model, invite=invite, dir=self.folder / f"site-{name}", **options)
+
+    def play(self, sites, timeout=120, **job):
+        """Runs each `site(join)` to its end, and returns what they return, by name."""
+        self.open(list(sites), **job)
+        futures = {name: in_thread(site, partial(self.join, name)) for name, site in sites.items()}
+        for future in as_completed(futures.values(), timeout):
+            future.result()
+        results = {name: future.result() for name, future in futures.items()}
+        self.coordinator.finish()
+        return results
+
+    def script(self, text, name="train.py"):
+        (self.folder / name).write_text(textwrap.dedent(text))
+        return name
+
+    def python(self, name, *argv):
+        """Starts a process with the invite of site `name`."""
+        return self.start(sys.executable, *argv, env={"ROUNDEL_INVITE": f"{name}.invite"})
+
+    def run(self, *argv, **job):
+        """Starts `roundel run` with Python sites."""
+        self.job(**{"give_up": "60s", "linger": "2s"} | job)
+        return self.start(ROUNDEL, "run", "job.yaml", "--dir", "run", "--", sys.executable, *argv)
+
+    def rounds(self):
+        return self.status()["rounds"]
+
+    def logs(self):
+        return self.roundel("logs", "run").stdout
