@@ -8,8 +8,6 @@
 #include "data/number.h"
 #include "data/spelling.h"
 
-#define LIMIT_LABEL_BYTES 1024
-
 enum { SHOWN_LABELS = 20, SHOWN_SIZE = 64 };
 
 struct class_entry {

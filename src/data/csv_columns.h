@@ -5,8 +5,6 @@
 #include "data/csv_reader.h"
 #include "data/dataset.h"
 
-#define LIMIT_COLUMN_NAME_BYTES 1024
-
 enum column_role {
     COLUMN_UNUSED,
     COLUMN_INPUT,

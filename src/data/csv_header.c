@@ -7,9 +7,6 @@
 #include "data/csv_columns.h"
 #include "data/number.h"
 
-/* The header is among so many rows that are not empty. */
-#define LIMIT_TITLE_ROWS 100
-
 /* How much a row looks like the header. The fields count in this order; of equals, the first. */
 struct likeness {
     size_t expected; /* Names that the job or the model leads us to expect. */

@@ -7,9 +7,6 @@
 #include "base/blob.h"
 #include "base/limits.h"
 
-/* Room for LIMIT_COLUMNS inputs, and as many columns that are none. */
-#define LIMIT_ROW_CELLS (2 * LIMIT_COLUMNS)
-
 struct csv_position {
     const char *at;
     size_t line;

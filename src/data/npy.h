@@ -4,9 +4,6 @@
 
 #include "data/ndarray.h"
 
-/* With the magic string and the length field. NumPy itself stops at 10,000 characters. */
-#define LIMIT_NPY_HEADER_BYTES 16384
-
 /* Parses a file of `size` bytes, looking at no more than the first LIMIT_NPY_HEADER_BYTES. `out`
  * borrows `name` and `bytes`. */
 enum status npy_parse(const char *name, const uint8_t *bytes, uint64_t size, struct ndarray *out,

@@ -5,9 +5,6 @@
 
 #include "base/text.h"
 
-/* The largest double has 309 digits. */
-#define LIMIT_NUMBER_BYTES 400
-
 static bool is_digit(char c)
 {
     return c >= '0' && c <= '9';

@@ -8,10 +8,6 @@
 
 #include "base/random.h"
 
-/* Redrawing ends at whichever comes first. A step is one example or one share. */
-#define LIMIT_PARTITION_DRAWS 1000
-#define LIMIT_PARTITION_STEPS 50000000
-
 enum { SKEWED_PART_MIN = 10 };
 #define NOBODY UINT32_MAX
 

@@ -5,8 +5,6 @@
 
 #include "job/schema.h"
 
-#define LIMIT_ALPHA 1e6
-
 /* Any scalar, as it was spelled: `no`, `01` and `1.0` are fine names for classes and columns. */
 static enum status read_spelling(struct reader *reader, struct slot *slot)
 {

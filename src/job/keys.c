@@ -6,8 +6,6 @@
 
 #include "job/schema.h"
 
-#define LIMIT_CONFIG_BYTES (256 * KIB) /* As JSON, which has to fit in one message. */
-
 enum { STRATEGIES_MAX = 64 };
 
 static enum status read_name(struct reader *reader, struct slot *slot)

@@ -8,8 +8,6 @@
 #include "job/job.h"
 #include "job/tree.h"
 
-#define LIMIT_STEPS 1000000000 /* Also epochs, and examples in a batch. */
-
 struct reader {
     const struct tree *tree;
     const char *folder; /* Of the job file; NULL if the job comes from a run or an invite. */

@@ -5,10 +5,6 @@
 
 #include "job/schema.h"
 
-#define LIMIT_LAYER_OUTPUTS 1000000
-#define LIMIT_KERNEL 1024 /* Also stride and padding. */
-#define LIMIT_RATE 1e6    /* Of learning and of weight decay. */
-
 #define IN_LAYER(member) .offset = offsetof(struct layer_spec, member)
 
 const char *needs_layers(const struct job *job)

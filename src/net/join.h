@@ -5,9 +5,6 @@
 #include "net/proof.h"
 #include "net/service.h"
 
-#define LIMIT_APPLICATION_BYTES (8 * KIB)
-#define LIMIT_DECISION_BYTES (2 * LIMIT_MESSAGE_BYTES + 4 * KIB) /* The welcome is quoted. */
-
 #define NONCE_BYTES 32
 
 /* A process's number, and the run's word that it gave that number to this invite. */

@@ -7,7 +7,6 @@
 #include "net/call.h"
 #include "net/http.h"
 
-#define LIMIT_STALL_MS 15000
 #define RANGE_ATTEMPTS 4
 
 enum status link_create(const struct invite *invite, struct link **out, struct error *err)

@@ -5,8 +5,6 @@
 
 #include "net/join.h"
 
-#define LIMIT_CHALLENGE_MS 60000
-
 struct roster;
 
 /* Uses only the service's `admit`. The key must outlive the roster. */

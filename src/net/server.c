@@ -10,9 +10,6 @@
 #include "base/thread.h"
 #include "net/worker.h"
 
-#define LIMIT_STRANGERS 2048
-#define LIMIT_STRANGER_MS 10000
-#define LIMIT_SERVER_THREADS 8
 #define FAREWELL_MS 1000
 
 struct server {

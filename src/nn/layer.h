@@ -11,11 +11,6 @@
 #include "nn/kernels.h"
 #include "nn/spec.h"
 
-/* The values that one example takes up in all layers together. With LIMIT_LANES it keeps every
- * offset within the 32 bits of a struct term. */
-#define LIMIT_ACTIVATIONS (UINT64_C(1) << 25)
-#define LIMIT_LANES 64
-
 /* Of one example. A flat one is `channels` values, with a height and width of 1. */
 struct shape {
     bool image;

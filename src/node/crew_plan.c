@@ -12,8 +12,6 @@
 #include "node/site_data.h"
 #include "store/folder.h"
 
-#define LIMIT_LOCAL_SITES 2000
-
 static const char invite_prefix[] = "ROUNDEL_INVITE=";
 
 static bool is_program(const char *path)

@@ -19,8 +19,6 @@
 #include "store/lock.h"
 #include "store/names.h"
 
-#define LIMIT_STORED_JOB_BYTES (64 * MIB)
-#define LIMIT_KEY_BYTES (64 * KIB)
 #define MARKER_PREFIX "roundel run folder, format "
 #define LOST_AND_FOUND "lost+found" /* A fresh file system has one, and is still empty. */
 

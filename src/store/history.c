@@ -8,8 +8,6 @@
 #include "store/ledger.h"
 #include "store/names.h"
 
-#define LIMIT_LIVE_STATUS_BYTES ((uint64_t)LIMIT_SITES * (NAME_SIZE + 3) + MIB)
-
 const char *run_state_name(enum run_state state)
 {
     static const char *const names[] = {"waiting", "running", "finished",

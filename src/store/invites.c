@@ -10,8 +10,6 @@
 #include "store/listing.h"
 #include "store/names.h"
 
-#define LIMIT_INVITE_ID_BYTES KIB
-
 static enum status invite_path(char out[PATH_MAX], const char *dir, const char *name,
                                struct error *err)
 {

@@ -5,9 +5,6 @@
 #include "base/blob.h"
 #include "base/limits.h"
 
-#define LIMIT_SPOOL_ARENA_BYTES (32 * MIB)
-#define LIMIT_SPOOL_SMALL_BYTES (2 * MIB) /* Larger updates always go to a file. */
-
 struct spool;
 
 /* `dir` is the run folder. */

@@ -9,10 +9,6 @@
 #include "tensor/layout.h"
 #include "tensor/manifest_private.h"
 
-/* A header may be three times the canonical one, which allows for other writers' spacing and for an
- * extra tensor beside each of the model's, and then this much more. */
-#define LIMIT_EXTRA_HEADER_BYTES MIB
-
 enum {
     WINDOW_BYTES = 8 * KIB,
     SMALL_PIECE_BYTES = WINDOW_BYTES / 8,

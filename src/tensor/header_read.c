@@ -12,9 +12,6 @@
 #include "base/text.h"
 #include "tensor/manifest_private.h"
 
-/* The JSON of one tensor's dtype, shape and offsets. */
-#define LIMIT_HEADER_ENTRY_BYTES (16 * KIB)
-
 #define SAVE_AGAIN "; copy or save the model again"
 
 struct parser {

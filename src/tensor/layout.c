@@ -9,9 +9,6 @@
 #include "tensor/gather.h"
 #include "tensor/layout_private.h"
 
-#define LIMIT_NOTES 1000
-#define LIMIT_NOTE_BYTES (8 * MIB)
-
 enum status layout_create(struct layout **out, struct error *err)
 {
     *out = calloc(1, sizeof **out);

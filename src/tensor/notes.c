@@ -6,9 +6,6 @@
 #include "base/array.h"
 #include "base/text.h"
 
-/* A layout blob has a note for each tensor, beside the layout's own. */
-#define LIMIT_HEADER_NOTES (2 * (size_t)LIMIT_TENSORS)
-
 enum status notes_add(struct notes *notes, const char *key, const char *value, struct error *err)
 {
     size_t key_size = strlen(key) + 1;

@@ -8,11 +8,6 @@
 #include "base/limits.h"
 #include "base/log.h"
 
-/* For each site, and for the run's own lines; some sites share an allowance. */
-#define LIMIT_LOG_LINES_PER_S 1000
-#define LIMIT_LOG_BURST_LINES 10000
-#define LIMIT_LOG_DISK_BYTES (64 * MIB) /* Beyond it, the oldest lines go. */
-
 struct journal;
 
 /* Only for the owner of the run. Fails only for want of memory or a thread; trouble with the
