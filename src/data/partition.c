@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/limits.h"
 #include "base/random.h"
 
 enum { SKEWED_PART_MIN = 10 };
