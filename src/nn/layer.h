@@ -7,6 +7,7 @@
 #define ROUNDEL_NN_LAYER_H
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/random.h"
 #include "nn/kernels.h"
 #include "nn/spec.h"
