@@ -30,7 +30,7 @@ static enum status execute(const struct args *args, struct error *err)
 
 const struct command command_check = {
     .name = "check",
-    .summary = "validate a job and the files that it names",
+    .summary = "Validate a job and the files that it names",
     .operands = {"JOB"},
     .description = "Reads the job, its model file and its data, and changes nothing.",
     .example = "roundel check job.yaml",

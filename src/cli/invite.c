@@ -120,19 +120,19 @@ static enum status execute(const struct args *args, struct error *err)
 
 const struct command command_invite = {
     .name = "invite",
-    .summary = "print the invite for one site",
+    .summary = "Print the invite for one site",
     .operands = {"JOB", "NAME"},
     .options = {DIR_OPTION,
                 {.name = "--address",
                  .value = "URL",
-                 .help = "what this site dials (default: the job's address)"},
-                {.name = "--tag", .value = "TAG", .help = "label the site", .repeats = true},
+                 .help = "What this site dials. The default is the job's address."},
+                {.name = "--tag", .value = "TAG", .help = "A label for the site, signed with its name.", .repeats = true},
                 {.name = "--ca",
                  .value = "FILE|system",
-                 .help = "trust a proxy that ends TLS, by these certificates"}},
+                 .help = "Trust a proxy that ends TLS, by these certificates."}},
     .description =
-        "Prints the file that lets the site NAME find, trust and enter this run, making the run\n"
-        "folder if need be. It holds the site's key, so send it as you would a password. It works\n"
+        "Prints the file that lets the site NAME find, trust and enter this run, making the run "
+        "folder if need be. It holds the site's key, so send it as you would a password. It works "
         "before and during the run. Inviting a name again cancels its earlier invite.",
     .example = "roundel invite job.yaml clinic-a > clinic-a.invite",
     .run = execute,

@@ -7,7 +7,7 @@
 #include "job/job.h"
 
 #define DIR_OPTION                                                                                 \
-    {.name = "--dir", .value = "DIR", .help = "the run folder (default runs/<job name>)"}
+    {.name = "--dir", .value = "DIR", .help = "The run folder. The default is runs/JOB-NAME."}
 
 /* Reads the job, calls `body` with it and the run folder, and frees it. */
 enum status with_job(const struct args *args,

@@ -112,13 +112,13 @@ static enum status execute(const struct args *args, struct error *err)
 
 const struct command command_run = {
     .name = "run",
-    .summary = "run a whole federation on this machine",
+    .summary = "Run a whole federation on this machine",
     .operands = {"JOB"},
     .options = {DIR_OPTION},
     .takes_command = true,
     .description =
-        "Starts a coordinator on a free loopback port, and the job's sites, named site-1, site-2\n"
-        "and so on. Each is COMMAND with ROUNDEL_INVITE set, or else the built-in trainer. After\n"
+        "Starts a coordinator on a free loopback port, and the job's sites, named site-1, site-2 "
+        "and so on. Each is COMMAND with ROUNDEL_INVITE set, or else the built-in trainer. After "
         "Ctrl-C or a crash the same command carries on.",
     .example = "roundel run job.yaml -- python train.py",
     .run = execute,

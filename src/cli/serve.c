@@ -84,16 +84,16 @@ static enum status execute(const struct args *args, struct error *err)
 
 const struct command command_serve = {
     .name = "serve",
-    .summary = "coordinate a run; start it again to resume",
+    .summary = "Coordinate a run; start it again to resume",
     .operands = {"JOB"},
     .options = {DIR_OPTION,
                 {.name = "--listen",
                  .value = "HOST:PORT",
-                 .help = "where to listen (default: the port of the job's address)"},
-                {.name = "--plain", .help = "speak plain HTTP, behind a proxy that ends TLS"}},
+                 .help = "Where to listen. The default is the port of the job's address."},
+                {.name = "--plain", .help = "Speak plain HTTP, behind a proxy that ends TLS."}},
     .description =
-        "Waits for the job's sites, runs its rounds, and exits once they have the final model.\n"
-        "Unless the job's address is a loopback one, it listens on every interface. After Ctrl-C,\n"
+        "Waits for the job's sites, runs its rounds, and exits once they have the final model. "
+        "Unless the job's address is a loopback one, it listens on every interface. After Ctrl-C, "
         "SIGTERM or a crash the sites wait, and the same command carries on.",
     .example = "roundel serve job.yaml --listen 0.0.0.0:7443",
     .run = execute,
