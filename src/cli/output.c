@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
+
 enum status output_check(struct error *err)
 {
     if (!ferror(stdout)) {
@@ -48,7 +50,7 @@ enum status output_json_text(const char *text, struct error *err)
         text = clean;
     }
     json_t *json = json_string(text);
-    char *quoted = json != NULL ? json_dumps(json, JSON_ENCODE_ANY | JSON_ENSURE_ASCII) : NULL;
+    char *quoted = json_print(json, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
     json_decref(json);
     if (quoted == NULL) {
         return FAIL_MEMORY(err);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/json_text.h"
 #include "base/ref_json.h"
 
 static const char *const activities[ACTIVITY_COUNT] = {
@@ -13,7 +14,7 @@ static const char *const order_kinds[ORDER_COUNT] = {"wait",     "describe", "fo
 
 static enum status dump(json_t *json, char **out, struct error *err)
 {
-    *out = json != NULL ? json_dumps(json, JSON_COMPACT) : NULL;
+    *out = json_print(json, JSON_COMPACT);
     json_decref(json);
     return *out != NULL ? STATUS_OK : FAIL_MEMORY(err);
 }
@@ -80,6 +81,16 @@ struct reader {
     const char *wrong;
     enum status status;
 };
+
+static json_t *parse(struct reader *reader, const char *text, size_t size)
+{
+    json_error_t problem;
+    json_t *json = json_parse(text, size, 0, &problem);
+    if (json == NULL && json_ran_out_of_memory(&problem)) {
+        reader->status = STATUS_NO_MEMORY;
+    }
+    return json;
+}
 
 static void expect(struct reader *reader, bool good, const char *key)
 {
@@ -177,10 +188,10 @@ static enum status conclude(const struct reader *reader, const json_t *json, str
 enum status report_decode(const char *text, size_t size, struct decoded_report *out,
                           struct error *err)
 {
-    *out = (struct decoded_report){.json = json_loadb(text, size, 0, NULL)};
+    struct reader reader = {0};
+    *out = (struct decoded_report){.json = parse(&reader, text, size)};
     const json_t *json = out->json;
     struct report *report = &out->report;
-    struct reader reader = {0};
     report->sequence = read_number(&reader, json, "sequence", INT64_MAX);
     expect(&reader, report->sequence > 0, "sequence");
     report->seen = read_number(&reader, json, "seen", INT64_MAX);
@@ -205,10 +216,10 @@ enum status report_decode(const char *text, size_t size, struct decoded_report *
 enum status order_decode(const char *text, size_t size, struct decoded_order *out,
                          struct error *err)
 {
-    *out = (struct decoded_order){.json = json_loadb(text, size, 0, NULL)};
+    struct reader reader = {0};
+    *out = (struct decoded_order){.json = parse(&reader, text, size)};
     const json_t *json = out->json;
     struct order *order = &out->order;
-    struct reader reader = {0};
     order->answers = read_number(&reader, json, "answers", INT64_MAX);
     order->fingerprint = read_number(&reader, json, "fingerprint", INT64_MAX);
     order->kind = read_choice(&reader, json, "kind", order_kinds, ORDER_COUNT);

@@ -2,8 +2,10 @@
 #include "job/job.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/file.h"
+#include "base/json_text.h"
 #include "job/schema.h"
 
 static void free_strings(char **strings, size_t count)
@@ -83,25 +85,16 @@ static enum status job_from_json(json_t *json, const char *name, struct job **ou
 
 enum status job_to_text(const struct job *job, char **out, struct error *err)
 {
-    /* Not json_dumps, which can drop part of a key if its buffer fails to grow. */
-    size_t flags = JSON_COMPACT | JSON_SORT_KEYS;
-    size_t size = json_dumpb(job->canonical, NULL, 0, flags);
-    char *text = size > 0 ? calloc(size + 1, 1) : NULL;
-    if (text == NULL || json_dumpb(job->canonical, text, size, flags) != size) {
-        free(text);
-        return FAIL_MEMORY(err);
-    }
-    *out = text;
-    return STATUS_OK;
+    *out = json_print(job->canonical, JSON_COMPACT | JSON_SORT_KEYS);
+    return *out != NULL ? STATUS_OK : FAIL_MEMORY(err);
 }
 
 enum status job_from_text(const char *text, const char *name, struct job **out, struct error *err)
 {
     json_error_t problem;
-    json_t *json = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
+    json_t *json = json_parse(text, strlen(text), JSON_REJECT_DUPLICATES, &problem);
     if (json == NULL) {
-        /* Jansson leaves the text empty after most failed allocations. */
-        if (problem.text[0] == '\0' || json_error_code(&problem) == json_error_out_of_memory) {
+        if (json_ran_out_of_memory(&problem)) {
             return FAIL_MEMORY(err);
         }
         return FAIL(err, STATUS_INVALID,

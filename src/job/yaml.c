@@ -4,6 +4,7 @@
 #include <string.h>
 #include <yaml.h>
 
+#include "base/json_text.h"
 #include "job/source.h"
 #include "job/tree.h"
 
@@ -348,7 +349,7 @@ static enum status load_stream(struct loader *loader)
 /* A little JSON is not YAML to libyaml, such as the surrogate pairs that Python writes. */
 static enum status retry_as_json(struct tree *tree, const char *text, struct error *err)
 {
-    json_t *json = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
+    json_t *json = json_parse(text, strlen(text), JSON_REJECT_DUPLICATES, NULL);
     if (json == NULL) {
         return STATUS_INVALID;
     }

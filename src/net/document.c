@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/digest.h"
+#include "base/json_text.h"
 #include "net/crypto.h"
 
 #define PURPOSE_BYTES 32
@@ -128,7 +129,7 @@ enum status document_parse(const char *text, size_t size, json_t **out, int *out
 {
     json_error_t why;
     errno = 0;
-    *out = json_loadb(size > 0 ? text : "", size, JSON_REJECT_DUPLICATES, &why);
+    *out = json_parse(text, size, JSON_REJECT_DUPLICATES, &why);
     if (*out != NULL) {
         return STATUS_OK;
     }

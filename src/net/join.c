@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "net/document.h"
 
 #define APPLICATION_PURPOSE "roundel application 1"
@@ -15,14 +16,8 @@ static enum status sign_and_print(json_t *document, const char *purpose, const s
     enum status status =
         document != NULL ? document_sign(document, purpose, key, err) : FAIL_MEMORY(err);
     if (status == STATUS_OK) {
-        /* Measured first: json_dumps can drop a member's name unnoticed when memory is short. */
-        size_t size = json_dumpb(document, NULL, 0, JSON_COMPACT);
-        *out = size > 0 ? calloc(1, size + 1) : NULL;
-        if (*out == NULL || json_dumpb(document, *out, size, JSON_COMPACT) != size) {
-            free(*out);
-            *out = NULL;
-            status = FAIL_MEMORY(err);
-        }
+        *out = json_print(document, JSON_COMPACT);
+        status = *out != NULL ? STATUS_OK : FAIL_MEMORY(err);
     }
     json_decref(document);
     return status;

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "base/thread.h"
 #include "node/hub_state.h"
 #include "node/run_setup.h"
@@ -156,7 +157,7 @@ static enum status listen_now(struct hub *hub, uint32_t turn, struct error *err)
 {
     json_t *welcome = json_pack("{s:O, s:I}", "config", hub->job->config, "give_up_ms",
                                 (json_int_t)hub->job->rules.give_up_ms);
-    char *text = welcome != NULL ? json_dumps(welcome, JSON_COMPACT) : NULL;
+    char *text = json_print(welcome, JSON_COMPACT);
     json_decref(welcome);
     if (text == NULL) {
         return FAIL_MEMORY(err);

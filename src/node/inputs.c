@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "base/text.h"
 
 #define NOTE_COLUMNS "columns"
@@ -86,7 +87,7 @@ enum status inputs_to_note(const struct dataset *data, const char **out_key, cha
         good = json_array_append_new(list, item) == 0;
     }
     *out_key = named ? NOTE_COLUMNS : NOTE_INPUT;
-    *out_value = good ? json_dumps(list, JSON_COMPACT) : NULL;
+    *out_value = good ? json_print(list, JSON_COMPACT) : NULL;
     json_decref(list);
     return *out_value != NULL ? STATUS_OK : FAIL_MEMORY(err);
 }
@@ -145,7 +146,7 @@ enum status inputs_from_note(const struct manifest *model, const char *name, str
     if (like == NULL) {
         return FAIL_MEMORY(err);
     }
-    json_t *list = note != NULL ? json_loads(note, 0, NULL) : NULL;
+    json_t *list = note != NULL ? json_parse(note, strlen(note), 0, NULL) : NULL;
     enum status status = columns != NULL ? read_columns(list, like) : read_shape(list, like);
     json_decref(list);
     if (status == STATUS_OK) {

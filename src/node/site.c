@@ -2,6 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/json_text.h"
 #include "base/thread.h"
 #include "node/site_data.h"
 #include "node/site_state.h"
@@ -167,7 +168,7 @@ enum status site_take_config(struct site *site, struct error *err)
     if (site->network->config == NULL) {
         return STATUS_OK;
     }
-    char *text = json_dumps(site->network->config, JSON_COMPACT);
+    char *text = json_print(site->network->config, JSON_COMPACT);
     if (text == NULL) {
         return FAIL_MEMORY(err);
     }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "base/thread.h"
 #include "core/wire.h"
 
@@ -91,7 +92,7 @@ static enum status take_welcome(struct site_network *network, struct error *err)
     if (text == NULL) {
         return STATUS_OK;
     }
-    json_t *welcome = json_loads(text, 0, NULL);
+    json_t *welcome = json_parse(text, strlen(text), 0, NULL);
     free(text);
     json_t *config = json_object_get(welcome, "config");
     json_int_t give_up_ms = json_integer_value(json_object_get(welcome, "give_up_ms"));

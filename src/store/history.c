@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "store/folder.h"
 #include "store/ledger.h"
 #include "store/names.h"
@@ -33,7 +34,7 @@ static enum status read_live_json(const char *dir, json_t **out, struct error *e
     TRY(path_join(path, dir, RUN_LIVE, err));
     enum status status = file_read(path, LIMIT_LIVE_STATUS_BYTES, &text, &size, err);
     if (status == STATUS_OK) {
-        *out = json_loadb(text, size, 0, NULL);
+        *out = json_parse(text, size, 0, NULL);
         free(text);
     }
     return status == STATUS_NO_MEMORY ? status : STATUS_OK;
@@ -141,8 +142,13 @@ enum status history_job(const char *dir, char out_name[NAME_SIZE], uint32_t *out
     char *text;
     TRY(path_join(path, dir, RUN_JOB, err));
     TRY(folder_read_job(dir, &text, err));
-    json_t *job = json_loads(text, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    json_error_t problem;
+    json_t *job =
+        json_parse(text, strlen(text), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
     free(text);
+    if (job == NULL && json_ran_out_of_memory(&problem)) {
+        return FAIL_MEMORY(err);
+    }
     const char *name = json_string_value(json_object_get(job, "name"));
     double rounds = json_number_value(json_object_get(job, "rounds"));
     bool sound = name != NULL && name_is_valid(name) && rounds >= 1 && rounds <= LIMIT_ROUNDS;
@@ -165,8 +171,8 @@ static enum status parse_metrics(const char *path, const char *text, struct metr
                                  struct error *err)
 {
     json_error_t problem;
-    json_t *json = json_loads(text, 0, &problem);
-    if (json == NULL && json_error_code(&problem) == json_error_out_of_memory) {
+    json_t *json = json_parse(text, strlen(text), 0, &problem);
+    if (json == NULL && json_ran_out_of_memory(&problem)) {
         return FAIL_MEMORY(err);
     }
     enum status status = json_is_object(json) ? STATUS_OK : STATUS_INVALID;

@@ -7,6 +7,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/json_text.h"
 #include "store/history.h"
 #include "store/names.h"
 
@@ -218,7 +219,7 @@ static enum status put_result(struct db *db, uint32_t round, enum result_kind ki
                               const struct contribution *item, struct error *err)
 {
     json_t *json = item->metrics != NULL ? metrics_to_json(item->metrics) : json_object();
-    char *metrics = json != NULL ? json_dumps(json, JSON_COMPACT) : NULL;
+    char *metrics = json_print(json, JSON_COMPACT);
     json_decref(json);
     if (metrics == NULL) {
         return FAIL_MEMORY(err);

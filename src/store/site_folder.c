@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json_text.h"
 #include "base/ref_json.h"
 #include "store/folder.h"
 
@@ -25,8 +26,12 @@ static enum status marker_read(const char *dir, json_t **out, struct error *err)
     size_t size;
     TRY(path_join(path, dir, marker_name, err));
     TRY(file_read(path, LIMIT_INVITE_BYTES, &text, &size, err));
-    json_t *marker = json_loadb(text, size, 0, NULL);
+    json_error_t problem;
+    json_t *marker = json_parse(text, size, 0, &problem);
     free(text);
+    if (marker == NULL && json_ran_out_of_memory(&problem)) {
+        return FAIL_MEMORY(err);
+    }
     json_int_t version = json_integer_value(json_object_get(marker, "roundel_site"));
     if (version == SITE_FOLDER_VERSION) {
         *out = marker;
@@ -47,7 +52,7 @@ static enum status marker_write(const struct site_folder *folder, const struct m
     json_t *marker = json_pack("{s:i, s:s, s:s, s:O, s:o}", "roundel_site", SITE_FOLDER_VERSION,
                                "run", folder->run_id, "name", folder->name, "job", folder->job,
                                "final", final != NULL ? model_refs_to_json(final) : json_null());
-    char *text = marker != NULL ? json_dumps(marker, JSON_INDENT(2)) : NULL;
+    char *text = json_print(marker, JSON_INDENT(2));
     enum status status = text != NULL
                              ? file_replace(path, text, strlen(text), 0600, FILE_DURABLE, err)
                              : FAIL_MEMORY(err);

@@ -7,6 +7,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/json_text.h"
 #include "store/folder.h"
 #include "store/ledger.h"
 #include "store/listing.h"
@@ -329,7 +330,7 @@ static char *live_to_text(const struct store *store, const struct live_status *s
     for (size_t i = 0; whole && i < status->waiting_count; i++) {
         whole = json_array_append_new(names, json_string(status->waiting_for[i])) == 0;
     }
-    char *text = whole ? json_dumps(json, JSON_COMPACT) : NULL;
+    char *text = whole ? json_print(json, JSON_COMPACT) : NULL;
     json_decref(json);
     return text;
 }

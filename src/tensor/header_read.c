@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "base/text.h"
 #include "tensor/manifest_private.h"
 
@@ -65,7 +66,7 @@ static enum status read_json(struct parser *parser, char opening, size_t limit_b
     size_t left = (size_t)(parser->end - parser->at);
     json_error_t problem;
     errno = 0;
-    *out = json_loadb(parser->at, left < limit_bytes ? left : limit_bytes,
+    *out = json_parse(parser->at, left < limit_bytes ? left : limit_bytes,
                       JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &problem);
     if (*out != NULL) {
         parser->at += problem.position;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "base/text.h"
 #include "tensor/layout_private.h"
 
@@ -119,8 +120,8 @@ static size_t excerpt_start(const char *a, const char *b)
 
 static void compare_note(struct report *report, const char *key, const char *run, const char *mine)
 {
-    json_t *run_json = json_loads(run, 0, NULL);
-    json_t *mine_json = json_loads(mine, 0, NULL);
+    json_t *run_json = json_parse(run, strlen(run), 0, NULL);
+    json_t *mine_json = json_parse(mine, strlen(mine), 0, NULL);
     if (!compare_lists(report, key, run_json, mine_json)) {
         size_t start = excerpt_start(run, mine);
         const char *dots = start > 0 ? "..." : "";

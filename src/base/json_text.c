@@ -1,0 +1,74 @@
+/* Jansson's allocator belongs to the whole process, which may be somebody else's. So ours is put in
+ * only where the program has chosen none, is plain malloc outside json_parse, and is taken out when
+ * the library is unloaded. */
+#include "base/json_text.h"
+
+#include <setjmp.h>
+#include <stdlib.h>
+
+static _Thread_local jmp_buf *escape; /* Set while this thread is in json_parse. */
+
+/* The parser holds no lock, so it can be left at any point. What it had built is lost. */
+static void *allocate(size_t size)
+{
+    void *memory = malloc(size);
+    if (memory == NULL && escape != NULL) {
+        longjmp(*escape, 1);
+    }
+    return memory;
+}
+
+static void swap_allocator(json_malloc_t from, json_malloc_t to)
+{
+    json_malloc_t current;
+    json_free_t release;
+    json_get_alloc_funcs(&current, &release);
+    if (current == from) {
+        json_set_alloc_funcs(to, release);
+    }
+}
+
+/* At load time, when no thread of ours can be inside Jansson. */
+__attribute__((constructor)) static void install(void)
+{
+    swap_allocator(malloc, allocate);
+}
+
+__attribute__((destructor)) static void uninstall(void)
+{
+    swap_allocator(allocate, malloc);
+}
+
+json_t *json_parse(const char *text, size_t size, size_t flags, json_error_t *problem)
+{
+    jmp_buf here;
+    if (setjmp(here) != 0) {
+        escape = NULL;
+        if (problem != NULL) {
+            *problem = (json_error_t){0};
+        }
+        return NULL;
+    }
+    escape = &here;
+    json_t *json = json_loadb(size > 0 ? text : "", size, flags, problem);
+    escape = NULL;
+    return json;
+}
+
+bool json_ran_out_of_memory(const json_error_t *problem)
+{
+    /* Jansson, too, leaves the text empty after most failed allocations. */
+    return problem->text[0] == '\0' || json_error_code(problem) == json_error_out_of_memory;
+}
+
+char *json_print(const json_t *json, size_t flags)
+{
+    size_t size = json != NULL ? json_dumpb(json, NULL, 0, flags) : 0;
+    char *text = size > 0 ? malloc(size + 1) : NULL;
+    if (text == NULL || json_dumpb(json, text, size, flags) != size) {
+        free(text);
+        return NULL;
+    }
+    text[size] = '\0';
+    return text;
+}
