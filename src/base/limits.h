@@ -31,7 +31,7 @@
 #define LIMIT_DURATION_MS (INT64_C(366) * 24 * 3600 * 1000)
 #define LIMIT_ALPHA 1e6
 #define LIMIT_CONFIG_BYTES (256 * KIB) /* As JSON, which has to fit in one message. */
-#define LIMIT_STEPS 1000000000 /* Also epochs, and examples in a batch. */
+#define LIMIT_STEPS 1000000000         /* Also epochs, and examples in a batch. */
 #define LIMIT_LAYER_OUTPUTS 1000000
 #define LIMIT_KERNEL 1024 /* Also stride and padding. */
 #define LIMIT_RATE 1e6    /* Of learning and of weight decay. */
@@ -74,6 +74,8 @@
 #define LIMIT_STRANGERS 2048
 #define LIMIT_STRANGER_MS 10000
 #define LIMIT_SERVER_THREADS 8
+#define LIMIT_PAGE_CONNECTIONS 32 /* To --prometheus. */
+#define LIMIT_PAGE_IDLE_S 5
 
 /* Data sets and the built-in trainer */
 #define LIMIT_DATA_BYTES (16 * GIB)

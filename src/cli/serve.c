@@ -12,14 +12,19 @@ static bool is_loopback(const char *host)
            strcmp(host, "localhost") == 0;
 }
 
+static enum status parse_endpoint(const struct args *args, const char *flag, struct endpoint *out,
+                                  struct error *err)
+{
+    enum status status = endpoint_parse(args_option(args, flag), out, err);
+    return status == STATUS_OK ? status : FAIL(err, status, "%s: %s", flag, err->message);
+}
+
 /* The name that sites dial often belongs to a router, not to any interface of this machine. */
 static enum status choose_endpoint(const struct args *args, const struct job *job,
                                    struct endpoint *out, struct error *err)
 {
-    const char *listen = args_option(args, "--listen");
-    if (listen != NULL) {
-        enum status status = endpoint_parse(listen, out, err);
-        return status == STATUS_OK ? status : FAIL(err, status, "--listen: %s", err->message);
+    if (args_option(args, "--listen") != NULL) {
+        return parse_endpoint(args, "--listen", out, err);
     }
     if (args_option(args, "--plain") != NULL) {
         return FAIL(err, STATUS_INVALID,
@@ -38,12 +43,18 @@ static enum status coordinate(struct hub *hub, const struct hub_options *options
 {
     struct endpoint bound = options->listen;
     char text[ENDPOINT_TEXT_SIZE];
-    char where[64 + ENDPOINT_TEXT_SIZE] = "listening on ";
+    char where[128 + 2 * ENDPOINT_TEXT_SIZE] = "listening on ";
     bound.port = hub_port(hub);
     if (bound.host[0] == '\0') {
         text_append(where, sizeof where, "port %u of every interface", bound.port);
     } else {
         text_append(where, sizeof where, "%s", endpoint_format(&bound, text));
+    }
+    if (options->prometheus != NULL) {
+        bound = *options->prometheus;
+        bound.port = hub_prometheus_port(hub);
+        text_append(where, sizeof where, "; metrics at http://%s/metrics",
+                    endpoint_format(&bound, text));
     }
     TRY(hub_start(hub, err));
     progress_introduce(progress, hub, where);
@@ -63,7 +74,12 @@ static enum status serve(const struct args *args, struct job *job, const char *d
         .job = job, .dir = dir, .plain = args_option(args, "--plain") != NULL};
     struct progress progress;
     struct hub *hub;
+    struct endpoint prometheus;
     TRY(choose_endpoint(args, job, &options.listen, err));
+    if (args_option(args, "--prometheus") != NULL) {
+        TRY(parse_endpoint(args, "--prometheus", &prometheus, err));
+        options.prometheus = &prometheus;
+    }
     prepare_to_coordinate();
     progress_init(&progress, job, dir);
     TRY(hub_open(&options, &hub, err));
@@ -90,7 +106,10 @@ const struct command command_serve = {
                 {.name = "--listen",
                  .value = "HOST:PORT",
                  .help = "Where to listen. The default is the port of the job's address."},
-                {.name = "--plain", .help = "Speak plain HTTP, behind a proxy that ends TLS."}},
+                {.name = "--plain", .help = "Speak plain HTTP, behind a proxy that ends TLS."},
+                {.name = "--prometheus",
+                 .value = "HOST:PORT",
+                 .help = "Serve /metrics there, over plain HTTP and to anyone who can reach it."}},
     .description =
         "Waits for the job's sites, runs its rounds, and exits once they have the final model. "
         "Unless the job's address is a loopback one, it listens on every interface. After Ctrl-C, "

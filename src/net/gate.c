@@ -87,33 +87,33 @@ static int listen_on_first(const struct addrinfo *found)
     return fd;
 }
 
-static enum status fail_listen(const char *where, int number, struct error *err)
+static enum status fail_listen(const char *where, const char *flag, int number, struct error *err)
 {
     switch (number) {
     case EADDRINUSE:
         return FAIL(err, STATUS_BUSY,
                     "cannot listen on %s: the address is in use; stop what is using it, or choose "
-                    "another port with --listen",
-                    where);
+                    "another port with %s",
+                    where, flag);
     case EADDRNOTAVAIL:
     case EAFNOSUPPORT:
         return FAIL(err, STATUS_INVALID,
                     "cannot listen on %s: this machine has no such address; give one of its own "
-                    "with --listen, or 0.0.0.0 for all",
-                    where);
+                    "with %s, or 0.0.0.0 for all",
+                    where, flag);
     case EACCES:
         return FAIL(err, STATUS_INVALID,
                     "cannot listen on %s: the port needs privileges; choose one above 1023 with "
-                    "--listen",
-                    where);
+                    "%s",
+                    where, flag);
     default:
         errno = number;
         return FAIL_ERRNO(err, "cannot listen on %s", where);
     }
 }
 
-enum status gate_listen(const struct endpoint *endpoint, int *out_fd, uint16_t *out_port,
-                        struct error *err)
+enum status gate_listen(const struct endpoint *endpoint, const char *flag, int *out_fd,
+                        uint16_t *out_port, struct error *err)
 {
     char where[ENDPOINT_TEXT_SIZE];
     char port[8];
@@ -127,8 +127,8 @@ enum status gate_listen(const struct endpoint *endpoint, int *out_fd, uint16_t *
         endpoint_format(endpoint, where);
         if (failure != 0) {
             return FAIL(err, STATUS_INVALID,
-                        "cannot listen on %s: %s; give an address of this machine with --listen",
-                        where, gai_strerror(failure));
+                        "cannot listen on %s: %s; give an address of this machine with %s", where,
+                        gai_strerror(failure), flag);
         }
     }
     int fd = found != NULL ? listen_on_first(found) : listen_everywhere(endpoint->port);
@@ -137,14 +137,14 @@ enum status gate_listen(const struct endpoint *endpoint, int *out_fd, uint16_t *
         freeaddrinfo(found);
     }
     if (fd < 0) {
-        return fail_listen(where, number, err);
+        return fail_listen(where, flag, number, err);
     }
     struct sockaddr_in6 bound = {0}; /* The port lies at the same place in both families. */
     socklen_t size = sizeof bound;
     if (getsockname(fd, (struct sockaddr *)&bound, &size) != 0) {
         number = errno;
         close(fd);
-        return fail_listen(where, number, err);
+        return fail_listen(where, flag, number, err);
     }
     *out_fd = fd;
     *out_port = ntohs(bound.sin6_port);

@@ -12,9 +12,10 @@
 #include "base/address.h"
 #include "base/log.h"
 
-/* A socket that listens. An empty host means every interface. */
-enum status gate_listen(const struct endpoint *endpoint, int *out_fd, uint16_t *out_port,
-                        struct error *err);
+/* A socket that listens. An empty host means every interface. `flag` is the option that errors tell
+ * the user to change. */
+enum status gate_listen(const struct endpoint *endpoint, const char *flag, int *out_fd,
+                        uint16_t *out_port, struct error *err);
 
 /* One accepted connection. */
 struct guest {

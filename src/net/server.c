@@ -27,7 +27,7 @@ enum status server_open(const struct endpoint *listen, struct server **out, stru
     if (server == NULL) {
         return FAIL_MEMORY(err);
     }
-    enum status status = gate_listen(listen, &server->listen_fd, &server->port, err);
+    enum status status = gate_listen(listen, "--listen", &server->listen_fd, &server->port, err);
     if (status != STATUS_OK) {
         free(server);
         return status;

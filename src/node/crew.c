@@ -121,6 +121,13 @@ enum status crew_start(const struct crew_options *options, struct hub *hub, stru
                        struct error *err)
 {
     uint32_t count = options->job->rules.sites;
+    if (options->job->rules.quorum > count) { /* A resumed job may leave "sites" out. */
+        return FAIL(
+            err, STATUS_INVALID,
+            "\"quorum\" is %u, but this run has %u site%s; lower it, or start a new run with "
+            "--dir",
+            options->job->rules.quorum, count, count == 1 ? "" : "s");
+    }
     struct crew *crew = calloc(1, sizeof *crew);
     struct hand *hands = calloc(count, sizeof *hands);
     struct pollfd *fds = calloc((size_t)count * STREAMS + 1, sizeof *fds);

@@ -13,6 +13,7 @@
 #include "store/folder.h"
 
 static const char invite_prefix[] = "ROUNDEL_INVITE=";
+static const char no_proxy_prefix[] = "no_proxy=";
 
 static bool is_program(const char *path)
 {
@@ -88,6 +89,27 @@ static enum status write_invite(struct crew_plan *plan, const struct crew_option
     return status == STATUS_OK ? folder_invite(options->dir, plan->name, invite.id, err) : status;
 }
 
+static bool assigns(const char *variable, const char *prefix)
+{
+    return strncmp(variable, prefix, strlen(prefix)) == 0;
+}
+
+/* A proxy that the user needs for the internet cannot reach this machine's loopback. libcurl
+ * prefers the lower-case name, and takes "*" only alone. */
+static enum status plan_no_proxy(struct crew_plan *plan, struct error *err)
+{
+    const char *hosts = getenv("no_proxy");
+    hosts = hosts != NULL && hosts[0] != '\0' ? hosts : getenv("NO_PROXY");
+    hosts = hosts != NULL ? hosts : "";
+    const char *ours = hosts[0] == '\0' ? "127.0.0.1" : "127.0.0.1,";
+    if (asprintf(&plan->no_proxy_variable, "%s%s%s", no_proxy_prefix,
+                 strcmp(hosts, "*") == 0 ? "" : ours, hosts) < 0) {
+        plan->no_proxy_variable = NULL;
+        return FAIL_MEMORY(err);
+    }
+    return STATUS_OK;
+}
+
 /* Each numerical library starts a thread for every core unless told otherwise, and with several
  * sites on one machine those fight. What the user has set stands. */
 static enum status plan_environment(struct crew_plan *plan, uint32_t sites, struct error *err)
@@ -99,17 +121,18 @@ static enum status plan_environment(struct crew_plan *plan, uint32_t sites, stru
     while (environ[inherited] != NULL) {
         inherited++;
     }
-    plan->environment = (char **)calloc(inherited + THREAD_VARIABLES + 3, sizeof(char *));
+    plan->environment = (char **)calloc(inherited + THREAD_VARIABLES + 4, sizeof(char *));
     if (plan->environment == NULL) {
         return FAIL_MEMORY(err);
     }
     char **next = plan->environment;
     for (size_t i = 0; i < inherited; i++) {
-        if (strncmp(environ[i], invite_prefix, strlen(invite_prefix)) != 0) {
+        if (!assigns(environ[i], invite_prefix) && !assigns(environ[i], no_proxy_prefix)) {
             *next++ = environ[i];
         }
     }
     *next++ = plan->invite_variable;
+    *next++ = plan->no_proxy_variable;
     if (getenv("PYTHONUNBUFFERED") == NULL) {
         *next++ = "PYTHONUNBUFFERED=1";
     }
@@ -150,6 +173,7 @@ enum status crew_plan_init(struct crew_plan *plan, const struct crew_options *op
     *plan = (struct crew_plan){.argv = options->command};
     text_append(plan->name, sizeof plan->name, "site-%u", index + 1);
     TRY(write_invite(plan, options, hub, index, err));
+    TRY(plan_no_proxy(plan, err));
     TRY(plan_environment(plan, options->job->rules.sites, err));
     return options->command != NULL ? STATUS_OK : plan_trainer(plan, options->job, index, err);
 }
@@ -157,4 +181,5 @@ enum status crew_plan_init(struct crew_plan *plan, const struct crew_options *op
 void crew_plan_clear(struct crew_plan *plan)
 {
     free((void *)plan->environment);
+    free(plan->no_proxy_variable);
 }

@@ -16,6 +16,7 @@ struct crew_plan {
     char *trainer_argv[8];
     char program[PATH_MAX];
     char invite_variable[32 + PATH_MAX];
+    char *no_proxy_variable;
     char thread_variables[THREAD_VARIABLES][48];
 };
 

@@ -53,6 +53,14 @@ static enum status take_run(struct hub *hub, struct job *job, struct error *err)
     return coordinator_create(&setup, &hub->core, err);
 }
 
+static enum status bind_ports(struct hub *hub, const struct hub_options *options, struct error *err)
+{
+    TRY(server_open(&options->listen, &hub->server, err));
+    return options->prometheus != NULL
+               ? page_open(options->prometheus, "--prometheus", &hub->prometheus, err)
+               : STATUS_OK;
+}
+
 static enum status open_all(struct hub *hub, const struct hub_options *options, struct error *err)
 {
     enum status status = folder_check(hub->dir, err);
@@ -64,13 +72,13 @@ static enum status open_all(struct hub *hub, const struct hub_options *options, 
                 error_format(err, "%s. Also, %s", err->message, port.message);
             }
         }
-        return status == STATUS_OK ? server_open(&options->listen, &hub->server, err) : status;
+        return status == STATUS_OK ? bind_ports(hub, options, err) : status;
     }
     if (status != STATUS_NOT_FOUND) {
         return status;
     }
     TRY(open_model_file(hub, err));
-    TRY(server_open(&options->listen, &hub->server, err));
+    TRY(bind_ports(hub, options, err));
     TRY(run_create(hub->job, hub->dir, &hub->made_folder, err));
     return take_run(hub, options->job, err);
 }
@@ -188,6 +196,11 @@ enum status hub_start(struct hub *hub, struct error *err)
     pthread_mutex_unlock(&hub->lock);
 
     TRY(listen_now(hub, turn, err));
+    if (hub->prometheus != NULL) {
+        struct page_content gauges = {"/metrics", "text/plain; version=0.0.4; charset=utf-8",
+                                      hub_render_gauges, hub};
+        TRY(page_start(hub->prometheus, &gauges, err));
+    }
     TRY(thread_start(&hub->timer, timer_main, hub, err));
     hub->timer_running = true;
     return STATUS_OK;
@@ -207,6 +220,7 @@ void hub_close(struct hub *hub)
     if (hub->timer_running) {
         pthread_join(hub->timer, NULL);
     }
+    page_close(hub->prometheus);
     server_drain(hub->server);
     pool_destroy(hub->writer);
     pthread_mutex_lock(&hub->lock);
@@ -232,6 +246,8 @@ void hub_close(struct hub *hub)
     store_close(hub->store);
     key_destroy(hub->key);
     notices_clear(&hub->notices);
+    metrics_clear(&hub->gauges.training);
+    metrics_clear(&hub->gauges.evaluation);
     free(hub->slots);
     free(hub);
 }
@@ -239,6 +255,11 @@ void hub_close(struct hub *hub)
 uint16_t hub_port(const struct hub *hub)
 {
     return server_port(hub->server);
+}
+
+uint16_t hub_prometheus_port(const struct hub *hub)
+{
+    return page_port(hub->prometheus);
 }
 
 const struct key *hub_key(const struct hub *hub)

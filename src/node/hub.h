@@ -14,6 +14,7 @@ struct hub_options {
     const char *dir;
     struct endpoint listen;
     bool plain;
+    const struct endpoint *prometheus; /* Or NULL. */
 };
 
 /* Checks the input, binds the port, makes the run if need be and takes it. Starts no thread. A
@@ -26,6 +27,7 @@ enum status hub_start(struct hub *hub, struct error *err);
 void hub_close(struct hub *hub);
 
 uint16_t hub_port(const struct hub *hub);
+uint16_t hub_prometheus_port(const struct hub *hub);
 const struct key *hub_key(const struct hub *hub);
 bool hub_made_folder(const struct hub *hub);
 

@@ -56,6 +56,8 @@ static enum status take_report(struct hub *hub, const struct caller *caller,
     slot->instance = caller->instance;
     slot->sequence = report->sequence;
     slot->shut_out = false;
+    slot->alive_until_ms =
+        report->farewell == FAREWELL_NONE ? awake_clock_read(&hub->clock) + SILENCE_MS : 0;
     slot->reply = reply;
     hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_REPORT,
                                              .site = site,

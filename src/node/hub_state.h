@@ -2,6 +2,7 @@
  *
  *   hub.c          opening, closing, and the timer
  *   hub_actions.c  stepping the core and doing what it says
+ *   hub_gauges.c   what Prometheus reads
  *   hub_service.c  what the transport asks
  *   hub_uploads.c  updates on their way in
  *   hub_writes.c   the writes
@@ -16,6 +17,7 @@
 #include "base/clock.h"
 #include "base/pool.h"
 #include "core/coordinator.h"
+#include "net/page.h"
 #include "net/server.h"
 #include "node/global_model.h"
 #include "node/hub.h"
@@ -47,8 +49,19 @@ struct slot {
     uint64_t instance;
     uint64_t sequence;
     bool shut_out; /* That invite has been revoked or replaced. */
+    int64_t alive_until_ms;
     struct reply *reply;
     struct upload *upload;
+};
+
+/* Of the rounds that this process has committed. */
+struct gauges {
+    uint64_t included;
+    uint64_t excluded;
+    int64_t committed_ms;
+    int64_t took_ms;
+    struct metrics training;
+    struct metrics evaluation;
 };
 
 struct hub {
@@ -60,6 +73,7 @@ struct hub {
     struct key *key;
     struct store *store;
     struct server *server;
+    struct page *prometheus;
     struct blob *file; /* The job's model, while round 0 is still to come. */
     struct blob *file_layout;
     struct journal *journal;
@@ -80,6 +94,7 @@ struct hub {
     struct global_model model;
     struct blob *proposed_layout; /* The founder's, before round 0. */
     struct standing standing;
+    struct gauges gauges;
     struct coordinator_action write;
     struct chore write_chore;
     bool ended;
@@ -91,6 +106,9 @@ struct hub {
 void hub_log_quietly(void *hub, enum log_level level, const char *site, const char *line);
 void hub_show(void *hub, enum log_level level, const char *site, const char *line);
 void hub_log(void *hub, enum log_level level, const char *site, const char *line);
+
+/* A page's `render`. */
+char *hub_render_gauges(void *hub);
 
 /* All that follows needs the lock. */
 
@@ -105,6 +123,9 @@ struct service hub_service(struct hub *hub);
 
 /* Lets go of the lock while it reads the folder. */
 void hub_check_invites(struct hub *hub);
+
+/* Takes note of a committed round or evaluation. */
+void hub_note_outcome(struct hub *hub, const struct notice *notice);
 
 void hub_receive(struct hub *hub, const struct coordinator_action *action);
 void hub_discard(struct hub *hub, uint32_t site);

@@ -87,6 +87,9 @@ static void announce(struct hub *hub, const struct coordinator_action *action)
             notice->is_best = hub->standing.best_round == notice->round;
         }
     }
+    if (notice != NULL) {
+        hub_note_outcome(hub, notice);
+    }
     notices_add(&hub->notices, notice);
 }
 

@@ -2,14 +2,19 @@
  *
  *   elements=N tensors=N  the model: N F32 values in all (default 4), in "t0", "t1" and so on
  *   start=X               its first values (0)
- *   add=X or set=X        what "training" does to each value (add the site's index + 2); add=0 is
- * free noise=1               also add numbers drawn from the round's seed examples=N sleep=MS what
- * each round claims (1) and takes (0) evaluate=1            evaluates "distance", of the first
- * value from `target` (0) metrics=N             sends that many more metrics state=1 counts its
- * included updates in its private state gate=PATH gated=R     round R (or all) ends only once the
- * file PATH exists nan=R skip=R          once, in round R; -1 means always hang=R fail=R kill=R
- * leave=R bad_evaluation=R text=TEXT             the reason of a skip or failure quiet=1 prints
- * only the last line only=NAME             the arguments after this are for that site alone
+ *   add=X or set=X        what "training" does to each value (add the site's index + 2)
+ *   noise=1               also add numbers drawn from the round's seed
+ *   examples=N sleep=MS   what each round claims (1) and takes (0)
+ *   evaluate=1            evaluates "distance", of the first value from `target` (0)
+ *   metrics=N             sends that many more metrics
+ *   infinite=NAME         sends a metric of that name
+ *   state=1               counts its included updates in its private state
+ *   gate=PATH gated=R     round R (or all) ends only once the file PATH exists
+ *   nan=R skip=R          once, in round R; -1 means always
+ *   hang=R fail=R kill=R leave=R bad_evaluation=R
+ *   text=TEXT             the reason of a skip or failure
+ *   quiet=1               prints only the last line
+ *   only=NAME             the arguments after this are for that site alone
  */
 #include <math.h>
 #include <signal.h>
@@ -133,6 +138,9 @@ static void submit(const char *name, double value)
     for (; given < MOST && (double)given <= number("metrics", 0); given++) {
         (void)snprintf(names[given], sizeof names[given], "m%zu", given);
         metrics[given] = (struct roundel_metric){names[given], (double)given};
+    }
+    if (setting("infinite") != NULL && given < MOST) {
+        metrics[given++] = (struct roundel_metric){setting("infinite"), -INFINITY};
     }
     check(roundel_site_submit(site, (uint64_t)number("examples", 1), metrics, given, &err));
 }

@@ -78,7 +78,8 @@ static void a_forward_proxy_is_used_and_its_password_never_shown(void **state)
     struct node node = {0};
     node_start(&node, "127.0.0.1", false, "{}");
     struct proxy proxy = {.node_port = node.port};
-    ASSERT_OK(gate_listen(&(struct endpoint){"127.0.0.1", 0}, &proxy.listen_fd, &proxy.port, &err));
+    ASSERT_OK(
+        gate_listen(&(struct endpoint){"127.0.0.1", 0}, "", &proxy.listen_fd, &proxy.port, &err));
 
     assert_int_equal(pthread_create(&proxy.thread, NULL, proxy_main, &proxy), 0);
     ASSERT_OK(say_through(&node, "user:sesame", proxy.port, &err));

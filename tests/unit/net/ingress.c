@@ -208,7 +208,7 @@ static int world_setup(void **state)
     world->body_limit = SIZE_MAX;
     node_start(&world->node, "127.0.0.1", true, "{}");
     certificate_make(&world->key, &world->certificate);
-    ASSERT_OK(gate_listen(&(struct endpoint){"127.0.0.1", 0}, &fd, &port, &err));
+    ASSERT_OK(gate_listen(&(struct endpoint){"127.0.0.1", 0}, "", &fd, &port, &err));
     world->ingress =
         MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_TLS, 0, NULL, NULL,
                          on_request, world, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_HTTPS_MEM_KEY,

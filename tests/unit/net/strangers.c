@@ -160,7 +160,7 @@ static void trickling_buys_no_time_but_a_proof_does(void **state)
                                    .stranger_ms = 100,
                                    .arrive = on_arrival,
                                    .context = &lobby};
-    ASSERT_OK(gate_listen(&(struct endpoint){"127.0.0.1", 0}, &options.listen_fd, &port, &err));
+    ASSERT_OK(gate_listen(&(struct endpoint){"127.0.0.1", 0}, "", &options.listen_fd, &port, &err));
     ASSERT_OK(gate_open(&options, &lobby.gate, &err));
     int site = wire_dial(port);
     AWAIT(lobby.count == 1);
