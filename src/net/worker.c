@@ -16,6 +16,11 @@
 #define CONNECTION_BYTES (40 * KIB)
 #define IDLE_S 30
 
+/* MHD_USE_NO_THREAD_SAFETY. Without it, version 1.0 takes up an added connection in some later
+ * turn, and tells nobody if it cannot. Older versions take it up at once, and ignore the flag; it
+ * is spelt out because a program built with their header may run with a newer library. */
+#define ONE_THREAD_ONLY (1U << 19)
+
 /* X25519 first, because clients guess it and a wrong guess costs a round trip. */
 #define TLS_PRIORITIES                                                                             \
     "NORMAL:-VERS-ALL:+VERS-TLS1.3:-CIPHER-ALL:+AES-128-GCM:+AES-256-GCM:+CHACHA20-POLY1305:"      \
@@ -115,13 +120,9 @@ static void seat_add(struct worker *worker, struct seat *seat)
 {
     const struct guest *guest = seat->guest;
     worker->adding = seat;
-    /* From version 1.0 on, the library takes the connection up only in its next turn. If it fails,
-     * then or now, it closes the descriptor and says nothing. */
-    if (MHD_add_connection(worker->daemon, guest->fd, (const struct sockaddr *)&guest->address,
-                           guest->address_size) == MHD_YES &&
-        worker->adding != NULL) {
-        (void)MHD_run(worker->daemon);
-    }
+    /* If this fails, it closes the descriptor. */
+    (void)MHD_add_connection(worker->daemon, guest->fd, (const struct sockaddr *)&guest->address,
+                             guest->address_size);
     if (worker->adding != NULL) {
         worker->adding = NULL;
         seat_leave(worker, seat);
@@ -240,7 +241,8 @@ static struct MHD_Daemon *daemon_start(struct worker *worker, const struct worke
                                       {MHD_OPTION_ARRAY, 0, secure + (tls->key != NULL ? 0 : 3)},
                                       {MHD_OPTION_END, 0, NULL}};
     unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME |
-                     MHD_USE_SUPPRESS_DATE_NO_CLOCK | (tls->key != NULL ? MHD_USE_TLS : 0);
+                     MHD_USE_SUPPRESS_DATE_NO_CLOCK | ONE_THREAD_ONLY |
+                     (tls->key != NULL ? MHD_USE_TLS : 0);
     return MHD_start_daemon(flags, 0, NULL, NULL, routes_handle, worker, MHD_OPTION_ARRAY, common,
                             MHD_OPTION_NOTIFY_COMPLETED, routes_complete, worker,
                             MHD_OPTION_NOTIFY_CONNECTION, on_connection, worker, MHD_OPTION_END);
