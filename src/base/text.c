@@ -112,7 +112,8 @@ static bool is_inert(uint32_t point)
 {
     bool control = point < 0x20 || (point >= 0x7F && point <= 0x9F);
     bool reorders = (point >= 0x2028 && point <= 0x202E) || (point >= 0x2066 && point <= 0x2069);
-    return !control && !reorders;
+    bool marks_direction = point == 0x061C || point == 0x200E || point == 0x200F;
+    return !control && !reorders && !marks_direction;
 }
 
 void text_clean(char *out, size_t size, const char *text)

@@ -25,7 +25,7 @@ void text_copy(char *out, size_t size, const char *text);
 /* Appends to the string in `out` as much as fits, cutting between characters. */
 void text_append(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
 
-/* Like text_copy, but spells out control characters, direction overrides and bytes that are not
+/* Like text_copy, but spells out control characters, direction controls and bytes that are not
  * UTF-8, so that the result is one inert line. Cleaning twice changes nothing. */
 void text_clean(char *out, size_t size, const char *text);
 

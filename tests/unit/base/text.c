@@ -55,6 +55,8 @@ static void cleaning_makes_one_inert_line(void **state)
     assert_string_equal(once, "é\\n\\r\\t\\x1b[0m\\u009b\\xff");
     text_clean(once, sizeof once, override);
     assert_string_equal(once, "\\u202e");
+    text_clean(once, sizeof once, "\xd8\x9c\xe2\x80\x8e\xe2\x80\x8f");
+    assert_string_equal(once, "\\u061c\\u200e\\u200f");
     struct rng rng = {1};
     for (int trial = 0; trial < 2000; trial++) {
         uint64_t raw[] = {rng_next(&rng), rng_next(&rng), 0};
