@@ -30,7 +30,7 @@ struct roster {
     pthread_mutex_t mutex;
     uint64_t last_stamp;
     uint64_t next_instance;
-    uint64_t expulsions;
+    uint64_t reviews;
     json_t *index_by_name;
     struct member *members;
     size_t count;
@@ -209,13 +209,13 @@ static enum status admit_and_seat(struct roster *roster, const struct caller *ca
     if (member != NULL && strcmp(member->caller.invite_id, caller->invite_id) == 0) {
         status = member_yields(member, caller, stamp, err);
     }
-    /* `admit` runs unlocked. An expulsion meanwhile may have been meant for this very caller. */
+    /* `admit` runs unlocked. A review meanwhile has missed this caller, and may be about it. */
     for (bool settled = false; status == STATUS_OK && !settled;) {
-        uint64_t expulsions = roster->expulsions;
+        uint64_t reviews = roster->reviews;
         pthread_mutex_unlock(&roster->mutex);
         status = roster->service.admit(roster->service.context, caller, err);
         pthread_mutex_lock(&roster->mutex);
-        settled = expulsions == roster->expulsions;
+        settled = reviews == roster->reviews;
     }
     if (status == STATUS_OK) {
         status = member_seat(roster, caller, stamp, session, err);
@@ -282,13 +282,23 @@ enum proof_standing roster_check(struct roster *roster, struct proof *proof, con
     return standing;
 }
 
-void roster_expel(struct roster *roster, const char *name)
+void roster_review(struct roster *roster)
 {
     pthread_mutex_lock(&roster->mutex);
-    struct member *member = member_find(roster, name);
-    if (member != NULL) {
-        member->live = false;
+    roster->reviews++;
+    for (size_t i = 0; i < roster->count; i++) {
+        struct error ignored;
+        struct caller caller = roster->members[i].caller;
+        if (!roster->members[i].live) {
+            continue;
+        }
+        pthread_mutex_unlock(&roster->mutex);
+        enum status status = roster->service.admit(roster->service.context, &caller, &ignored);
+        pthread_mutex_lock(&roster->mutex);
+        struct member *member = &roster->members[i];
+        if (status == STATUS_REFUSED && strcmp(member->caller.invite_id, caller.invite_id) == 0) {
+            member->live = false;
+        }
     }
-    roster->expulsions++;
     pthread_mutex_unlock(&roster->mutex);
 }

@@ -26,6 +26,7 @@ enum proof_standing { PROOF_GOOD, PROOF_UNKNOWN, PROOF_REPLAYED };
 enum proof_standing roster_check(struct roster *roster, struct proof *proof, const char *action,
                                  struct caller *out);
 
-void roster_expel(struct roster *roster, const char *name);
+/* Ends every session whose invite `admit` now refuses. */
+void roster_review(struct roster *roster);
 
 #endif

@@ -96,10 +96,10 @@ enum status server_start(struct server *server, const struct server_options *opt
     return gate_open(&gate, &routes->gate, err);
 }
 
-void server_expel(struct server *server, const char *name)
+void server_review(struct server *server)
 {
     if (server->routes.roster != NULL) {
-        roster_expel(server->routes.roster, name);
+        roster_review(server->routes.roster);
     }
 }
 

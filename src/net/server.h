@@ -28,8 +28,8 @@ struct server_options {
 enum status server_start(struct server *server, const struct server_options *options,
                          struct error *err);
 
-/* Ends the sessions of `name`, so that its next request passes through `admit` again. */
-void server_expel(struct server *server, const char *name);
+/* Calls `admit` for every session, on this thread, and ends those that it refuses. */
+void server_review(struct server *server);
 
 /* Lets answers that are on their way go out, for a moment at most, then drops every connection.
  * Messages that arrive from the start of server_drain on are refused by the server itself, and no

@@ -33,7 +33,7 @@ void reply_fail(struct reply *reply, enum status status, const struct error *why
 struct service {
     void *context;
 
-    /* At each join: STATUS_REFUSED if the invite has been revoked or replaced. */
+    /* At each join and review: STATUS_REFUSED if the invite has been revoked or replaced. */
     enum status (*admit)(void *context, const struct caller *caller, struct error *err);
 
     void (*message)(void *context, const struct caller *caller, const char *body, size_t size,

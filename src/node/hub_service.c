@@ -149,9 +149,6 @@ static void check_invite(struct hub *hub, uint32_t site)
     const char *id = seen.instance != 0 ? seen.invite_id : NULL;
     bool good = folder_check_invite(hub->dir, name, id, &standing, &ignored) != STATUS_OK ||
                 standing == INVITE_GOOD;
-    if (!good && !seen.shut_out) {
-        server_expel(hub->server, name);
-    }
     pthread_mutex_lock(&hub->lock);
     if (good || hub->slots[site].instance != seen.instance) {
         return;
@@ -169,6 +166,7 @@ void hub_check_invites(struct hub *hub)
     struct error ignored;
     hub->recheck_invites = false;
     pthread_mutex_unlock(&hub->lock);
+    server_review(hub->server); /* It also knows the sessions that have never sent a message. */
     (void)folder_list_invites(hub->dir, enrol_invited, hub, &ignored);
     pthread_mutex_lock(&hub->lock);
     for (uint32_t site = 0; site < coordinator_site_count(hub->core); site++) {

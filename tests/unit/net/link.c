@@ -272,21 +272,21 @@ static void the_newest_process_supersedes_even_across_a_restart(void **state)
     link_destroy(newer);
 }
 
-static void an_expelled_site_passes_admission_again(void **state)
+static void a_review_ends_only_the_sessions_of_cancelled_invites(void **state)
 {
     struct world *world = *state;
     struct error err;
     ASSERT_OK(say(world->a.link, "one", &err));
-    server_expel(world->node.server, "nobody");
-    server_expel(world->node.server, "a");
+    server_review(world->node.server);
     ASSERT_OK(say(world->a.link, "two", &err));
-    assert_int_equal(world->node.admissions, 2);
+    assert_int_equal(world->node.admissions, 2); /* The join and the review. */
 
     struct site again = site_of(&world->node, "a");
     world->node.revoked_id = world->a.id;
-    server_expel(world->node.server, "a");
-    ASSERT_OK(say(again.link, "three", &err));
-    ASSERT_FAILS(say(world->a.link, "four", &err), STATUS_REFUSED, "the invite of a was revoked");
+    server_review(world->node.server);
+    ASSERT_FAILS(say(world->a.link, "three", &err), STATUS_REFUSED, "the invite of a was revoked");
+    ASSERT_OK(say(again.link, "four", &err));
+    server_review(world->node.server);
     ASSERT_OK(say(again.link, "five", &err));
     assert_int_equal(world->node.messages, 4);
     site_destroy(&again);
@@ -402,7 +402,7 @@ int main(void)
         WORLD_TEST(a_wrong_whole_and_a_full_disk_reach_the_sender),
         WORLD_TEST(a_restart_is_met_by_joining_again),
         WORLD_TEST(the_newest_process_supersedes_even_across_a_restart),
-        WORLD_TEST(an_expelled_site_passes_admission_again),
+        WORLD_TEST(a_review_ends_only_the_sessions_of_cancelled_invites),
         WORLD_TEST(another_run_is_final_only_at_first_contact),
         WORLD_TEST(draining_lets_the_last_answer_out),
         WORLD_TEST(both_lanes_share_one_join),

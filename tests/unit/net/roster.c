@@ -19,7 +19,7 @@ static enum status on_admit(void *context, const struct caller *caller, struct e
     enum status status = node_admit(&world->node, caller, err);
     if (world->revokes_meanwhile && world->node.revoked_id == NULL) {
         world->node.revoked_id = world->a.id;
-        roster_expel(world->roster, caller->name);
+        roster_review(world->roster);
     }
     return status;
 }
