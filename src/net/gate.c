@@ -12,6 +12,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/thread.h"
@@ -40,6 +41,9 @@ struct gate {
     struct guest *oldest;
     struct guest *newest;
     unsigned strangers_from[ORIGINS];
+    struct guest **holders; /* Of each pass, or NULL. */
+    size_t pass_count;
+    size_t pass_capacity;
 };
 
 /* -1, with errno set, if it fails. */
@@ -164,9 +168,9 @@ static unsigned origin_of(const struct sockaddr_storage *address)
     return (digest.bytes[0] * 256U + digest.bytes[1]) % ORIGINS;
 }
 
-/* The next three need the lock. */
+/* The next four need the lock. */
 
-static void stranger_forget(struct gate *gate, struct guest *guest)
+static void guest_forget(struct gate *gate, struct guest *guest)
 {
     if (guest->standing == GUEST_STRANGER) {
         *(guest->older != NULL ? &guest->older->newer : &gate->oldest) = guest->newer;
@@ -176,11 +180,14 @@ static void stranger_forget(struct gate *gate, struct guest *guest)
     if (guest->standing == GUEST_STRANGER || guest->standing == GUEST_ARRIVING) {
         gate->strangers--;
     }
+    if (guest->standing == GUEST_TRUSTED) {
+        gate->holders[guest->pass] = NULL;
+    }
 }
 
 static void stranger_evict(struct gate *gate, struct guest *guest)
 {
-    stranger_forget(gate, guest);
+    guest_forget(gate, guest);
     guest->standing = GUEST_EVICTED;
     shutdown(guest->fd, SHUT_RDWR);
 }
@@ -197,34 +204,52 @@ static void make_room(struct gate *gate, int64_t now_ms)
     }
 }
 
+static void stranger_add(struct gate *gate, struct guest *guest)
+{
+    guest_forget(gate, guest);
+    gate->strangers++;
+    gate->strangers_from[guest->origin]++;
+    guest->standing = GUEST_STRANGER;
+    guest->since_ms = clock_now_ms();
+    guest->older = gate->newest;
+    guest->newer = NULL;
+    *(gate->newest != NULL ? &gate->newest->newer : &gate->oldest) = guest;
+    gate->newest = guest;
+}
+
 void gate_suspect(struct gate *gate, struct guest *guest)
 {
     pthread_mutex_lock(&gate->mutex);
     if (guest->standing == GUEST_ARRIVING || guest->standing == GUEST_TRUSTED) {
-        gate->strangers += guest->standing == GUEST_TRUSTED;
-        gate->strangers_from[guest->origin]++;
-        guest->standing = GUEST_STRANGER;
-        guest->since_ms = clock_now_ms();
-        guest->older = gate->newest;
-        guest->newer = NULL;
-        *(gate->newest != NULL ? &gate->newest->newer : &gate->oldest) = guest;
-        gate->newest = guest;
+        stranger_add(gate, guest);
     }
     pthread_mutex_unlock(&gate->mutex);
 }
 
-void gate_trust(struct gate *gate, struct guest *guest)
+/* The last holder is not cut off at once: behind a proxy it may be about to serve another site. */
+void gate_trust(struct gate *gate, struct guest *guest, size_t pass)
 {
     pthread_mutex_lock(&gate->mutex);
-    stranger_forget(gate, guest);
-    guest->standing = GUEST_TRUSTED;
+    if (array_reserve((void *)&gate->holders, &gate->pass_capacity, pass + 1,
+                      sizeof *gate->holders)) {
+        for (; gate->pass_count <= pass; gate->pass_count++) {
+            gate->holders[gate->pass_count] = NULL;
+        }
+        guest_forget(gate, guest);
+        if (gate->holders[pass] != NULL) {
+            stranger_add(gate, gate->holders[pass]);
+        }
+        gate->holders[pass] = guest;
+        guest->standing = GUEST_TRUSTED;
+        guest->pass = pass;
+    }
     pthread_mutex_unlock(&gate->mutex);
 }
 
 void gate_leave(struct gate *gate, struct guest *guest)
 {
     pthread_mutex_lock(&gate->mutex);
-    stranger_forget(gate, guest);
+    guest_forget(gate, guest);
     gate->connections--;
     pthread_mutex_unlock(&gate->mutex);
     free(guest);
@@ -345,5 +370,6 @@ void gate_close(struct gate *gate)
         close(gate->stop_fd);
     }
     pthread_mutex_destroy(&gate->mutex);
+    free((void *)gate->holders);
     free(gate);
 }

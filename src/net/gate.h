@@ -2,7 +2,10 @@
  *
  * A connection is a stranger's until gate_trust. Strangers get a bounded share of the connections
  * and a bounded time, however busy they keep the line. The gate ends a connection by shutting its
- * socket down; closing it is left to whoever serves it. */
+ * socket down; closing it is left to whoever serves it.
+ *
+ * A trusted connection holds a pass, and each site has only a few, so no site can crowd out the
+ * others either. */
 #ifndef ROUNDEL_NET_GATE_H
 #define ROUNDEL_NET_GATE_H
 
@@ -27,6 +30,7 @@ struct guest {
     enum { GUEST_ARRIVING, GUEST_STRANGER, GUEST_TRUSTED, GUEST_EVICTED } standing;
     int64_t since_ms;
     unsigned origin;
+    size_t pass; /* While it is trusted. */
     struct guest *older;
     struct guest *newer;
 };
@@ -53,7 +57,10 @@ void gate_close(struct gate *gate);
 /* Any thread. gate_suspect starts a stranger's time unless it runs already; from the first such
  * call until gate_leave the descriptor must stay open. gate_leave frees the guest. */
 void gate_suspect(struct gate *gate, struct guest *guest);
-void gate_trust(struct gate *gate, struct guest *guest);
 void gate_leave(struct gate *gate, struct guest *guest);
+
+/* Any thread, after gate_suspect. Passes are numbered densely from 0. The connection that held this
+ * one before is a stranger's again. */
+void gate_trust(struct gate *gate, struct guest *guest, size_t pass);
 
 #endif

@@ -238,15 +238,20 @@ static enum status decide(struct roster *roster, int64_t now_ms,
     return admit_and_seat(roster, caller, stamp, &decision->session, err);
 }
 
+size_t roster_member(const struct session *session)
+{
+    return (size_t)u64_load(session->id);
+}
+
 enum status roster_join(struct roster *roster, int64_t now_ms, const char *text, size_t size,
-                        char **out_decision, bool *out_joined, struct error *err)
+                        char **out_decision, size_t *out_member, struct error *err)
 {
     struct application application;
     struct caller caller;
     TRY(application_read(text, size, key_public(roster->run_key), &application, &caller, err));
     struct decision decision = {.welcome = roster->welcome};
     decision.status = decide(roster, now_ms, &application, &caller, &decision);
-    *out_joined = decision.status == STATUS_OK;
+    *out_member = decision.status == STATUS_OK ? roster_member(&decision.session) : NO_MEMBER;
     return decision_write(&decision, application.nonce, roster->run_key, out_decision, err);
 }
 

@@ -15,10 +15,15 @@ void roster_destroy(struct roster *roster); /* NULL is fine. */
 enum status roster_challenge(struct roster *roster, int64_t now_ms, uint8_t out[NONCE_BYTES],
                              struct error *err);
 
-/* Answers an application with a signed decision, which the caller frees. `*out_joined` says whether
- * it is a yes. STATUS_REFUSED, and no decision, for somebody who has no invite to this run. */
+/* Names are numbered from 0 as they first join. Only for a session that has proved good. */
+size_t roster_member(const struct session *session);
+#define NO_MEMBER SIZE_MAX
+
+/* Answers an application with a signed decision, which the caller frees. `*out_member` is NO_MEMBER
+ * unless it is a yes. STATUS_REFUSED, and no decision, for somebody who has no invite to this run.
+ */
 enum status roster_join(struct roster *roster, int64_t now_ms, const char *text, size_t size,
-                        char **out_decision, bool *out_joined, struct error *err);
+                        char **out_decision, size_t *out_member, struct error *err);
 
 enum proof_standing { PROOF_GOOD, PROOF_UNKNOWN, PROOF_REPLAYED };
 

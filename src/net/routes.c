@@ -14,6 +14,9 @@
 
 enum route { ROUTE_NONE, ROUTE_JOIN, ROUTE_MESSAGE, ROUTE_GET, ROUTE_PUT };
 
+/* A member has a pass for each lane, and one for a connection that has only just joined. */
+enum { JOIN_PASS = SESSION_LANES, PASSES_EACH };
+
 struct request {
     struct reply reply; /* First, so that a reply is its request. */
     struct worker *worker;
@@ -148,15 +151,15 @@ static void finish_join(struct request *request, struct MHD_Connection *connecti
 {
     struct error err;
     char *decision = NULL;
-    bool joined = false;
+    size_t member = NO_MEMBER;
     enum status status = roster_join(request->routes->roster, clock_now_ms(), request->body.bytes,
-                                     request->body.size, &decision, &joined, &err);
+                                     request->body.size, &decision, &member, &err);
     if (status == STATUS_REFUSED) {
         warn(request->routes, NULL, "refused a caller whose invite is not for this run");
         answer_plainly(request, HTTP_NOT_INVITED, "not invited\n");
     } else if (status == STATUS_OK) {
-        if (joined) {
-            worker_trust(request->worker, connection, false);
+        if (member != NO_MEMBER) {
+            worker_trust(request->worker, connection, member * PASSES_EACH + JOIN_PASS, false);
         }
         answer_plainly(request, HTTP_OK, decision);
         free(decision);
@@ -297,7 +300,8 @@ static void start_proven(struct request *request, struct MHD_Connection *connect
     case PROOF_GOOD:
         request->proven = true;
         request->routes->in_progress++;
-        worker_trust(request->worker, connection, !is_message);
+        worker_trust(request->worker, connection,
+                     roster_member(&proof->session) * PASSES_EACH + proof->lane, !is_message);
         break;
     }
 }

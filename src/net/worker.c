@@ -138,12 +138,13 @@ static struct seat *seat_asking(struct MHD_Connection *connection)
     return seat;
 }
 
-void worker_trust(struct worker *worker, struct MHD_Connection *connection, bool carries_blobs)
+void worker_trust(struct worker *worker, struct MHD_Connection *connection, size_t pass,
+                  bool carries_blobs)
 {
     struct seat *seat = seat_asking(connection);
     worker->heavy += (unsigned)carries_blobs - !seat->light;
     seat->light = !carries_blobs;
-    gate_trust(worker->routes->gate, seat->guest);
+    gate_trust(worker->routes->gate, seat->guest, pass);
 }
 
 void worker_suspect(struct worker *worker, struct MHD_Connection *connection)

@@ -30,7 +30,8 @@ uint64_t worker_load(const struct worker *worker);
 struct routes *worker_routes(const struct worker *worker);
 
 /* On the worker's thread, one of these for every request: it has a good proof, or it has not. */
-void worker_trust(struct worker *worker, struct MHD_Connection *connection, bool carries_blobs);
+void worker_trust(struct worker *worker, struct MHD_Connection *connection, size_t pass,
+                  bool carries_blobs);
 void worker_suspect(struct worker *worker, struct MHD_Connection *connection);
 
 /* A request that waits for another thread. Starts as all zero. */

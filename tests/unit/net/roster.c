@@ -70,13 +70,13 @@ static struct decision apply(struct world *world, const struct application *appl
     struct decision misread;
     char *text;
     char *answer;
-    bool joined;
+    size_t member;
     const uint8_t *run_key = key_public(world->node.key);
     const uint8_t other[NONCE_BYTES] = {9};
     ASSERT_OK(application_write(application, world->a.invite, &text, &err));
-    ASSERT_OK(roster_join(world->roster, now_ms, text, strlen(text), &answer, &joined, &err));
+    ASSERT_OK(roster_join(world->roster, now_ms, text, strlen(text), &answer, &member, &err));
     ASSERT_OK(decision_read(answer, strlen(answer), application->nonce, run_key, &decision, &err));
-    assert_int_equal(joined, decision.status == STATUS_OK);
+    assert_int_equal(member, decision.status == STATUS_OK ? 0 : NO_MEMBER);
     ASSERT_FAILS(decision_read(answer, strlen(answer), other, run_key, &misread, &err),
                  STATUS_REFUSED, "another application");
     free(decision.welcome);
@@ -139,13 +139,13 @@ static void a_credential_is_useless_without_its_key(void **state)
     struct application application = application_at(world, 0);
     char *text;
     char *answer;
-    bool joined;
+    size_t member;
     ASSERT_OK(application_write(&application, world->a.invite, &text, &err));
     json_t *document = json_loads(text, 0, NULL);
     free(text);
     ASSERT_OK(document_sign(document, "roundel application 1", invite_site_key(b.invite), &err));
     text = json_dumps(document, 0);
-    ASSERT_FAILS(roster_join(world->roster, 0, text, strlen(text), &answer, &joined, &err),
+    ASSERT_FAILS(roster_join(world->roster, 0, text, strlen(text), &answer, &member, &err),
                  STATUS_REFUSED, "signature");
     assert_int_equal(world->node.admissions, 0);
     free(text);

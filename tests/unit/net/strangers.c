@@ -134,7 +134,7 @@ static void a_half_finished_handshake_is_not_polled(void **state)
 
 struct lobby {
     struct gate *gate;
-    struct guest *guests[2];
+    struct guest *guests[3];
     atomic_size_t count;
 };
 
@@ -142,8 +142,8 @@ static void on_arrival(void *context, struct guest *guest)
 {
     struct lobby *lobby = context;
     gate_suspect(lobby->gate, guest);
-    if (lobby->count == 0) {
-        gate_trust(lobby->gate, guest);
+    if (lobby->count != 1) {
+        gate_trust(lobby->gate, guest, 5);
     }
     lobby->guests[lobby->count] = guest;
     lobby->count++;
@@ -168,8 +168,11 @@ static void trickling_buys_no_time_but_a_proof_does(void **state)
     AWAIT(!wire_send(stranger, "G", 1) || wire_is_cut(stranger));
     assert_false(wire_is_cut(site));
     assert_int_equal(fcntl(lobby.guests[0]->fd, F_GETFD), FD_CLOEXEC);
-    gate_suspect(lobby.gate, lobby.guests[0]); /* As when its session has been ended. */
-    AWAIT(wire_is_cut(site));
+    int successor = wire_dial(port); /* It takes the same pass. */
+    AWAIT(wire_is_cut(site) && lobby.count == 3);
+    assert_false(wire_is_cut(successor));
+    gate_suspect(lobby.gate, lobby.guests[2]); /* As when its session has been ended. */
+    AWAIT(wire_is_cut(successor));
 
     for (size_t i = 0; i < lobby.count; i++) {
         int fd = lobby.guests[i]->fd;
@@ -178,6 +181,7 @@ static void trickling_buys_no_time_but_a_proof_does(void **state)
     }
     gate_close(lobby.gate);
     close(options.listen_fd);
+    close(successor);
     close(stranger);
     close(site);
 }
