@@ -2,6 +2,7 @@
 #include "wire.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <signal.h>
 
@@ -139,6 +140,34 @@ static void a_server_without_tls_is_named(void **state)
     node_destroy(&node);
 }
 
+/* But for local sockets: older libcurls leave the pair behind curl_multi_wakeup inheritable and do
+ * not say which it is. It carries no data and keeps no connection alive. */
+static int inheritable_descriptors(void)
+{
+    int count = 0;
+    for (int fd = 0; fd < 1024; fd++) {
+        int domain = AF_UNSPEC;
+        socklen_t size = sizeof domain;
+        (void)getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size);
+        count += fcntl(fd, F_GETFD) == 0 && domain != AF_UNIX;
+    }
+    return count;
+}
+
+static void a_child_program_inherits_no_connection(void **state)
+{
+    (void)state;
+    struct error err;
+    struct node node = {0};
+    int before = inheritable_descriptors();
+    node_start(&node, "127.0.0.1", false, "{}");
+    struct site site = site_of(&node, "a");
+    ASSERT_OK(say(site.link, "hello", &err));
+    assert_int_equal(inheritable_descriptors(), before);
+    site_destroy(&site);
+    node_destroy(&node);
+}
+
 /* Stands in for the C library's, so that no name leaves this process. */
 static enum { LOOKUP_NONE, LOOKUP_STUCK, LOOKUP_FREED } _Atomic lookup;
 static atomic_bool lookup_masked;
@@ -197,6 +226,7 @@ static void a_stuck_lookup_does_not_hold_up_cancelling(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_child_program_inherits_no_connection),
         cmocka_unit_test(a_stuck_lookup_does_not_hold_up_cancelling),
         cmocka_unit_test(a_forward_proxy_is_used_and_its_password_never_shown),
         cmocka_unit_test(silence_ends_a_transfer),
