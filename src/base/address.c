@@ -199,6 +199,12 @@ enum status address_parse(const char *text, char url[ADDRESS_SIZE], struct endpo
     memcpy(authority, start, (size_t)(path - start));
     struct source source = {text, HTTPS, has_scheme ? HTTPS_PORT : NO_DEFAULT_PORT};
     TRY(parse_authority(&source, authority, endpoint, err));
+    if (endpoint->port == 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "\"%.200s\" has port 0, which no site can dial; write the port that the run is "
+                    "served on, such as 7443",
+                    text);
+    }
     if (strchr(endpoint->host, '%') != NULL) {
         return FAIL(err, STATUS_INVALID,
                     "\"%.200s\" names a network interface, which means nothing at another site; "

@@ -93,6 +93,8 @@ static void bad_addresses_get_a_reason(void **state)
         {"https://host//a", "unusable path"},
         {"https://host/a\r\nb", "unusable path"},
         {"https://host/a b", "unusable path"},
+        {"https://host:0", "port 0"},
+        {"[::1]:00/a", "port 0"},
         {"https://[fe80::1%eth0]", "network interface"},
     };
     struct error err;
