@@ -118,11 +118,12 @@ const char *dial_proxy_hint(void)
 
 static enum status explain_proxy(long code, const char *address, struct error *err)
 {
-    if (code == HTTP_PROXY_LOGIN) {
+    /* Tinyproxy, for one, answers a wrong password as a server would. */
+    if (code == HTTP_PROXY_LOGIN || code == HTTP_NO_SESSION) {
         return FAIL(err, STATUS_UNREACHABLE,
-                    "cannot reach %s: the proxy refused the login (HTTP 407); check the user and "
+                    "cannot reach %s: the proxy refused the login (HTTP %ld); check the user and "
                     "password in https_proxy",
-                    address);
+                    address, code);
     }
     return FAIL(
         err, STATUS_UNREACHABLE,
