@@ -72,6 +72,28 @@ require_packages() {
     fi
 }
 
+# Unpacks the named Debian packages into build-unpacked/, where there is apt. What they depend on
+# must be installed. The tests skip what needs a program that they find neither there nor on PATH.
+require_unpacked() {
+    local stamp=build-unpacked/roundel-stamp package as_root=()
+    command -v apt-get >/dev/null || return 0
+    [[ ! -f $stamp || $(<"$stamp") != "$*" ]] || return 0
+    say "Unpacking into build-unpacked/: $*"
+    rm -rf build-unpacked
+    mkdir build-unpacked
+    if ! (cd build-unpacked && apt-get -q download "$@") &>/dev/null </dev/null; then
+        say "Updating the package lists, then unpacking"
+        ((EUID == 0)) || as_root=(sudo)
+        "${as_root[@]}" apt-get -q update >/dev/null </dev/null || true
+        (cd build-unpacked && quietly apt-get -q download "$@")
+    fi
+    for package in build-unpacked/*.deb; do
+        quietly dpkg-deb --extract "$package" build-unpacked
+        rm "$package"
+    done
+    printf '%s\n' "$*" >"$stamp"
+}
+
 # configure FOLDER [OPTION...]. A folder that is already configured keeps its generator.
 configure() {
     local generator=()

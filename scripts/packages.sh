@@ -36,10 +36,16 @@ test_packages=(
     "${demo_packages[@]}"
     "${developer_packages[@]}"
     "iproute2                command -v ip"
+    "libfaketime             has_faketime"
     "nftables                command -v nft"
+    "openssl                 command -v openssl"
     "patchelf                command -v patchelf"
     "python3-sklearn         test -d /usr/lib/python3/dist-packages/sklearn/datasets/data"
+    "tinyproxy-bin           command -v tinyproxy"
 )
+
+# Installing these would start a web server, so they are only unpacked, for the tests to start.
+unpacked_test_packages=(nginx libnginx-mod-stream)
 
 lint_packages=(
     "${developer_packages[@]}"
@@ -50,6 +56,11 @@ lint_packages=(
 
 has_header() {
     cc -E -include "$1" -x c /dev/null
+}
+
+has_faketime() {
+    compgen -G '/usr/lib*/faketime/libfaketimeMT.so.1' ||
+        compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1'
 }
 
 has_python_module() {
