@@ -27,7 +27,8 @@ void evaluation_on_report(struct coordinator *core, uint32_t site, const struct 
     const struct evaluation *evaluation = &report->evaluation;
     if (!report->evaluates) {
         share->duty = DUTY_NONE; /* Asked after a restart, when nobody knew. */
-    } else if (evaluation->round != core->committed) {
+    } else if (evaluation->round != core->committed ||
+               !digest_equal(&evaluation->base, &core->model.weights.digest)) {
         return;
     } else if (evaluation->failure != NULL) {
         share->duty = DUTY_EXCLUDED;

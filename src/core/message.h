@@ -34,8 +34,9 @@ enum result_kind { RESULT_NONE, RESULT_FOUNDING, RESULT_UPDATE, RESULT_SKIP, RES
 
 struct result {
     enum result_kind kind;
-    uint64_t serial; /* Counts one process's results from 1. */
-    uint32_t round;  /* 0 for a founding. */
+    uint64_t serial;    /* Counts one process's results from 1. */
+    uint32_t round;     /* 0 for a founding. */
+    struct digest base; /* The weights that it started from: a repair can undo a round. */
     struct blob_ref blob;
     uint64_t examples;
     struct metrics metrics;
@@ -43,7 +44,8 @@ struct result {
 };
 
 struct evaluation {
-    uint32_t round; /* Whose model; 0 if there is no evaluation. */
+    uint32_t round;     /* Whose model; 0 if there is no evaluation. */
+    struct digest base; /* That model's weights. */
     uint64_t examples;
     struct metrics metrics;
     const char *failure; /* Or NULL. */

@@ -167,7 +167,8 @@ void round_on_report(struct coordinator *core, uint32_t site, const struct repor
     if (seat == NULL || seat->update.duty != DUTY_ASKED) {
         return; /* A name counts once, and only if it was asked. */
     }
-    bool fresh = result->round == core->committed + 1 && result->serial > member->spent;
+    bool fresh = result->round == core->committed + 1 && result->serial > member->spent &&
+                 digest_equal(&result->base, &core->model.weights.digest);
     if (fresh && result->kind == RESULT_UPDATE && result->examples > 0) {
         seat_receive(core, seat, result);
     } else if (fresh && result->kind != RESULT_FOUNDING) {

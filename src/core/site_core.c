@@ -241,6 +241,7 @@ static void on_ready(struct site_core *core, struct site_actions *out)
         core->transfer != TRANSFER_FETCH) {
         out->task = core->task = task;
         core->task_base = core->order.committed;
+        core->task_weights = core->order.model.weights.digest;
     }
 }
 
@@ -252,12 +253,14 @@ static void on_answer(struct site_core *core, const struct site_event *event)
     if (event->kind == SITE_EVENT_EVALUATED) {
         core->evaluation = event->evaluation;
         core->evaluation.round = core->task_base;
+        core->evaluation.base = core->task_weights;
         core->trace = event->trace;
     } else if (event->kind == SITE_EVENT_RESULT) {
         core->result = event->result;
         core->result.serial = ++core->serials;
         core->result.round = event->result.kind == RESULT_FOUNDING ? 0 : core->task_base + 1;
         core->result_after = core->sequence;
+        core->result.base = core->task_weights;
     }
 }
 
@@ -298,6 +301,29 @@ static void on_event(struct site_core *core, const struct site_event *event,
         core->over |= !core->has_order || core->retry_pause_ms > 0 ||
                       event->status == STATUS_REFUSED || event->status == STATUS_SUPERSEDED;
         break;
+    }
+}
+
+/* Whether `roundel repair` has taken the run back behind that model. */
+static bool is_undone(const struct site_core *core, uint32_t round, const struct digest *weights)
+{
+    const struct order *order = &core->order;
+    return order->committed < round ||
+           (order->committed == round && !digest_equal(&order->model.weights.digest, weights));
+}
+
+/* Work on such a model would hold up the rounds before it, and then count for another model. */
+static void forget_undone_work(struct site_core *core, struct site_actions *out)
+{
+    if (core->result.round > 0 && is_undone(core, core->result.round - 1, &core->result.base)) {
+        notify(out, LOG_WARNING, "the run has been taken back, so the work on round %u is dropped",
+               core->result.round);
+        core->result = (struct result){0};
+        out->drop_result = true;
+    }
+    if (core->evaluation.round > 0 &&
+        is_undone(core, core->evaluation.round, &core->evaluation.base)) {
+        core->evaluation = (struct evaluation){0};
     }
 }
 
@@ -430,6 +456,7 @@ void site_core_step(struct site_core *core, const struct site_event *event,
         core->remind_ms = core->now_ms + FIRST_REMINDER_MS;
     }
     on_event(core, event, out);
+    forget_undone_work(core, out);
     /* Kept before the farewell, which lets the coordinator go: a site that is killed in between can
      * then finish without it. */
     if (holds_last_model(core) && core->kept) {
@@ -462,5 +489,6 @@ bool site_core_has_ended(const struct site_core *core)
 
 bool site_core_is_wanted(const struct site_core *core)
 {
-    return !site_core_has_ended(core) && core->order.committed == core->task_base;
+    return !site_core_has_ended(core) && core->order.committed == core->task_base &&
+           !is_undone(core, core->task_base, &core->task_weights);
 }

@@ -17,8 +17,8 @@ enum site_event_kind {
     SITE_EVENT_NO_ANSWER,   /* sequence, text: that report was lost */
     SITE_EVENT_TRANSFERRED, /* status, text; a fetched layout has also been found to match */
     SITE_EVENT_READY,       /* The program asks for a task. */
-    SITE_EVENT_RESULT,      /* result, less its serial and round: the task's answer */
-    SITE_EVENT_EVALUATED,   /* evaluation, less its round, and trace: likewise */
+    SITE_EVENT_RESULT,      /* result, less its serial, round and base: the task's answer */
+    SITE_EVENT_EVALUATED,   /* evaluation, less its round and base, and trace: likewise */
     SITE_EVENT_RETURN,      /* The program gives its task back unanswered. */
     SITE_EVENT_RELEASE,     /* The driver has let go of the weights, to use their memory. */
     SITE_EVENT_RETIRE,
@@ -116,8 +116,9 @@ struct site_core {
     uint64_t transfer_after; /* Only an answer to a later report may start the next one. */
     int64_t transfer_ms;
 
-    enum duty_task task; /* What the program is working on. */
-    uint32_t task_base;  /* The committed round that it started from. */
+    enum duty_task task;        /* What the program is working on. */
+    uint32_t task_base;         /* The committed round that it started from, */
+    struct digest task_weights; /* and that round's weights. */
     uint64_t serials;
     struct result result;
     uint64_t result_after; /* Only answers to later reports know of the result. */

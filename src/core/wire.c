@@ -29,11 +29,11 @@ static json_t *result_to_json(const struct result *result)
     if (result->kind == RESULT_NONE) {
         return json_null();
     }
-    return json_pack("{s:s, s:I, s:I, s:o, s:I, s:o, s:o}", "kind", result_kinds[result->kind],
+    return json_pack("{s:s, s:I, s:I, s:o, s:o, s:I, s:o, s:o}", "kind", result_kinds[result->kind],
                      "serial", (json_int_t)result->serial, "round", (json_int_t)result->round,
-                     "blob", blob_ref_to_json(&result->blob), "examples",
-                     (json_int_t)result->examples, "metrics", metrics_to_json(&result->metrics),
-                     "reason", text_to_json(result->reason));
+                     "base", digest_to_json(&result->base), "blob", blob_ref_to_json(&result->blob),
+                     "examples", (json_int_t)result->examples, "metrics",
+                     metrics_to_json(&result->metrics), "reason", text_to_json(result->reason));
 }
 
 static json_t *evaluation_to_json(const struct evaluation *evaluation)
@@ -41,10 +41,10 @@ static json_t *evaluation_to_json(const struct evaluation *evaluation)
     if (evaluation->round == 0) {
         return json_null();
     }
-    return json_pack("{s:I, s:I, s:o, s:o}", "round", (json_int_t)evaluation->round, "examples",
-                     (json_int_t)evaluation->examples, "metrics",
-                     metrics_to_json(&evaluation->metrics), "failure",
-                     text_to_json(evaluation->failure));
+    return json_pack(
+        "{s:I, s:o, s:I, s:o, s:o}", "round", (json_int_t)evaluation->round, "base",
+        digest_to_json(&evaluation->base), "examples", (json_int_t)evaluation->examples, "metrics",
+        metrics_to_json(&evaluation->metrics), "failure", text_to_json(evaluation->failure));
 }
 
 enum status report_encode(const struct report *report, char **out, struct error *err)
@@ -163,6 +163,7 @@ static void read_result(struct reader *reader, const json_t *json, struct result
     out->kind = read_choice(reader, json, "kind", result_kinds, RESULT_COUNT);
     out->serial = read_number(reader, json, "serial", INT64_MAX);
     out->round = read_round(reader, json, "round");
+    expect(reader, digest_from_json(field(json, "base"), &out->base), "base");
     out->examples = read_number(reader, json, "examples", LIMIT_EXAMPLES);
     out->reason = read_text(reader, json, "reason", LIMIT_REASON_BYTES);
     read_metrics(reader, json, &out->metrics);
@@ -207,6 +208,7 @@ enum status report_decode(const char *text, size_t size, struct decoded_report *
 
     const json_t *evaluation = field(json, "evaluation");
     report->evaluation.round = read_round(&reader, evaluation, "round");
+    expect(&reader, digest_from_json(field(evaluation, "base"), &report->evaluation.base), "base");
     report->evaluation.examples = read_number(&reader, evaluation, "examples", LIMIT_EXAMPLES);
     report->evaluation.failure = read_text(&reader, evaluation, "failure", LIMIT_REASON_BYTES);
     read_metrics(&reader, evaluation, &report->evaluation.metrics);
