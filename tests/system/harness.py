@@ -1,5 +1,8 @@
 """Starts real Roundel processes for tests, and reads what they leave."""
 
+import contextlib
+import functools
+import itertools
 import json
 import os
 import re
@@ -16,11 +19,30 @@ PROGRAMS = BUILD / "programs"
 PUPPET = PROGRAMS / "puppet"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
+# Below the ports that Linux hands out, so that nothing takes one before its server binds it.
+PORTS = range(20000, 32000)
+PORTS_EACH = 200
+port_claim = socket.socket(socket.AF_UNIX)
+port_turns = itertools.count()
+
+
+@functools.cache
+def own_ports():
+    for first in PORTS[::PORTS_EACH]:
+        with contextlib.suppress(OSError):
+            port_claim.bind(f"\0roundel-test-ports-{first}")
+            return range(first, first + PORTS_EACH)
+    raise AssertionError("too many test processes are running")
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that no other test process picks while this one runs."""
+    for _ in range(PORTS_EACH):
+        port = own_ports()[next(port_turns) % PORTS_EACH]
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError(f"every port of {own_ports()} is in use")
 
 
 def until(condition, what, timeout=60):
