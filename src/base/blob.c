@@ -12,6 +12,7 @@
 #include "base/array.h"
 #include "base/file.h"
 #include "base/limits.h"
+#include "base/text.h"
 
 struct blob {
     atomic_size_t references;
@@ -60,6 +61,11 @@ static enum status open_unhashed(const char *path, struct blob **out, struct err
     enum status status;
     if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode)) {
         status = FAIL(err, STATUS_INVALID, "%s is not a file; check the path", path);
+    } else if ((uint64_t)info.st_size > LIMIT_MODEL_BYTES + LIMIT_HEADER_BYTES) {
+        char limit[BYTES_TEXT_SIZE];
+        status = FAIL(err, STATUS_INVALID,
+                      "%s is larger than the limit of %s; check that it is the right file", path,
+                      text_from_bytes(LIMIT_MODEL_BYTES, limit));
     } else {
         struct blob_parts parts = {.ref.size = (uint64_t)info.st_size, .name = path, .fd = fd};
         status = blob_create(&parts, out, err);

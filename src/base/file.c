@@ -43,6 +43,14 @@ void path_parent(char out[PATH_MAX], const char *path)
     }
 }
 
+static enum status fail_large(const char *path, uint64_t limit_bytes, struct error *err)
+{
+    char limit[BYTES_TEXT_SIZE];
+    return FAIL(err, STATUS_INVALID,
+                "%s is larger than the limit of %s; check that it is the right file", path,
+                text_from_bytes(limit_bytes, limit));
+}
+
 enum status file_read(const char *path, uint64_t limit_bytes, char **out, size_t *out_size,
                       struct error *err)
 {
@@ -50,12 +58,14 @@ enum status file_read(const char *path, uint64_t limit_bytes, char **out, size_t
     if (fd < 0) {
         return FAIL_ERRNO(err, "cannot read %s", path);
     }
-    enum status status = STATUS_OK;
+    struct stat info; /* Only a hint: a pipe has no size, and a file may grow. */
+    size_t expected = fstat(fd, &info) == 0 && S_ISREG(info.st_mode) ? (size_t)info.st_size : 0;
+    enum status status = expected > limit_bytes ? fail_large(path, limit_bytes, err) : STATUS_OK;
     char *bytes = NULL;
     size_t size = 0;
     size_t capacity = 0;
     for (ssize_t got = 1; status == STATUS_OK && got != 0;) {
-        if (!array_reserve(&bytes, &capacity, size + 16 * KIB, 1)) {
+        if (!array_reserve(&bytes, &capacity, (size > expected ? size : expected) + 16 * KIB, 1)) {
             status = FAIL_MEMORY(err);
             break;
         }
@@ -64,10 +74,7 @@ enum status file_read(const char *path, uint64_t limit_bytes, char **out, size_t
         if (got < 0 && errno != EINTR) {
             status = FAIL_ERRNO(err, "cannot read %s", path);
         } else if (size > limit_bytes) {
-            char limit[BYTES_TEXT_SIZE];
-            status = FAIL(err, STATUS_INVALID,
-                          "%s is larger than the limit of %s; check that it is the right file",
-                          path, text_from_bytes(limit_bytes, limit));
+            status = fail_large(path, limit_bytes, err);
         }
     }
     close(fd);

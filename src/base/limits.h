@@ -1,4 +1,5 @@
-/* Every bound on what users and other machines may hand us. docs/limits.md lists them. */
+/* Every bound on what users and other machines may hand us. Each has a row in docs/limits.md, in
+ * this order, and tests/system/test_limits.py fails if the two disagree. */
 #ifndef ROUNDEL_BASE_LIMITS_H
 #define ROUNDEL_BASE_LIMITS_H
 
@@ -8,98 +9,107 @@
 #define MIB (KIB * 1024)
 #define GIB (MIB * 1024)
 
-/* Names and text */
-#define LIMIT_NAME_BYTES 63
-#define LIMIT_TAGS 32
-#define LIMIT_ADDRESS_BYTES 1024
-#define LIMIT_REASON_BYTES 500
-#define LIMIT_TRACEBACK_BYTES (16 * KIB)
-#define LIMIT_LOG_LINE_BYTES (4 * KIB)
-#define LIMIT_LOG_QUEUE_BYTES (8 * MIB)
-/* For each site, and for the run's own lines; some sites share an allowance. */
-#define LIMIT_LOG_LINES_PER_S 1000
-#define LIMIT_LOG_BURST_LINES 10000
-#define LIMIT_LOG_DISK_BYTES (64 * MIB) /* Beyond it, the oldest lines go. */
-
-/* Jobs and runs */
+/* Jobs */
 #define LIMIT_JOB_BYTES (256 * KIB)
-#define LIMIT_JOB_DEPTH 32
 #define LIMIT_JOB_VALUES 100000
-#define LIMIT_INVITE_BYTES (4 * MIB)
+#define LIMIT_JOB_DEPTH 32
+#define LIMIT_CONFIG_BYTES (256 * KIB) /* As JSON, which has to fit in one message. */
+#define LIMIT_NAME_BYTES 63
+#define LIMIT_ADDRESS_BYTES 1024
 #define LIMIT_ROUNDS 1000000000
 #define LIMIT_SITES 10000000
-#define LIMIT_DURATION_MS (INT64_C(366) * 24 * 3600 * 1000)
-#define LIMIT_ALPHA 1e6
-#define LIMIT_CONFIG_BYTES (256 * KIB) /* As JSON, which has to fit in one message. */
-#define LIMIT_STEPS 1000000000         /* Also epochs, and examples in a batch. */
-#define LIMIT_LAYER_OUTPUTS 1000000
-#define LIMIT_KERNEL 1024 /* Also stride and padding. */
-#define LIMIT_RATE 1e6    /* Of learning and of weight decay. */
 #define LIMIT_LOCAL_SITES 2000
-#define LIMIT_STORED_JOB_BYTES (64 * MIB)
-#define LIMIT_KEY_BYTES (64 * KIB)
-#define LIMIT_LIVE_STATUS_BYTES ((uint64_t)LIMIT_SITES * (NAME_SIZE + 3) + MIB)
-#define LIMIT_INVITE_ID_BYTES KIB
-#define LIMIT_SPOOL_ARENA_BYTES (32 * MIB)
-#define LIMIT_SPOOL_SMALL_BYTES (2 * MIB) /* Larger updates always go to a file. */
+#define LIMIT_DURATION_MS (INT64_C(366) * 24 * 3600 * 1000)
 
-/* Models and updates */
+/* Invites */
+#define LIMIT_INVITE_BYTES (4 * MIB)
+#define LIMIT_TAGS 32
+
+/* Models */
+#define LIMIT_MODEL_BYTES (1024 * GIB)
 #define LIMIT_TENSORS 1000000
 #define LIMIT_TENSOR_RANK 32
 #define LIMIT_TENSOR_NAME_BYTES 1024
 #define LIMIT_HEADER_BYTES UINT64_C(100000000)
-#define LIMIT_MODEL_BYTES (1024 * GIB)
-#define LIMIT_EXTRA_BYTES (256 * MIB) /* Beyond twice the model. */
-#define LIMIT_EXAMPLES (UINT64_C(1) << 40)
-#define LIMIT_METRICS 1000
-#define LIMIT_METRIC_NAME_BYTES 200
+#define LIMIT_HEADER_ENTRY_BYTES (16 * KIB) /* The JSON of a tensor's dtype, shape and offsets. */
+/* A layout blob has a note for each tensor, beside the layout's own. */
+#define LIMIT_HEADER_NOTES (2 * (size_t)LIMIT_TENSORS)
+#define LIMIT_NOTES 1000
+#define LIMIT_NOTE_BYTES (8 * MIB)
+
+/* Updates */
+#define LIMIT_EXTRA_BYTES (256 * MIB) /* Beyond three times the weights. */
 /* A header may be three times the canonical one, which allows for other writers' spacing and for an
  * extra tensor beside each of the model's, and then this much more. */
 #define LIMIT_EXTRA_HEADER_BYTES MIB
-/* The JSON of one tensor's dtype, shape and offsets. */
-#define LIMIT_HEADER_ENTRY_BYTES (16 * KIB)
-#define LIMIT_NOTES 1000
-#define LIMIT_NOTE_BYTES (8 * MIB)
-/* A layout blob has a note for each tensor, beside the layout's own. */
-#define LIMIT_HEADER_NOTES (2 * (size_t)LIMIT_TENSORS)
+#define LIMIT_EXAMPLES (UINT64_C(1) << 40)
+#define LIMIT_METRICS 1000
+#define LIMIT_METRIC_NAME_BYTES 200
+#define LIMIT_REASON_BYTES 500
+#define LIMIT_TRACEBACK_BYTES (16 * KIB)
 
-/* The wire */
+/* Data files */
+#define LIMIT_DATA_BYTES (16 * GIB)
+/* Real data seldom packs to less than a twentieth, and a row repeated without end to a three
+ * hundredth or less. Small files are exempt, since a column of equal labels packs as well. */
+#define LIMIT_UNPACK_RATIO 200
+#define LIMIT_UNPACK_FREE_BYTES (256 * MIB)
+#define LIMIT_COLUMNS 100000
+#define LIMIT_ROW_CELLS (2 * LIMIT_COLUMNS) /* The inputs, and as many columns that are none. */
+#define LIMIT_TITLE_ROWS 100                /* The header is among so many rows with text. */
+#define LIMIT_CELL_BYTES MIB
+#define LIMIT_COLUMN_NAME_BYTES 1024
+#define LIMIT_NUMBER_BYTES 400 /* The largest double has 309 digits. */
+#define LIMIT_CLASSES 100000
+#define LIMIT_LABEL_BYTES 1024
+#define LIMIT_ARRAY_RANK 4
+/* With the magic string and the length field. NumPy itself stops at 10,000 characters. */
+#define LIMIT_NPY_HEADER_BYTES 16384
+#define LIMIT_ALPHA 1e6
+/* Redrawing ends at whichever comes first. A step is one example or one share. */
+#define LIMIT_PARTITION_DRAWS 1000
+#define LIMIT_PARTITION_STEPS 50000000
+
+/* The built-in trainer */
+#define LIMIT_LAYERS 256
+#define LIMIT_LAYER_OUTPUTS 1000000
+#define LIMIT_KERNEL 1024 /* Also stride and padding. */
+#define LIMIT_TRAINER_PARAMETERS UINT64_C(1000000000)
+/* The values that one example takes up in all layers together. With LIMIT_LANES it keeps every
+ * offset within the 32 bits of a struct term. */
+#define LIMIT_ACTIVATIONS (UINT64_C(1) << 25)
+#define LIMIT_LANES 64
+#define LIMIT_STEPS 1000000000 /* Also epochs, and examples in a batch. */
+#define LIMIT_RATE 1e6         /* Of learning and of weight decay. */
+
+/* The log */
+#define LIMIT_LOG_LINE_BYTES (4 * KIB)
+/* For each site, and for the run's own lines; some sites share an allowance. */
+#define LIMIT_LOG_LINES_PER_S 1000
+#define LIMIT_LOG_BURST_LINES 10000
+#define LIMIT_LOG_QUEUE_BYTES (8 * MIB)
+#define LIMIT_LOG_DISK_BYTES (64 * MIB) /* Beyond it, the oldest lines go. */
+
+/* The network */
 #define LIMIT_MESSAGE_BYTES (900 * KIB)
 #define LIMIT_RANGE_BYTES (8 * MIB)
-#define LIMIT_CONNECTIONS 16384
 #define LIMIT_APPLICATION_BYTES (8 * KIB)
 #define LIMIT_DECISION_BYTES (2 * LIMIT_MESSAGE_BYTES + 4 * KIB) /* The welcome is quoted. */
-#define LIMIT_STALL_MS 15000
 #define LIMIT_CHALLENGE_MS 60000
+#define LIMIT_STALL_MS 15000
+#define LIMIT_CONNECTIONS 16384
 #define LIMIT_STRANGERS 2048
 #define LIMIT_STRANGER_MS 10000
 #define LIMIT_SERVER_THREADS 8
 #define LIMIT_PAGE_CONNECTIONS 32 /* To --prometheus. */
 #define LIMIT_PAGE_IDLE_S 5
 
-/* Data sets and the built-in trainer */
-#define LIMIT_DATA_BYTES (16 * GIB)
-#define LIMIT_COLUMNS 100000
-#define LIMIT_CELL_BYTES MIB
-#define LIMIT_CLASSES 100000
-#define LIMIT_LAYERS 256
-#define LIMIT_TRAINER_PARAMETERS UINT64_C(1000000000)
-/* The values that one example takes up in all layers together. With LIMIT_LANES it keeps every
- * offset within the 32 bits of a struct term. */
-#define LIMIT_ACTIVATIONS (UINT64_C(1) << 25)
-#define LIMIT_LANES 64
-#define LIMIT_LABEL_BYTES 1024
-#define LIMIT_COLUMN_NAME_BYTES 1024
-/* The header is among so many rows that are not empty. */
-#define LIMIT_TITLE_ROWS 100
-/* Room for LIMIT_COLUMNS inputs, and as many columns that are none. */
-#define LIMIT_ROW_CELLS (2 * LIMIT_COLUMNS)
-/* With the magic string and the length field. NumPy itself stops at 10,000 characters. */
-#define LIMIT_NPY_HEADER_BYTES 16384
-/* The largest double has 309 digits. */
-#define LIMIT_NUMBER_BYTES 400
-/* Redrawing ends at whichever comes first. A step is one example or one share. */
-#define LIMIT_PARTITION_DRAWS 1000
-#define LIMIT_PARTITION_STEPS 50000000
+/* The run folder */
+#define LIMIT_SPOOL_SMALL_BYTES (2 * MIB) /* Larger updates always go to a file. */
+#define LIMIT_SPOOL_ARENA_BYTES (32 * MIB)
+#define LIMIT_STORED_JOB_BYTES (64 * MIB)
+#define LIMIT_KEY_BYTES (64 * KIB)
+#define LIMIT_INVITE_ID_BYTES KIB
+#define LIMIT_LIVE_STATUS_BYTES ((uint64_t)LIMIT_SITES * (LIMIT_NAME_BYTES + 4) + MIB)
 
 #endif

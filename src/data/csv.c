@@ -307,6 +307,9 @@ static enum status fail_value(const struct table *table, size_t index, double va
     }
     if (!isnan(value)) {
         error_format(err, "\"%.80s\" is too large for a 32-bit float; correct it", cell);
+    } else if (strspn(cell, "0123456789+-.,") > LIMIT_NUMBER_BYTES) {
+        error_format(err, "the number is longer than the limit of %d bytes; round it%s",
+                     LIMIT_NUMBER_BYTES, remedy);
     } else if (number_clue(cell) != CLUE_NONE) {
         error_format(err, "\"%.80s\" is not a number with a decimal %s; correct it or data.decimal",
                      cell, table->mark == DECIMAL_COMMA ? "comma" : "point");

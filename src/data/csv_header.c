@@ -19,6 +19,8 @@ struct search {
     struct likeness best;
     struct csv_position position;
     char separator;
+    bool saw_value; /* Some cell could be an input. */
+    bool gave_up;   /* At LIMIT_TITLE_ROWS. */
 };
 
 static bool is_number(const char *cell)
@@ -55,6 +57,25 @@ static struct likeness judge_row(const struct search *search, const struct csv_r
     return likeness;
 }
 
+static bool has_value(const struct csv_reader *reader)
+{
+    for (size_t i = 0; i < reader->used; i++) {
+        double truth;
+        if (is_number(csv_cell(reader, i)) || number_parse_truth(csv_cell(reader, i), &truth)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Archives and instruments put hundreds of comments above the header, so those are free. */
+static bool counts_as_title(const struct csv_reader *reader)
+{
+    const char *first = csv_cell(reader, 0);
+    bool comment = strncmp(first, "# ", 2) == 0 || (first[0] == '#' && reader->count == 1);
+    return reader->flaw != FLAW_NONE || (reader->filled > 0 && !comment);
+}
+
 static bool is_likelier(struct likeness a, struct likeness b)
 {
     if (a.expected != b.expected) {
@@ -71,7 +92,8 @@ static enum status try_separator(struct search *search, struct csv_reader *reade
     for (size_t rows = 0; rows < LIMIT_TITLE_ROWS && !csv_at_end(reader);) {
         struct csv_position position = reader->next;
         TRY(csv_read_row(reader, err));
-        rows += reader->filled > 0 || reader->flaw != FLAW_NONE;
+        rows += counts_as_title(reader);
+        search->saw_value = search->saw_value || has_value(reader);
         struct likeness likeness = judge_row(search, reader);
         if (is_likelier(likeness, search->best)) {
             search->best = likeness;
@@ -79,6 +101,7 @@ static enum status try_separator(struct search *search, struct csv_reader *reade
             search->separator = separator;
         }
     }
+    search->gave_up = search->gave_up || !csv_at_end(reader);
     reader->next = start;
     return STATUS_OK;
 }
@@ -166,6 +189,12 @@ enum status csv_find_header(const struct data_request *request, struct csv_reade
     free(label);
     free(input);
     TRY(status);
+    if (search.gave_up && !search.saw_value && search.best.expected == 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s has no table in its first %d rows with text; delete what stands above the "
+                    "header",
+                    request->path, LIMIT_TITLE_ROWS);
+    }
     if (search.separator == '\0') {
         return fail_headless(request->path, reader, err);
     }

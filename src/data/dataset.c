@@ -1,9 +1,11 @@
 #include "data/dataset.h"
 
 #include <assert.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -14,7 +16,7 @@
 #include "data/npy.h"
 #include "data/npz.h"
 
-enum { PEEK_BYTES = 4096 };
+enum { PEEK_BYTES = LIMIT_NPY_HEADER_BYTES }; /* Enough for any header. */
 
 /* A file's bytes, out of their gzip wrapping if they had one. */
 struct content {
@@ -42,6 +44,8 @@ static enum status unwrap(const char *name, const uint8_t *bytes, size_t size, s
     uint64_t most = LIMIT_DATA_BYTES;
     if (out->format == FORMAT_IDX) {
         TRY(idx_declared_size(name, (uint8_t *)unpacked->bytes, unpacked->size, &most, err));
+    } else if (out->format == FORMAT_NPY) {
+        TRY(npy_declared_size(name, (uint8_t *)unpacked->bytes, unpacked->size, &most, err));
     }
     TRY(gzip_unpack(name, bytes, size, most + 1, unpacked, err));
     if (unpacked->size > LIMIT_DATA_BYTES) {
@@ -55,6 +59,23 @@ static enum status unwrap(const char *name, const uint8_t *bytes, size_t size, s
     return STATUS_OK;
 }
 
+/* Refuses a large file of another kind before it fills memory. */
+static enum status read_whole(const char *path, char **out, size_t *out_size, struct error *err)
+{
+    struct stat info;
+    bool large = stat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_size > PEEK_BYTES;
+    int fd = large ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd >= 0) {
+        uint8_t start[PEEK_BYTES];
+        enum data_format format;
+        enum status status = file_read_at(fd, path, 0, start, sizeof start, err);
+        close(fd);
+        TRY(status);
+        TRY(format_detect(path, start, sizeof start, &format, err));
+    }
+    return file_read(path, LIMIT_DATA_BYTES, out, out_size, err);
+}
+
 static enum status read_idx_labels(const struct data_request *request, struct dataset *dataset,
                                    struct error *err)
 {
@@ -62,7 +83,7 @@ static enum status read_idx_labels(const struct data_request *request, struct da
     char *bytes;
     size_t size;
     TRY(idx_find_labels(request->path, path, err));
-    TRY(file_read(path, LIMIT_DATA_BYTES, &bytes, &size, err));
+    TRY(read_whole(path, &bytes, &size, err));
     struct content content;
     struct ndarray array;
     enum status status = unwrap(path, (uint8_t *)bytes, size, &content, err);
@@ -136,7 +157,7 @@ enum status dataset_read(const struct data_request *request, struct dataset **ou
     }
     char *bytes;
     size_t size;
-    TRY(file_read(of_file.path, LIMIT_DATA_BYTES, &bytes, &size, err));
+    TRY(read_whole(of_file.path, &bytes, &size, err));
     enum status status = dataset_parse(&of_file, bytes, size, out, err);
     free(bytes);
     return status;

@@ -5,10 +5,25 @@
 
 #include "base/array.h"
 #include "base/limits.h"
+#include "base/text.h"
 
 static uint64_t smaller(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;
+}
+
+enum status unpack_check_ratio(const char *name, uint64_t packed_bytes, uint64_t unpacked_bytes,
+                               const char *remedy, struct error *err)
+{
+    if (unpacked_bytes <= LIMIT_UNPACK_FREE_BYTES ||
+        unpacked_bytes / LIMIT_UNPACK_RATIO <= packed_bytes) {
+        return STATUS_OK;
+    }
+    char limit[BYTES_TEXT_SIZE];
+    return FAIL(err, STATUS_INVALID,
+                "%s unpacks to more than %s and more than the limit of %d times its size; if it "
+                "is the right file, %s",
+                name, text_from_bytes(LIMIT_UNPACK_FREE_BYTES, limit), LIMIT_UNPACK_RATIO, remedy);
 }
 
 enum status gzip_unpack(const char *name, const uint8_t *bytes, size_t size, uint64_t most_bytes,
@@ -18,7 +33,8 @@ enum status gzip_unpack(const char *name, const uint8_t *bytes, size_t size, uin
     const uint8_t *end = bytes + size;
     int result = inflateInit2(&stream, 16 + MAX_WBITS);
     out->size = 0;
-    while (result == Z_OK && out->size < most_bytes) {
+    enum status status = STATUS_OK;
+    while (status == STATUS_OK && result == Z_OK && out->size < most_bytes) {
         size_t room = smaller(most_bytes - out->size, 256 * KIB);
         if (!array_reserve(&out->bytes, &out->capacity, out->size + room, 1)) {
             result = Z_MEM_ERROR;
@@ -29,6 +45,9 @@ enum status gzip_unpack(const char *name, const uint8_t *bytes, size_t size, uin
         stream.avail_out = (uInt)room;
         result = inflate(&stream, Z_NO_FLUSH);
         out->size += room - stream.avail_out;
+        /* Against what has been read so far, so that a longer file buys no more memory. */
+        status = unpack_check_ratio(name, (uint64_t)(stream.next_in - bytes), out->size,
+                                    "unpack it with gunzip", err);
         if (result == Z_STREAM_END) {
             while (stream.next_in < end && *stream.next_in == 0) {
                 stream.next_in++; /* Padding, which gzip itself accepts. */
@@ -38,6 +57,7 @@ enum status gzip_unpack(const char *name, const uint8_t *bytes, size_t size, uin
         }
     }
     inflateEnd(&stream);
+    TRY(status);
     if (result == Z_MEM_ERROR) {
         return FAIL_MEMORY(err);
     }

@@ -39,9 +39,9 @@ static enum status parse_header(const char *name, const uint8_t *bytes, size_t s
                     name);
     }
     size_t rank = bytes[3];
-    if (rank < 1 || rank > NDARRAY_RANK_MAX) {
+    if (rank < 1 || rank > LIMIT_ARRAY_RANK) {
         return FAIL(err, STATUS_INVALID, "%s has %zu dimensions; save it with 1 to %d", name, rank,
-                    NDARRAY_RANK_MAX);
+                    LIMIT_ARRAY_RANK);
     }
     if (size < 4 + 4 * rank) {
         return FAIL(err, STATUS_INVALID, "%s is cut short in its header; copy it again", name);

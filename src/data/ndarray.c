@@ -119,18 +119,18 @@ static const char *load_text(const struct ndarray *array, size_t index, char *ou
 
 /* The array as examples of channels, rows and columns; strides count elements. */
 struct view {
-    size_t shape[NDARRAY_RANK_MAX];
-    size_t strides[NDARRAY_RANK_MAX];
+    size_t shape[LIMIT_ARRAY_RANK];
+    size_t strides[LIMIT_ARRAY_RANK];
 };
 
 static struct view view_of(const struct ndarray *array, bool channels_last)
 {
-    static const size_t moved[NDARRAY_RANK_MAX] = {0, 2, 3, 1};
+    static const size_t moved[LIMIT_ARRAY_RANK] = {0, 2, 3, 1};
     struct view view = {{1, 1, 1, 1}, {0}};
     size_t stride = 1;
-    for (size_t i = 0; i < array->rank && i < NDARRAY_RANK_MAX; i++) {
+    for (size_t i = 0; i < array->rank && i < LIMIT_ARRAY_RANK; i++) {
         size_t axis = array->column_major ? i : array->rank - 1 - i;
-        size_t place = axis == 0 ? 0 : axis + NDARRAY_RANK_MAX - array->rank;
+        size_t place = axis == 0 ? 0 : axis + LIMIT_ARRAY_RANK - array->rank;
         place = channels_last ? moved[place] : place;
         view.shape[place] = array->shape[axis];
         view.strides[place] = stride;
@@ -217,7 +217,7 @@ enum status ndarray_to_inputs(const struct data_request *request, const struct n
     dataset->width = view.shape[1] * view.shape[2] * view.shape[3];
     dataset->rank = array->rank <= 2 ? 1 : 3;
     for (size_t i = 0; i < dataset->rank; i++) {
-        dataset->shape[i] = (uint32_t)view.shape[NDARRAY_RANK_MAX - dataset->rank + i];
+        dataset->shape[i] = (uint32_t)view.shape[LIMIT_ARRAY_RANK - dataset->rank + i];
     }
     bool bytes = array->kind == ELEMENT_UNSIGNED && array->element_bytes == 1;
     if (!bytes || (dataset->rank == 1 && !array->from_idx)) {

@@ -2,9 +2,12 @@
 #ifndef ROUNDEL_DATA_NDARRAY_H
 #define ROUNDEL_DATA_NDARRAY_H
 
+#include <assert.h>
+
+#include "base/limits.h"
 #include "data/dataset.h"
 
-enum { NDARRAY_RANK_MAX = SAMPLE_RANK_MAX + 1 };
+static_assert(LIMIT_ARRAY_RANK == SAMPLE_RANK_MAX + 1, "the first dimension counts examples");
 
 /* The letters are NumPy's. */
 enum element_kind {
@@ -25,7 +28,7 @@ struct ndarray {
     bool column_major;
     bool from_idx; /* There bytes are always pixels, and labels cannot be names. */
     size_t rank;
-    uint64_t shape[NDARRAY_RANK_MAX];
+    uint64_t shape[LIMIT_ARRAY_RANK];
     const uint8_t *bytes;
 };
 

@@ -56,7 +56,7 @@ static bool take_shape(struct literal *literal, struct ndarray *array)
             !text_to_u64(digits, &length)) {
             return false;
         }
-        if (array->rank < NDARRAY_RANK_MAX) {
+        if (array->rank < LIMIT_ARRAY_RANK) {
             array->shape[array->rank] = length;
         }
         take(literal, "L"); /* From Python 2. */
@@ -143,14 +143,19 @@ static bool find_header(const uint8_t *bytes, uint64_t size, size_t *start, uint
     return *end <= size && *end <= LIMIT_NPY_HEADER_BYTES;
 }
 
-enum status npy_parse(const char *name, const uint8_t *bytes, uint64_t size, struct ndarray *out,
-                      struct error *err)
+static enum status parse_header(const char *name, const uint8_t *bytes, uint64_t size,
+                                struct ndarray *out, struct error *err)
 {
     char text[LIMIT_NPY_HEADER_BYTES] = "";
     size_t start = 0;
     uint64_t end = 0;
     if (find_header(bytes, size, &start, &end)) {
         memcpy(text, bytes + start, end - start);
+    } else if (end > LIMIT_NPY_HEADER_BYTES) {
+        char limit[BYTES_TEXT_SIZE];
+        return FAIL(err, STATUS_INVALID,
+                    "%s has a header longer than the limit of %s; save it again as a plain array",
+                    name, text_from_bytes(LIMIT_NPY_HEADER_BYTES, limit));
     }
     *out = (struct ndarray){.name = name};
     struct literal literal = {.at = text};
@@ -168,11 +173,28 @@ enum status npy_parse(const char *name, const uint8_t *bytes, uint64_t size, str
                     name);
     }
     TRY(parse_descr(literal.descr, out, err));
-    if (out->rank < 1 || out->rank > NDARRAY_RANK_MAX) {
+    if (out->rank < 1 || out->rank > LIMIT_ARRAY_RANK) {
         return FAIL(err, STATUS_INVALID,
                     "%s has %zu dimensions; save it with 1 to %d, the examples first", name,
-                    out->rank, NDARRAY_RANK_MAX);
+                    out->rank, LIMIT_ARRAY_RANK);
     }
     out->bytes = bytes + end;
-    return ndarray_check_size(out, size - end, err);
+    return STATUS_OK;
+}
+
+enum status npy_declared_size(const char *name, const uint8_t *bytes, size_t size, uint64_t *out,
+                              struct error *err)
+{
+    struct ndarray array;
+    TRY(parse_header(name, bytes, size, &array, err));
+    TRY(ndarray_size(&array, out, err));
+    *out += (uint64_t)(array.bytes - bytes);
+    return STATUS_OK;
+}
+
+enum status npy_parse(const char *name, const uint8_t *bytes, uint64_t size, struct ndarray *out,
+                      struct error *err)
+{
+    TRY(parse_header(name, bytes, size, out, err));
+    return ndarray_check_size(out, size - (uint64_t)(out->bytes - bytes), err);
 }

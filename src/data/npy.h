@@ -9,4 +9,8 @@
 enum status npy_parse(const char *name, const uint8_t *bytes, uint64_t size, struct ndarray *out,
                       struct error *err);
 
+/* The size of the whole file, by the header that `bytes` start with. */
+enum status npy_declared_size(const char *name, const uint8_t *bytes, size_t size, uint64_t *out,
+                              struct error *err);
+
 #endif

@@ -10,6 +10,7 @@
 #include "base/blob.h"
 #include "base/text.h"
 #include "data/format.h"
+#include "data/gzip.h"
 #include "data/npy.h"
 #include "data/spelling.h"
 
@@ -117,7 +118,8 @@ static enum status unpack(const char *name, zip_file_t *file, uint64_t most, str
 
 /* Unpacks the data only once the header agrees with the size that the archive declares. */
 static enum status unpack_array(const char *name, zip_file_t *file, uint64_t declared,
-                                struct buffer *content, struct ndarray *array, struct error *err)
+                                size_t archive_bytes, struct buffer *content, struct ndarray *array,
+                                struct error *err)
 {
     TRY(unpack(name, file, LIMIT_NPY_HEADER_BYTES, content, err));
     bool whole = content->size < LIMIT_NPY_HEADER_BYTES;
@@ -125,6 +127,8 @@ static enum status unpack_array(const char *name, zip_file_t *file, uint64_t dec
     if (whole) {
         return STATUS_OK;
     }
+    TRY(unpack_check_ratio(name, archive_bytes, declared,
+                           "save it with numpy.savez, which does not pack", err));
     /* Asking for one byte too many makes libzip reach the end, where it checks the CRC. */
     TRY(unpack(name, file, declared + 1, content, err));
     return npy_parse(name, (uint8_t *)content->bytes, content->size, array, err);
@@ -133,8 +137,9 @@ static enum status unpack_array(const char *name, zip_file_t *file, uint64_t dec
 typedef enum status take_array(const struct data_request *request, const struct ndarray *array,
                                struct dataset *dataset, struct error *err);
 
-static enum status read_member(const struct data_request *request, zip_t *zip, const char *member,
-                               take_array *take, struct dataset *dataset, struct error *err)
+static enum status read_member(const struct data_request *request, zip_t *zip, size_t archive_bytes,
+                               const char *member, take_array *take, struct dataset *dataset,
+                               struct error *err)
 {
     zip_int64_t index = find_member(zip, member);
     if (index == MEMBER_NONE) {
@@ -154,7 +159,7 @@ static enum status read_member(const struct data_request *request, zip_t *zip, c
     }
     struct buffer content = {0};
     struct ndarray array;
-    enum status status = unpack_array(name, file, info.size, &content, &array, err);
+    enum status status = unpack_array(name, file, info.size, archive_bytes, &content, &array, err);
     if (status == STATUS_OK) {
         status = take(request, &array, dataset, err);
     }
@@ -163,7 +168,7 @@ static enum status read_member(const struct data_request *request, zip_t *zip, c
     return status;
 }
 
-static enum status read_pair(const struct data_request *request, zip_t *zip,
+static enum status read_pair(const struct data_request *request, zip_t *zip, size_t archive_bytes,
                              struct dataset *dataset, struct error *err)
 {
     const struct pair *pair = find_pair(zip, request->part);
@@ -175,10 +180,11 @@ static enum status read_pair(const struct data_request *request, zip_t *zip,
         return fail_lacking(zip, request->path,
                             request->part == DATA_TRAIN ? "x or x_train" : "x or x_test", err);
     }
-    TRY(read_member(request, zip, pair->inputs, ndarray_to_inputs, dataset, err));
+    TRY(read_member(request, zip, archive_bytes, pair->inputs, ndarray_to_inputs, dataset, err));
     return request->answers == ANSWERS_NONE
                ? STATUS_OK
-               : read_member(request, zip, pair->answers, ndarray_to_answers, dataset, err);
+               : read_member(request, zip, archive_bytes, pair->answers, ndarray_to_answers,
+                             dataset, err);
 }
 
 enum status npz_parse(const struct data_request *request, const uint8_t *bytes, size_t size,
@@ -191,7 +197,7 @@ enum status npz_parse(const struct data_request *request, const uint8_t *bytes, 
     if (zip == NULL) {
         zip_source_free(source); /* Otherwise the archive owns it. */
     }
-    enum status status = zip != NULL ? read_pair(request, zip, dataset, err)
+    enum status status = zip != NULL ? read_pair(request, zip, size, dataset, err)
                                      : fail_zip(request->path, &problem, err);
     zip_discard(zip);
     zip_error_fini(&problem);

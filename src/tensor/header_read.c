@@ -76,6 +76,11 @@ static enum status read_json(struct parser *parser, char opening, size_t limit_b
     if (errno == ENOMEM || problem.text[0] == '\0') {
         return FAIL_MEMORY(parser->err);
     }
+    if (left > limit_bytes && (size_t)problem.position == limit_bytes) {
+        char limit[BYTES_TEXT_SIZE];
+        return FLAW(parser, "a tensor's description is longer than the limit of %s",
+                    text_from_bytes(limit_bytes, limit));
+    }
     return FLAW(parser, "the header is not valid JSON: %s", problem.text);
 }
 
