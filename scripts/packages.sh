@@ -54,6 +54,16 @@ lint_packages=(
     "shellcheck              command -v shellcheck"
 )
 
+fuzz_packages=(
+    "${developer_packages[@]}"
+    "clang-19                command -v clang-19"
+    "libclang-rt-19-dev      has_libfuzzer"
+)
+
+has_libfuzzer() {
+    compgen -G "$(clang-19 -print-resource-dir)/lib/*/libclang_rt.fuzzer*.a"
+}
+
 has_header() {
     cc -E -include "$1" -x c /dev/null
 }

@@ -1,0 +1,2 @@
+name: “a”
+	rounds=2
