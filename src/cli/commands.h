@@ -14,6 +14,7 @@ extern const struct command command_status;
 extern const struct command command_wait;
 extern const struct command command_stop;
 extern const struct command command_rm;
+extern const struct command command_repair;
 extern const struct command command_logs;
 extern const struct command command_metrics;
 

@@ -55,11 +55,9 @@ static enum status open_model(const struct job *job, const char *dir, bool best,
                     "name the run's folder",
                     dir);
     }
-    char path[PATH_MAX];
-    TRY(path_join(path, dir, best ? RUN_BEST : RUN_MODEL, err));
-    enum status status = of_site ? STATUS_OK : check_trained(dir, err);
-    if (status == STATUS_OK) {
-        status = blob_open(path, out, err);
+    enum status status = of_site ? site_folder_open_model(dir, out, err) : check_trained(dir, err);
+    if (status == STATUS_OK && !of_site) {
+        status = history_open_model(dir, best ? RUN_BEST : RUN_MODEL, out, err);
     }
     if (status == STATUS_NOT_FOUND) {
         const char *event = best ? "an evaluation" : "the first round";

@@ -29,7 +29,7 @@ static enum status set_up(struct site *site, const char *invite_path, const char
     TRY(path_join(site->dir, getcwd(here, sizeof here) != NULL ? here : "",
                   dir != NULL ? dir : usual, err));
     site->folder = (struct site_folder){site->dir, invite_run_id(site->invite), site_name(site),
-                                        detail(site, "job")};
+                                        detail(site, "job"), site->job->keep};
     return site_model_init(&site->model, &site->hooks, err);
 }
 

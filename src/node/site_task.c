@@ -67,11 +67,13 @@ static enum status load_model(struct site *site, struct error *err)
 
 static enum status load_state(struct site *site, const struct order *order, struct error *err)
 {
-    if (order->receipt.round == site->receipt.round) {
+    TRY(site_folder_tidy_states(&site->folder, &order->receipt, order->committed, err));
+    if (order->receipt.round == site->receipt.round &&
+        digest_equal(&order->receipt.update, &site->receipt.update)) {
         return STATUS_OK;
     }
     struct blob *state;
-    TRY(site_folder_load_state(&site->folder, &order->receipt, order->committed, &state, err));
+    TRY(site_folder_load_state(&site->folder, &order->receipt, &state, err));
     bundle_clear(&site->shelves[SHELF_STATE]);
     enum status status =
         state != NULL ? bundle_open(&site->shelves[SHELF_STATE], state, "", err) : STATUS_OK;

@@ -14,10 +14,11 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "store/damage.h"
+#include "store/seal.h"
 
-enum { STATEMENTS_MAX = 32, COLUMNS_MAX = 12, BUSY_MS = 10000, WAL_HEADER_BYTES = 32 };
+enum { STATEMENTS_MAX = 40, COLUMNS_MAX = 12, BUSY_MS = 10000, WAL_HEADER_BYTES = 32 };
 #define BATCH_BYTES (4 * MIB)
-#define DAMAGE_REMEDY "restore the run folder from a copy"
 
 struct db {
     sqlite3 *handle;
@@ -41,8 +42,7 @@ static enum status db_fail(const struct db *db, int code, struct error *err)
     case SQLITE_NOTADB:
     case SQLITE_CONSTRAINT:
     case SQLITE_ERROR: /* Our SQL is fixed, so a table is missing. */
-        return FAIL(err, STATUS_DAMAGED, "%s is damaged (%s); " DAMAGE_REMEDY, db->path,
-                    sqlite3_errmsg(db->handle));
+        return fail_damaged_file(db->path, sqlite3_errmsg(db->handle), err);
     case SQLITE_BUSY:
         return FAIL(err, STATUS_FAILED, "%s is locked; close the program that has it open",
                     db->path);
@@ -103,7 +103,9 @@ static enum status db_connect(const char *path, const char *query, int flags, st
     }
     sqlite3_busy_timeout(db->handle, BUSY_MS);
     sqlite3_db_config(db->handle, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
-    return STATUS_OK;
+    code = sqlite3_create_function(db->handle, "seal", -1, SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL,
+                                   seal_compute, NULL, NULL);
+    return code == SQLITE_OK ? STATUS_OK : db_fail(db, code, err);
 }
 
 static enum status db_script(struct db *db, const char *sql, struct error *err)
@@ -239,9 +241,10 @@ enum status db_finish(struct db *db, enum status status, struct error *err)
     return status;
 }
 
+static const char *const suffixes[] = {"-wal", "-shm", ""};
+
 static void unlink_database(const char *path)
 {
-    static const char *const suffixes[] = {"-wal", "-shm", ""};
     for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
         char name[PATH_MAX + 16];
         (void)snprintf(name, sizeof name, "%s%s", path, suffixes[i]);
@@ -289,7 +292,7 @@ static enum status check_present(const char *path, struct stat *info, struct err
         return FAIL_ERRNO(err, "cannot read %s", path);
     }
     if (result != 0 || !S_ISREG(info->st_mode) || info->st_size == 0) {
-        return FAIL(err, STATUS_DAMAGED, "%s is damaged (missing or empty); " DAMAGE_REMEDY, path);
+        return fail_damaged_file(path, "missing or empty", err);
     }
     return STATUS_OK;
 }
@@ -298,17 +301,21 @@ static enum status judge_check(void *context, const struct db_value *row, struct
 {
     const struct db *db = context;
     if (strcmp(row[0].text, "ok") != 0) {
-        return FAIL(err, STATUS_DAMAGED, "%s is damaged (SQLite's check fails); " DAMAGE_REMEDY,
-                    db->path);
+        return fail_damaged_file(db->path, "SQLite's check fails", err);
     }
     return STATUS_OK;
 }
 
 static enum status db_configure(struct db *db, enum db_safety safety, struct error *err)
 {
+    bool was_writable = sqlite3_db_readonly(db->handle, "main") == 0;
     /* A small cache is full after the first rounds, so that memory stays level. */
     TRY(db_script(db, "PRAGMA cache_size = -256", err));
-    TRY(db_query(db, "PRAGMA quick_check(1)", DB_NO_ARGS, judge_check, db, err));
+    TRY(db_query(db, "PRAGMA integrity_check(1)", DB_NO_ARGS, judge_check, db, err));
+    /* SQLite takes a wrong version in the header for a reason not to write. */
+    if (was_writable && sqlite3_db_readonly(db->handle, "main") != 0) {
+        return fail_damaged_file(db->path, "its header has been altered", err);
+    }
     TRY(db_script(db,
                   "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 256;"
                   "PRAGMA journal_size_limit = 2097152; PRAGMA temp_store = MEMORY;"
@@ -335,6 +342,56 @@ enum status db_open(const char *path, enum db_safety safety, struct db **out, st
     }
     *out = db;
     return STATUS_OK;
+}
+
+enum status db_open_damaged(const char *path, struct db **out, struct error *err)
+{
+    struct stat info;
+    TRY(check_present(path, &info, err));
+    struct db *db;
+    enum status status = db_connect(path, "", SQLITE_OPEN_READONLY, &db, err);
+    if (status != STATUS_OK) {
+        db_close(db);
+        return status;
+    }
+    /* With this, SQLite also reads a file that is shorter than its header says. */
+    sqlite3_db_config(db->handle, SQLITE_DBCONFIG_WRITABLE_SCHEMA, 1, NULL);
+    *out = db;
+    return STATUS_OK;
+}
+
+const char *db_path(const struct db *db)
+{
+    return db->path;
+}
+
+enum status db_flush(struct db *db, struct error *err)
+{
+    return db_script(db, "PRAGMA wal_checkpoint(TRUNCATE)", err);
+}
+
+/* The old WAL must be gone for good before the new file comes, or SQLite would apply it. */
+enum status db_replace(const char *path, const char *draft, const char *aside, struct error *err)
+{
+    char dir[PATH_MAX];
+    path_parent(dir, path);
+    if (access(path, F_OK) == 0) {
+        unlink_database(aside);
+    }
+    for (size_t i = COUNT_OF(suffixes); i-- > 0;) {
+        char from[PATH_MAX + 16];
+        char to[PATH_MAX + 16];
+        (void)snprintf(from, sizeof from, "%s%s", path, suffixes[i]);
+        (void)snprintf(to, sizeof to, "%s%s", aside, suffixes[i]);
+        if (rename(from, to) != 0 && errno != ENOENT) {
+            return FAIL_ERRNO(err, "cannot move %s aside", from);
+        }
+    }
+    TRY(dir_sync(dir, err));
+    if (draft != NULL && rename(draft, path) != 0) {
+        return FAIL_ERRNO(err, "cannot write %s", path);
+    }
+    return dir_sync(dir, err);
 }
 
 /* Copied rows, each ending in DB_END. */

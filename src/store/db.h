@@ -1,5 +1,6 @@
 /* SQLite as a run folder uses it: one writing connection in WAL mode, and readers that never hold
- * the writer up. SQL is always a string literal, and values are always bound. */
+ * the writer up. SQL is always a string literal, and values are always bound. It may call seal(A,
+ * B, ...), a hash of its arguments. */
 #ifndef ROUNDEL_STORE_DB_H
 #define ROUNDEL_STORE_DB_H
 
@@ -54,6 +55,19 @@ enum db_safety {
 /* STATUS_DAMAGED if the file is missing or unsound; it reads all of it to find out. */
 enum status db_open(const char *path, enum db_safety safety, struct db **out, struct error *err);
 void db_close(struct db *db); /* NULL is fine. */
+
+/* Read-only and unchecked, to save what can be saved. Any query may fail or miss rows. */
+enum status db_open_damaged(const char *path, struct db **out, struct error *err);
+
+const char *db_path(const struct db *db);
+
+/* Moves whatever is left of the closed database `path` to `aside`, and puts `draft`, unless it is
+ * NULL, in its place. */
+enum status db_replace(const char *path, const char *draft, const char *aside, struct error *err);
+
+/* Moves all that the WAL holds into the main file. Closing does too, but cannot report a failure.
+ */
+enum status db_flush(struct db *db, struct error *err);
 
 /* Each statement is prepared once and remembered by the address of `sql`. */
 enum status db_run(struct db *db, const char *sql, const struct db_value *args, struct error *err);

@@ -24,6 +24,8 @@
 
 enum { CREATION_WAIT_MS = 30000 };
 
+static const char *const subfolders[] = {RUN_BLOBS, RUN_SNAPSHOTS, RUN_SPOOL, RUN_INVITES};
+
 static bool has_entry(const char *dir, const char *name)
 {
     char path[PATH_MAX];
@@ -71,8 +73,8 @@ static enum status check_marker(const char *dir, struct error *err)
 /* What a creation may have written, drafts included. */
 static bool is_furniture(const char *name)
 {
-    static const char *const stems[] = {RUN_KEY,   RUN_JOB,   RUN_LOCK,   RUN_DATABASE,
-                                        RUN_BLOBS, RUN_SPOOL, RUN_INVITES};
+    static const char *const stems[] = {RUN_KEY,   RUN_JOB,   RUN_LOCK,    RUN_DATABASE,
+                                        RUN_BLOBS, RUN_SPOOL, RUN_INVITES, RUN_SNAPSHOTS};
     for (size_t i = 0; i < COUNT_OF(stems); i++) {
         size_t length = strlen(stems[i]);
         if (strncmp(name, stems[i], length) == 0 && strchr(".-", name[length]) != NULL) {
@@ -214,12 +216,11 @@ static enum status write_entry(const char *dir, const char *name, const char *te
 
 static enum status furnish(const char *dir, const char *job, const char *key_pem, struct error *err)
 {
-    static const char *const folders[] = {RUN_BLOBS, RUN_SPOOL, RUN_INVITES};
     TRY(dir_sync(dir, err)); /* The new marker is on disk before anything that it explains. */
     TRY(listing_each(dir, remove_furniture, (void *)dir, err));
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+    for (size_t i = 0; i < COUNT_OF(subfolders); i++) {
         char path[PATH_MAX];
-        TRY(path_join(path, dir, folders[i], err));
+        TRY(path_join(path, dir, subfolders[i], err));
         if (mkdir(path, 0700) != 0) {
             return FAIL_ERRNO(err, "cannot make the folder %s", path);
         }
@@ -285,6 +286,17 @@ enum status folder_create(const char *dir, const char *job, const char *key_pem,
         rmdir(dir);
     }
     return status;
+}
+
+void folder_restore_subfolders(const char *dir)
+{
+    for (size_t i = 0; i < COUNT_OF(subfolders); i++) {
+        char path[PATH_MAX];
+        struct error ignored;
+        if (path_join(path, dir, subfolders[i], &ignored) == STATUS_OK) {
+            (void)mkdir(path, 0700);
+        }
+    }
 }
 
 enum status folder_read_key(const char *dir, char **out, struct error *err)

@@ -18,6 +18,9 @@ enum status folder_check(const char *dir, struct error *err);
 enum status folder_create(const char *dir, const char *job, const char *key_pem, bool *out_created,
                           struct error *err);
 
+/* Some ways of copying leave out empty folders. A failure shows when the folder is used. */
+void folder_restore_subfolders(const char *dir);
+
 /* The caller frees `*out`. */
 enum status folder_read_key(const char *dir, char **out, struct error *err);
 enum status folder_read_job(const char *dir, char **out, struct error *err);

@@ -3,11 +3,14 @@
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/json_text.h"
+#include "store/damage.h"
 #include "store/folder.h"
-#include "store/ledger.h"
 #include "store/names.h"
+#include "store/schema.h"
+#include "store/shelf.h"
 
 const char *run_state_name(enum run_state state)
 {
@@ -15,13 +18,6 @@ const char *run_state_name(enum run_state state)
                                         "stopped", "failed",  "interrupted"};
     assert(state < COUNT_OF(names));
     return names[state];
-}
-
-static enum status fail_damaged(const char *path, struct error *err)
-{
-    return FAIL(err, STATUS_DAMAGED,
-                "%s is damaged (a record makes no sense); restore the run folder from a copy",
-                path);
 }
 
 /* A file that is missing, unreadable or not JSON gives NULL. Only want of memory fails. */
@@ -73,7 +69,7 @@ static enum status read_run(void *context, const struct db_value *row, struct er
     for (enum run_state state = RUN_WAITING; state < RUN_INTERRUPTED; state++) {
         if (strcmp(row[0].text, run_state_name(state)) == 0) {
             summary->state = state;
-            run->sound = text_to_double(row[6].text, &summary->best_value);
+            run->sound = row[7].integer != 0 && text_to_double(row[6].text, &summary->best_value);
         }
     }
     text_clean(summary->reason, sizeof summary->reason, row[1].text);
@@ -97,11 +93,12 @@ static enum status read_run_and_owner(const char *dir, struct run_row *run, stru
     do {
         before = *after;
         TRY(db_scan(path,
-                    "SELECT state, reason, turn, ticket, round, best_round, best_value FROM run",
+                    "SELECT state, reason, turn, ticket, round, best_round, best_value,"
+                    " seal IS " RUN_SEAL " FROM run",
                     DB_NO_ARGS, 0, read_run, run, err));
         TRY(lock_probe(dir, after, err));
     } while (before.ticket != after->ticket);
-    return run->sound ? STATUS_OK : fail_damaged(path, err);
+    return run->sound ? STATUS_OK : schema_fail_damaged(path, err);
 }
 
 enum status history_summary(const char *dir, struct run_summary *out, struct error *err)
@@ -157,7 +154,55 @@ enum status history_job(const char *dir, char out_name[NAME_SIZE], uint32_t *out
         *out_rounds = (uint32_t)rounds;
     }
     json_decref(job);
-    return sound ? STATUS_OK : fail_damaged(path, err);
+    return sound ? STATUS_OK
+                 : FAIL(err, STATUS_DAMAGED, "%s is damaged; restore it from a copy", path);
+}
+
+static enum status note_found(void *found, const struct db_value *row, struct error *err)
+{
+    (void)row;
+    (void)err;
+    *(bool *)found = true;
+    return STATUS_OK;
+}
+
+/* A blob's name is enough, whatever has become of its bytes, or of the record. */
+static enum status is_committed(const char *dir, const struct digest *digest, bool *out,
+                                struct error *err)
+{
+    char path[PATH_MAX];
+    char text[DIGEST_TEXT_SIZE];
+    TRY(shelf_path(path, dir, digest, err));
+    *out = access(path, F_OK) == 0;
+    TRY(path_join(path, dir, RUN_DATABASE, err));
+    return *out ? STATUS_OK
+                : db_scan(path, "SELECT 1 FROM blob WHERE digest = ?",
+                          DB_ARGS(db_text(digest_format(digest, text))), 0, note_found, out, err);
+}
+
+enum status history_open_model(const char *dir, const char *name, struct blob **out,
+                               struct error *err)
+{
+    char path[PATH_MAX];
+    TRY(path_join(path, dir, name, err));
+    /* A live run may drop the model while it is being read; then the file holds another. */
+    for (struct digest before = {0};;) {
+        struct blob *blob;
+        bool committed;
+        TRY(blob_open(path, &blob, err));
+        struct digest digest = blob_ref(blob)->digest;
+        enum status status = is_committed(dir, &digest, &committed, err);
+        if (status == STATUS_OK && committed) {
+            *out = blob;
+            return STATUS_OK;
+        }
+        blob_release(blob);
+        TRY(status);
+        if (digest_equal(&digest, &before)) {
+            return fail_damaged_file(path, "it is not a model that this run committed", err);
+        }
+        before = digest;
+    }
 }
 
 struct result_walk {
@@ -186,7 +231,7 @@ static enum status parse_metrics(const char *path, const char *text, struct metr
         }
     }
     json_decref(json);
-    return status == STATUS_INVALID ? fail_damaged(path, err) : status;
+    return status == STATUS_INVALID ? schema_fail_damaged(path, err) : status;
 }
 
 static enum status read_result(void *context, const struct db_value *row, struct error *err)
@@ -201,8 +246,8 @@ static enum status read_result(void *context, const struct db_value *row, struct
                                  .metrics = &metrics,
                                  .round_took_ms = row[6].integer,
                                  .sha256 = row[7].text};
-    if (result.site != NULL && !name_is_valid(result.site)) {
-        return fail_damaged(walk->path, err);
+    if (row[8].integer == 0 || (result.site != NULL && !name_is_valid(result.site))) {
+        return schema_fail_damaged(walk->path, err);
     }
     enum status status = parse_metrics(walk->path, row[5].text, &metrics, err);
     if (status == STATUS_OK) {
@@ -219,7 +264,8 @@ enum status history_results(const char *dir, uint32_t first, uint32_t last, hist
     TRY(path_join(walk.path, dir, RUN_DATABASE, err));
     return db_scan(
         walk.path,
-        "SELECT round, kind, site, excluded, time, metrics, round.took_ms, sha256"
+        "SELECT round, kind, site, excluded, time, metrics, round.took_ms, sha256,"
+        " result.seal IS " RESULT_SEAL " AND round.seal IS " ROUND_SEAL
         " FROM result CROSS JOIN round ON number = round"
         " WHERE (round, kind, site) > (?, ?, ?) AND round <= ? ORDER BY round, kind, site",
         DB_ARGS(db_integer(first > 0 ? first : 1), db_integer(-1), db_text(""), db_integer(last)),

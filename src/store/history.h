@@ -3,6 +3,7 @@
 #ifndef ROUNDEL_STORE_HISTORY_H
 #define ROUNDEL_STORE_HISTORY_H
 
+#include "base/blob.h"
 #include "base/record.h"
 #include "store/lock.h"
 
@@ -27,6 +28,10 @@ void run_summary_clear(struct run_summary *summary);
 /* From the stored job. */
 enum status history_job(const char *dir, char out_name[NAME_SIZE], uint32_t *out_rounds,
                         struct error *err);
+
+/* Opens RUN_MODEL or RUN_BEST. STATUS_DAMAGED unless it holds a model that the run committed. */
+enum status history_open_model(const char *dir, const char *name, struct blob **out,
+                               struct error *err);
 
 /* One site's update or evaluation in a committed round, or their means. */
 struct past_result {

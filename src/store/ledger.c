@@ -8,56 +8,36 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json_text.h"
+#include "store/damage.h"
 #include "store/history.h"
 #include "store/names.h"
 
-/* Values that must come back exactly are text, because SQLite's REAL loses NaN and the sign of
- * zero. A result whose site is '' holds the weighted means, and so sorts first. */
-static const char schema[] =
-    "PRAGMA user_version = 1;"
-    "CREATE TABLE run (state TEXT NOT NULL, reason TEXT NOT NULL, turn INTEGER NOT NULL,"
-    " ticket INTEGER NOT NULL, round INTEGER, evaluated_round INTEGER NOT NULL,"
-    " best_round INTEGER NOT NULL, best_value TEXT NOT NULL, misses INTEGER NOT NULL);"
-    "INSERT INTO run VALUES ('waiting', '', 0, 0, NULL, 0, 0, '0', 0);"
-    "CREATE TABLE round (number INTEGER PRIMARY KEY, took_ms INTEGER NOT NULL,"
-    " sha256 TEXT NOT NULL);"
-    "CREATE TABLE result (round INTEGER, kind INTEGER, site TEXT, excluded TEXT,"
-    " examples INTEGER NOT NULL, took_ms INTEGER NOT NULL, time REAL NOT NULL,"
-    " metrics TEXT NOT NULL, PRIMARY KEY (round, kind, site)) WITHOUT ROWID;"
-    "CREATE TABLE blob (round INTEGER, kind TEXT, digest TEXT NOT NULL, size INTEGER NOT NULL,"
-    " PRIMARY KEY (round, kind)) WITHOUT ROWID;"
-    "CREATE INDEX blob_by_digest ON blob (digest);"
-    "CREATE TABLE member (name TEXT PRIMARY KEY, has_left INTEGER NOT NULL,"
-    " dismissed INTEGER NOT NULL, pace_ms INTEGER NOT NULL, receipt_round INTEGER NOT NULL,"
-    " receipt_update TEXT NOT NULL) WITHOUT ROWID;";
-
+/* For a row that has its seal, and so was written by something other than Roundel. */
 static enum status fail_damaged(struct error *err)
 {
     return FAIL(err, STATUS_DAMAGED,
-                RUN_DATABASE " is damaged (a record makes no sense); restore the run folder from a "
-                             "copy");
+                RUN_DATABASE " is damaged (a record makes no sense); run `roundel repair`");
 }
 
 enum status ledger_create(const char *dir, struct error *err)
 {
     char path[PATH_MAX];
     TRY(path_join(path, dir, RUN_DATABASE, err));
-    return db_create(path, schema, err);
+    return schema_create(path, err);
 }
 
-/* Brings an older folder up to RUN_FORMAT. A step from format N goes here: first raise the number
- * in the marker file, which shuts older versions out, then change the tables and user_version in
- * one transaction. */
-static enum status ledger_migrate(struct db *db, const char *path, struct error *err)
+/* A damaged or missing WAL leaves a database that is sound but old. */
+static enum status check_current(struct db *db, const char *dir, struct error *err)
 {
-    int64_t format;
-    TRY(db_query_integer(db, "PRAGMA user_version", DB_NO_ARGS, &format, err));
-    if (format != RUN_FORMAT) {
-        return FAIL(err, STATUS_DAMAGED,
-                    "%s has format %lld, unlike its folder; restore the run folder from a copy",
-                    path, (long long)format);
+    int64_t round;
+    struct snapshot newest;
+    TRY(db_query_integer(db, "SELECT round FROM run", DB_NO_ARGS, &round, err));
+    enum status status = snapshot_read_before(dir, UINT64_MAX, &newest, err);
+    if (status == STATUS_OK && newest.run.round > round) {
+        status = fail_damaged_file(db_path(db), "it lacks the last rounds", err);
     }
-    return STATUS_OK;
+    snapshot_clear(&newest);
+    return status == STATUS_NOT_FOUND ? STATUS_OK : status;
 }
 
 enum status ledger_open(const char *dir, struct db **out, struct error *err)
@@ -65,8 +45,8 @@ enum status ledger_open(const char *dir, struct db **out, struct error *err)
     char path[PATH_MAX];
     struct db *db;
     TRY(path_join(path, dir, RUN_DATABASE, err));
-    TRY(db_open(path, DB_SURVIVES_POWER_LOSS, &db, err));
-    enum status status = ledger_migrate(db, path, err);
+    TRY(schema_open(path, &db, err));
+    enum status status = check_current(db, dir, err);
     if (status != STATUS_OK) {
         db_close(db);
         return status;
@@ -135,10 +115,8 @@ static enum status read_member(void *context, const struct db_value *row, struct
     return STATUS_OK;
 }
 
-enum status ledger_checkpoint(struct db *db, struct checkpoint *out, struct member_record **members,
-                              struct error *err)
+static enum status find_checkpoint(struct db *db, struct checkpoint *out, struct error *err)
 {
-    *members = NULL;
     TRY(find_run(db, out, err));
     if (!out->started) {
         return STATUS_OK;
@@ -155,7 +133,6 @@ enum status ledger_checkpoint(struct db *db, struct checkpoint *out, struct memb
                  "SELECT name, has_left, dismissed, pace_ms, receipt_round, receipt_update"
                  " FROM member ORDER BY name",
                  DB_NO_ARGS, read_member, &list, err);
-    *members = list.items;
     out->members = (struct member_changes){list.items, list.count};
     return status;
 }
@@ -170,6 +147,16 @@ enum status ledger_models(struct db *db, struct blob_ref *last, struct blob_ref 
         TRY(find_blob(db, run.standing.best_round, "model", best, err));
     }
     return find_blob(db, run.round, "model", last, err);
+}
+
+enum status ledger_snapshot(struct db *db, struct snapshot *out, struct error *err)
+{
+    int64_t turn;
+    *out = (struct snapshot){0};
+    TRY(db_query_integer(db, "SELECT turn FROM run", DB_NO_ARGS, &turn, err));
+    out->turn = (uint32_t)turn;
+    TRY(ledger_models(db, &out->whole, &out->best, err));
+    return find_checkpoint(db, &out->run, err);
 }
 
 enum status ledger_uses_blob(struct db *db, const struct digest *digest, bool *out,
@@ -205,12 +192,12 @@ static enum status put_members(struct db *db, const struct member_changes *membe
     for (size_t i = 0; i < members->count; i++) {
         const struct member_record *member = &members->items[i];
         char update[DIGEST_TEXT_SIZE];
-        TRY(db_run(db, "REPLACE INTO member VALUES (?, ?, ?, ?, ?, ?)",
-                   DB_ARGS(db_text(member->name), db_integer(member->left),
-                           db_integer(member->dismissed), db_integer(member->pace_ms),
-                           db_integer(member->receipt.round),
-                           db_text(digest_format(&member->receipt.update, update))),
-                   err));
+        TRY(db_run(
+            db, "REPLACE INTO member VALUES (?, ?, ?, ?, ?, ?, seal(?1, ?2, ?3, ?4, ?5, ?6))",
+            DB_ARGS(db_text(member->name), db_integer(member->left), db_integer(member->dismissed),
+                    db_integer(member->pace_ms), db_integer(member->receipt.round),
+                    db_text(digest_format(&member->receipt.update, update))),
+            err));
     }
     return STATUS_OK;
 }
@@ -225,7 +212,9 @@ static enum status put_result(struct db *db, uint32_t round, enum result_kind ki
         return FAIL_MEMORY(err);
     }
     enum status status =
-        db_run(db, "REPLACE INTO result VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        db_run(db,
+               "REPLACE INTO result VALUES (?, ?, ?, ?, ?, ?, ?, ?,"
+               " seal(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8))",
                DB_ARGS(db_integer(round), db_integer(kind), db_text(item->site),
                        db_text(item->excluded), db_integer((int64_t)item->examples),
                        db_integer(item->took_ms), db_real(time_s), db_text(metrics)),
@@ -248,29 +237,36 @@ static enum status put_tally(struct db *db, uint32_t round, enum result_kind kin
     return STATUS_OK;
 }
 
-static enum status put_blobs(struct db *db, uint32_t round, const struct stored_model *model,
-                             const struct retention *retention, struct error *err)
+static enum status put_blob(struct db *db, uint32_t round, const char *kind,
+                            const struct blob_ref *ref, struct error *err)
 {
-    const struct {
-        const char *kind;
-        const struct blob_ref *ref;
-    } blobs[] = {{"layout", &model->refs.layout},
-                 {"frozen", &model->refs.frozen},
-                 {"weights", &model->refs.weights},
-                 {"model", &model->whole.ref}};
-    TRY(db_query(db, "DELETE FROM blob WHERE round = ? RETURNING digest",
-                 DB_ARGS(db_integer(round)), report_dropped, (void *)retention, err));
-    for (size_t i = 0; i < COUNT_OF(blobs); i++) {
-        char digest[DIGEST_TEXT_SIZE];
-        if (blobs[i].ref->size > 0) {
-            TRY(db_run(db, "INSERT INTO blob VALUES (?, ?, ?, ?)",
-                       DB_ARGS(db_integer(round), db_text(blobs[i].kind),
-                               db_text(digest_format(&blobs[i].ref->digest, digest)),
-                               db_integer((int64_t)blobs[i].ref->size)),
-                       err));
-        }
+    char digest[DIGEST_TEXT_SIZE];
+    if (ref->size == 0) {
+        return STATUS_OK;
     }
-    return STATUS_OK;
+    return db_run(db, "REPLACE INTO blob VALUES (?, ?, ?, ?, seal(?1, ?2, ?3, ?4))",
+                  DB_ARGS(db_integer(round), db_text(kind),
+                          db_text(digest_format(&ref->digest, digest)),
+                          db_integer((int64_t)ref->size)),
+                  err);
+}
+
+static enum status put_blobs(struct db *db, uint32_t round, const struct model_refs *refs,
+                             const struct blob_ref *whole, struct error *err)
+{
+    TRY(put_blob(db, round, "layout", &refs->layout, err));
+    TRY(put_blob(db, round, "frozen", &refs->frozen, err));
+    TRY(put_blob(db, round, "weights", &refs->weights, err));
+    return put_blob(db, round, "model", whole, err);
+}
+
+/* Ends a transaction, any of which may have changed the run's row. */
+static enum status finish(struct db *db, enum status status, struct error *err)
+{
+    if (status == STATUS_OK) {
+        status = db_run(db, "UPDATE run SET seal = " RUN_SEAL, DB_NO_ARGS, err);
+    }
+    return db_finish(db, status, err);
 }
 
 static enum status put_turn(struct db *db, uint32_t ticket, const struct retention *retention,
@@ -289,7 +285,7 @@ enum status ledger_begin(struct db *db, uint32_t ticket, const struct retention 
                          uint32_t *out_turn, struct error *err)
 {
     TRY(db_begin(db, err));
-    return db_finish(db, put_turn(db, ticket, retention, out_turn, err), err);
+    return finish(db, put_turn(db, ticket, retention, out_turn, err), err);
 }
 
 static enum status put_round(struct db *db, const struct round_record *round,
@@ -307,14 +303,16 @@ static enum status put_round(struct db *db, const struct round_record *round,
     }
     char sha256[2 * sizeof model->whole.sha256 + 1];
     hex_format(model->whole.sha256, sizeof model->whole.sha256, sha256);
-    TRY(db_run(db, "REPLACE INTO round VALUES (?, ?, ?)",
+    TRY(db_run(db, "REPLACE INTO round VALUES (?, ?, ?, seal(?1, ?2, ?3))",
                DB_ARGS(db_integer(round->number), db_integer(round->took_ms), db_text(sha256)),
                err));
     TRY(db_run(db, "UPDATE run SET round = ?, state = iif(state = 'waiting', 'running', state)",
                DB_ARGS(db_integer(round->number)), err));
     TRY(put_tally(db, round->number, RESULT_UPDATE, &round->updates, err));
     TRY(put_members(db, &round->members, err));
-    TRY(put_blobs(db, round->number, model, retention, err));
+    TRY(db_query(db, "DELETE FROM blob WHERE round = ? RETURNING digest",
+                 DB_ARGS(db_integer(round->number)), report_dropped, (void *)retention, err));
+    TRY(put_blobs(db, round->number, &model->refs, &model->whole.ref, err));
     return prune(db, retention, err);
 }
 
@@ -323,7 +321,18 @@ enum status ledger_commit(struct db *db, const struct round_record *round,
                           struct error *err)
 {
     TRY(db_begin(db, err));
-    return db_finish(db, put_round(db, round, model, retention, err), err);
+    return finish(db, put_round(db, round, model, retention, err), err);
+}
+
+static enum status put_standing(struct db *db, const struct standing *standing, struct error *err)
+{
+    char value[DOUBLE_TEXT_SIZE];
+    return db_run(db,
+                  "UPDATE run SET evaluated_round = ?, best_round = ?, best_value = ?, misses = ?",
+                  DB_ARGS(db_integer(standing->evaluated_round), db_integer(standing->best_round),
+                          db_text(text_from_double(standing->best_value, value)),
+                          db_integer(standing->misses)),
+                  err);
 }
 
 static enum status put_evaluation(struct db *db, const struct evaluation_record *evaluation,
@@ -341,12 +350,7 @@ static enum status put_evaluation(struct db *db, const struct evaluation_record 
         return FAIL(err, STATUS_FAILED, "round %u cannot be the best: its model is not kept",
                     standing->best_round);
     }
-    char value[DOUBLE_TEXT_SIZE];
-    TRY(db_run(db, "UPDATE run SET evaluated_round = ?, best_round = ?, best_value = ?, misses = ?",
-               DB_ARGS(db_integer(standing->evaluated_round), db_integer(standing->best_round),
-                       db_text(text_from_double(standing->best_value, value)),
-                       db_integer(standing->misses)),
-               err));
+    TRY(put_standing(db, standing, err));
     TRY(put_tally(db, standing->evaluated_round, RESULT_EVALUATION, &evaluation->evaluations, err));
     return prune(db, retention, err);
 }
@@ -355,7 +359,7 @@ enum status ledger_evaluate(struct db *db, const struct evaluation_record *evalu
                             const struct retention *retention, struct error *err)
 {
     TRY(db_begin(db, err));
-    return db_finish(db, put_evaluation(db, evaluation, retention, err), err);
+    return finish(db, put_evaluation(db, evaluation, retention, err), err);
 }
 
 static enum status put_ending(struct db *db, const struct ending_record *ending, struct error *err)
@@ -369,5 +373,37 @@ static enum status put_ending(struct db *db, const struct ending_record *ending,
 enum status ledger_end(struct db *db, const struct ending_record *ending, struct error *err)
 {
     TRY(db_begin(db, err));
-    return db_finish(db, put_ending(db, ending, err), err);
+    return finish(db, put_ending(db, ending, err), err);
+}
+
+static enum status put_snapshot(struct db *db, const char *old_path, const struct snapshot *from,
+                                uint32_t *out_lost, struct error *err)
+{
+    const struct checkpoint *run = &from->run;
+    TRY(db_run(
+        db, "UPDATE run SET state = 'stopped', reason = 'repaired', turn = ?, round = ?",
+        DB_ARGS(db_integer(from->turn), run->started ? db_integer(run->round) : db_text(NULL)),
+        err));
+    TRY(put_standing(db, &run->standing, err));
+    TRY(put_members(db, &run->members, err));
+    TRY(put_blob(db, run->standing.best_round, "model", &from->best, err));
+    TRY(put_blobs(db, run->round, &run->model, &from->whole, err));
+    return schema_salvage(db, old_path, run->round, out_lost, err);
+}
+
+enum status ledger_rebuild(const char *path, const char *old_path, const struct snapshot *from,
+                           uint32_t *out_lost, struct error *err)
+{
+    struct db *db;
+    TRY(schema_create(path, err));
+    TRY(schema_open(path, &db, err));
+    enum status status = db_begin(db, err);
+    if (status == STATUS_OK) {
+        status = finish(db, put_snapshot(db, old_path, from, out_lost, err), err);
+    }
+    if (status == STATUS_OK) {
+        status = db_flush(db, err);
+    }
+    db_close(db);
+    return status;
 }

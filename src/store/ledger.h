@@ -1,19 +1,16 @@
-/* The tables of run.db, and the owner's transactions on them. history.c reads the same tables. */
+/* The owner's transactions on run.db. history.c reads the same tables. */
 #ifndef ROUNDEL_STORE_LEDGER_H
 #define ROUNDEL_STORE_LEDGER_H
 
-#include "store/db.h"
+#include "store/schema.h"
+#include "store/snapshot.h"
 #include "store/store.h"
-
-/* Values of `result.kind`. */
-enum result_kind { RESULT_UPDATE, RESULT_EVALUATION };
 
 enum status ledger_create(const char *dir, struct error *err);
 enum status ledger_open(const char *dir, struct db **out, struct error *err);
 
-/* `*members` is a malloc'd array that `out` points into; the caller frees it, also on failure. */
-enum status ledger_checkpoint(struct db *db, struct checkpoint *out, struct member_record **members,
-                              struct error *err);
+/* Call snapshot_clear afterwards, also on failure. */
+enum status ledger_snapshot(struct db *db, struct snapshot *out, struct error *err);
 
 /* The model files of the last round and of the best; size 0 where there is none. */
 enum status ledger_models(struct db *db, struct blob_ref *last, struct blob_ref *best,
@@ -39,5 +36,9 @@ enum status ledger_commit(struct db *db, const struct round_record *round,
 enum status ledger_evaluate(struct db *db, const struct evaluation_record *evaluation,
                             const struct retention *retention, struct error *err);
 enum status ledger_end(struct db *db, const struct ending_record *ending, struct error *err);
+
+/* Makes a new record at `path`, of a stopped run that stands at `from`; see schema_salvage. */
+enum status ledger_rebuild(const char *path, const char *old_path, const struct snapshot *from,
+                           uint32_t *out_lost, struct error *err);
 
 #endif

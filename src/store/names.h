@@ -2,7 +2,7 @@
 #ifndef ROUNDEL_STORE_NAMES_H
 #define ROUNDEL_STORE_NAMES_H
 
-/* Raise it whenever an older Roundel could misread the folder, and see ledger_migrate. */
+/* Raise it whenever an older Roundel could misread the folder, and see schema.c. */
 #define RUN_FORMAT 1
 
 #define RUN_MARKER "roundel-run"
@@ -14,6 +14,7 @@
 #define RUN_DATABASE "run.db"
 #define RUN_TRACK_DATABASE "track.db"
 #define RUN_BLOBS "blobs"
+#define RUN_SNAPSHOTS "snapshots"
 #define RUN_SPOOL "spool"
 #define RUN_INVITES "invites"
 #define RUN_LIVE "live.json"

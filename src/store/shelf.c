@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "store/damage.h"
 #include "store/names.h"
 
 /* One owner writes one file at a time, so one name will do. */
@@ -161,22 +162,17 @@ void shelf_discard_draft(const char *dir)
     }
 }
 
-static enum status fail_damaged(const char *path, const char *how, struct error *err)
-{
-    return FAIL(err, STATUS_DAMAGED, "%s is damaged (%s); restore it from a copy of the run folder",
-                path, how);
-}
-
 static enum status find_blob(const char *dir, const struct blob_ref *ref, char path[PATH_MAX],
                              struct stat *info, struct error *err)
 {
     TRY(shelf_path(path, dir, &ref->digest, err));
     if (stat(path, info) != 0) {
-        return errno == ENOENT ? fail_damaged(path, "it is missing", err)
+        return errno == ENOENT ? fail_damaged_in(dir, path, "it is missing", err)
                                : FAIL_ERRNO(err, "cannot read %s", path);
     }
-    return (uint64_t)info->st_size == ref->size ? STATUS_OK
-                                                : fail_damaged(path, "its size is wrong", err);
+    return (uint64_t)info->st_size == ref->size
+               ? STATUS_OK
+               : fail_damaged_in(dir, path, "its size is wrong", err);
 }
 
 enum status shelf_open(const char *dir, const struct blob_ref *ref, bool verify, struct blob **out,
@@ -192,7 +188,7 @@ enum status shelf_open(const char *dir, const struct blob_ref *ref, bool verify,
     TRY(blob_open(path, &blob, err));
     if (!blob_ref_equal(blob_ref(blob), ref)) {
         blob_release(blob);
-        return fail_damaged(path, "its bytes do not match their digest", err);
+        return fail_damaged_in(dir, path, "its bytes do not match their digest", err);
     }
     *out = blob;
     return STATUS_OK;
@@ -203,8 +199,8 @@ static enum status write_copy(void *blob, const struct sink *sink, struct error 
     return blob_copy(blob, 0, blob_ref(blob)->size, sink, err);
 }
 
-static enum status copy_to_draft(const char *path, const struct blob_ref *ref, const char *draft,
-                                 struct error *err)
+static enum status copy_to_draft(const char *dir, const char *path, const struct blob_ref *ref,
+                                 const char *draft, struct error *err)
 {
     struct blob *blob;
     struct stored_blob copy;
@@ -212,8 +208,23 @@ static enum status copy_to_draft(const char *path, const struct blob_ref *ref, c
     enum status status = write_draft(draft, &(struct blob_source){write_copy, blob}, &copy, err);
     blob_release(blob);
     if (status == STATUS_OK && !blob_ref_equal(&copy.ref, ref)) {
-        return fail_damaged(path, "its bytes do not match their digest", err);
+        return fail_damaged_in(dir, path, "its bytes do not match their digest", err);
     }
+    return status;
+}
+
+enum status shelf_take_back(const char *dir, const char *name, const struct blob_ref *ref,
+                            struct error *err)
+{
+    char path[PATH_MAX];
+    char draft[PATH_MAX];
+    TRY(path_join(path, dir, name, err));
+    TRY(path_join(draft, dir, DRAFT, err));
+    enum status status = copy_to_draft(dir, path, ref, draft, err);
+    if (status == STATUS_OK) {
+        status = shelve(dir, draft, &ref->digest, err);
+    }
+    unlink(draft);
     return status;
 }
 
@@ -235,7 +246,7 @@ enum status shelf_publish(const char *dir, const struct blob_ref *ref, const cha
         return STATUS_OK;
     }
     bool linked = link(path, draft) == 0;
-    enum status status = linked ? STATUS_OK : copy_to_draft(path, ref, draft, err);
+    enum status status = linked ? STATUS_OK : copy_to_draft(dir, path, ref, draft, err);
     if (status == STATUS_OK && rename(draft, target) != 0) {
         status = FAIL_ERRNO(err, "cannot write %s", target);
     }

@@ -23,4 +23,8 @@ void shelf_discard_draft(const char *dir);
 enum status shelf_publish(const char *dir, const struct blob_ref *ref, const char *name,
                           struct blob_ref *copied, struct error *err);
 
+/* The reverse: makes the blob again from the file `name`, which holds it. */
+enum status shelf_take_back(const char *dir, const char *name, const struct blob_ref *ref,
+                            struct error *err);
+
 #endif

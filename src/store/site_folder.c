@@ -1,8 +1,6 @@
 #include "store/site_folder.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +11,7 @@
 #include "base/json_text.h"
 #include "base/ref_json.h"
 #include "store/folder.h"
+#include "store/listing.h"
 
 enum { SITE_FOLDER_VERSION = 1 };
 
@@ -38,10 +37,13 @@ static enum status marker_read(const char *dir, json_t **out, struct error *err)
         return STATUS_OK;
     }
     json_decref(marker);
-    return FAIL(err, STATUS_INVALID, "%s %s", path,
-                version > SITE_FOLDER_VERSION
-                    ? "was written by a newer Roundel; upgrade this one"
-                    : "is damaged or not Roundel's; remove it, or give the site another folder");
+    if (version > SITE_FOLDER_VERSION) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s has format %lld, and this Roundel reads up to format %d; use a newer one",
+                    path, (long long)version, SITE_FOLDER_VERSION);
+    }
+    return FAIL(err, STATUS_INVALID,
+                "%s is damaged or not Roundel's; remove it, or give the site another folder", path);
 }
 
 static enum status marker_write(const struct site_folder *folder, const struct model_refs *final,
@@ -120,6 +122,28 @@ enum status site_folder_read_job(const char *dir, json_t **out, struct error *er
                                marker_name);
 }
 
+enum status site_folder_open_model(const char *dir, struct blob **out, struct error *err)
+{
+    char path[PATH_MAX];
+    json_t *marker;
+    struct model_refs final;
+    struct blob *blob;
+    TRY(path_join(path, dir, model_name, err));
+    TRY(marker_read(dir, &marker, err));
+    bool known =
+        model_refs_from_json(json_object_get(marker, "final"), &final) && final.weights.size > 0;
+    json_decref(marker);
+    TRY(blob_open(path, &blob, err));
+    if (known && !blob_ref_equal(blob_ref(blob), &final.weights)) {
+        blob_release(blob);
+        return FAIL(err, STATUS_DAMAGED,
+                    "%s is damaged; start the coordinator and the site again to fetch it anew",
+                    path);
+    }
+    *out = blob;
+    return STATUS_OK;
+}
+
 static enum status read_blob(const char *path, struct blob **out, struct error *err)
 {
     char *bytes;
@@ -155,26 +179,46 @@ static void state_name(const struct receipt *receipt, const struct blob *state,
                 digest_format(&blob_ref(state)->digest, digest));
 }
 
-/* Removes the states of the rounds up to `last`, but for one whose name starts with `kept`, and
- * gives that one's name, or "". */
-static void sweep_states(const char *dir, uint32_t last, const char *kept,
-                         char found[STATE_NAME_SIZE])
+struct sweep {
+    const char *dir;
+    const struct receipt *receipt;
+    char prefix[STATE_NAME_SIZE];
+    uint32_t committed_round;
+    char found[STATE_NAME_SIZE]; /* The receipt's state, or "". */
+    uint32_t older;              /* How many states of earlier rounds there are, */
+    uint32_t oldest_round;       /* and the first of them. */
+    char oldest[STATE_NAME_SIZE];
+};
+
+static enum status sweep_state(void *context, const char *name, struct error *err)
 {
-    found[0] = '\0';
-    DIR *listing = opendir(dir);
-    if (listing == NULL) {
-        return;
-    }
-    for (const struct dirent *entry; (entry = readdir(listing)) != NULL;) {
-        unsigned long round = strtoul(entry->d_name, NULL, 10);
-        if (strncmp(entry->d_name, kept, strlen(kept)) == 0 &&
-            strstr(entry->d_name, ".tmp") == NULL) {
-            text_copy(found, STATE_NAME_SIZE, entry->d_name);
-        } else if (round >= 1 && round <= last) {
-            unlinkat(dirfd(listing), entry->d_name, 0);
+    struct sweep *sweep = context;
+    unsigned long round = strtoul(name, NULL, 10);
+    bool draft = strstr(name, ".tmp") != NULL;
+    if (!draft && strncmp(name, sweep->prefix, strlen(sweep->prefix)) == 0) {
+        text_copy(sweep->found, sizeof sweep->found, name);
+    } else if (!draft && round >= 1 && round < sweep->receipt->round) {
+        if (sweep->older++ == 0 || round < sweep->oldest_round) {
+            sweep->oldest_round = (uint32_t)round;
+            text_copy(sweep->oldest, sizeof sweep->oldest, name);
         }
+    } else if (round >= 1 && round <= sweep->committed_round) {
+        char path[PATH_MAX];
+        TRY(path_join(path, sweep->dir, name, err));
+        unlink(path);
     }
-    closedir(listing);
+    return STATUS_OK;
+}
+
+/* Finds the receipt's state, and removes those of updates that a committed round left out. That
+ * happens before every round, so the states of earlier rounds are all of included updates. */
+static enum status sweep_states(const char *dir, const struct receipt *receipt,
+                                uint32_t committed_round, struct sweep *out, struct error *err)
+{
+    *out = (struct sweep){.dir = dir, .receipt = receipt, .committed_round = committed_round};
+    state_prefix(receipt, out->prefix);
+    enum status status = listing_each(dir, sweep_state, out, err);
+    return status == STATUS_NOT_FOUND ? STATUS_OK : status;
 }
 
 enum status site_folder_save_state(const struct site_folder *folder, const struct receipt *receipt,
@@ -183,7 +227,6 @@ enum status site_folder_save_state(const struct site_folder *folder, const struc
     char dir[PATH_MAX];
     char path[PATH_MAX];
     char name[STATE_NAME_SIZE];
-    char found[STATE_NAME_SIZE];
     state_name(receipt, state, name);
     TRY(state_dir(folder, dir, err));
     TRY(path_join(path, dir, name, err));
@@ -191,35 +234,52 @@ enum status site_folder_save_state(const struct site_folder *folder, const struc
         TRY(dir_sync(folder->dir, err));
     }
     /* The same update with another state: only one may answer to the receipt. */
-    char prefix[STATE_NAME_SIZE];
-    state_prefix(receipt, prefix);
-    sweep_states(dir, 0, prefix, found);
+    struct sweep sweep;
+    TRY(sweep_states(dir, receipt, 0, &sweep, err));
     TRY(file_replace(path, blob_memory(state), blob_ref(state)->size, 0600, FILE_DURABLE, err));
-    if (found[0] != '\0' && strcmp(found, name) != 0) {
-        TRY(path_join(path, dir, found, err));
+    if (sweep.found[0] != '\0' && strcmp(sweep.found, name) != 0) {
+        TRY(path_join(path, dir, sweep.found, err));
         unlink(path);
     }
     return STATUS_OK;
 }
 
+enum status site_folder_tidy_states(const struct site_folder *folder, const struct receipt *receipt,
+                                    uint32_t committed_round, struct error *err)
+{
+    char dir[PATH_MAX];
+    char path[PATH_MAX];
+    TRY(state_dir(folder, dir, err));
+    for (;;) {
+        struct sweep sweep;
+        TRY(sweep_states(dir, receipt, committed_round, &sweep, err));
+        if (sweep.older == 0 || sweep.older < folder->keep) {
+            return STATUS_OK;
+        }
+        TRY(path_join(path, dir, sweep.oldest, err));
+        if (unlink(path) != 0 || sweep.older == folder->keep) {
+            return STATUS_OK;
+        }
+    }
+}
+
 enum status site_folder_load_state(const struct site_folder *folder, const struct receipt *receipt,
-                                   uint32_t committed_round, struct blob **out, struct error *err)
+                                   struct blob **out, struct error *err)
 {
     char path[PATH_MAX];
     char name[STATE_NAME_SIZE];
-    char found[STATE_NAME_SIZE];
+    struct sweep sweep;
     *out = NULL;
-    state_prefix(receipt, name);
     TRY(state_dir(folder, path, err));
-    sweep_states(path, committed_round, name, found);
-    if (found[0] == '\0') {
+    TRY(sweep_states(path, receipt, 0, &sweep, err));
+    if (sweep.found[0] == '\0') {
         return STATUS_OK;
     }
     struct blob *state;
-    TRY(path_join(path, path, found, err));
+    TRY(path_join(path, path, sweep.found, err));
     TRY(read_blob(path, &state, err));
     state_name(receipt, state, name);
-    if (strcmp(name, found) != 0) {
+    if (strcmp(name, sweep.found) != 0) {
         blob_release(state);
         return FAIL(err, STATUS_DAMAGED,
                     "%s is damaged; restore it from a copy, or remove it to go on without state",

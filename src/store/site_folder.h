@@ -18,6 +18,7 @@ struct site_folder {
     const char *run_id;
     const char *name;
     json_t *job; /* As the invite has it. */
+    uint32_t keep;
 };
 
 /* Makes the folder if need be. Refuses one that holds somebody else's model. */
@@ -27,14 +28,21 @@ enum status site_folder_prepare(const struct site_folder *folder, struct error *
  * if `dir` is no site's folder. */
 enum status site_folder_read_job(const char *dir, json_t **out, struct error *err);
 
+/* Its model file. STATUS_DAMAGED if the run finished with another model. */
+enum status site_folder_open_model(const char *dir, struct blob **out, struct error *err);
+
 /* Durable once it returns. */
 enum status site_folder_save_state(const struct site_folder *folder, const struct receipt *receipt,
                                    const struct blob *state, struct error *err);
 
-/* The state that was saved with `receipt`, in memory, or NULL if there was none. Removes the states
- * that can no longer count: all others of rounds up to `committed_round`. */
+/* The state that was saved with `receipt`, in memory, or NULL if there was none. */
 enum status site_folder_load_state(const struct site_folder *folder, const struct receipt *receipt,
-                                   uint32_t committed_round, struct blob **out, struct error *err);
+                                   struct blob **out, struct error *err);
+
+/* Call it before each round. Of the rounds up to `committed_round` it keeps the states of the last
+ * `keep` included updates, which is as far back as a repair can take the run. */
+enum status site_folder_tidy_states(const struct site_folder *folder, const struct receipt *receipt,
+                                    uint32_t committed_round, struct error *err);
 
 /* Keeps the last model. If the run has `finished`, site_folder_load_final will find it. */
 enum status site_folder_save_final(const struct site_folder *folder, const struct model_refs *model,

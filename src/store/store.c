@@ -34,7 +34,7 @@ struct store {
     /* For the thread that writes. */
     struct db *db;
     struct retention retention;
-    struct member_record *members;
+    struct snapshot latest;
     struct loose_blob *loose;
     size_t loose_count;
     size_t loose_capacity;
@@ -142,15 +142,17 @@ void store_close(struct store *store)
     if (store->lock_fd >= 0) {
         close(store->lock_fd);
     }
-    free(store->members);
+    snapshot_clear(&store->latest);
     free(store->loose);
     free(store);
 }
 
 enum status store_checkpoint(struct store *store, struct checkpoint *out, struct error *err)
 {
-    free(store->members);
-    return ledger_checkpoint(store->db, out, &store->members, err);
+    snapshot_clear(&store->latest);
+    TRY(ledger_snapshot(store->db, &store->latest, err));
+    *out = store->latest.run;
+    return STATUS_OK;
 }
 
 static enum status check_blob(struct store *store, const struct blob_ref *ref, bool verify,
@@ -164,12 +166,27 @@ static enum status check_blob(struct store *store, const struct blob_ref *ref, b
     return STATUS_OK;
 }
 
+/* A failure costs only a way back, and must not stop a run that is otherwise sound. */
+static void take_snapshot(struct store *store)
+{
+    struct error ignored;
+    struct snapshot now;
+    if (ledger_snapshot(store->db, &now, &ignored) == STATUS_OK &&
+        snapshot_write(store->dir, &now, &ignored) == STATUS_OK) {
+        uint32_t round = now.run.round;
+        uint32_t older = store->retention.keep - 1;
+        (void)snapshot_keep_only(store->dir, round > older ? round - older : 0, round, &ignored);
+    }
+    snapshot_clear(&now);
+}
+
 /* What follows every transaction that may have changed which models are kept. */
 static enum status settle(struct store *store, struct error *err)
 {
     struct blob_ref last;
     struct blob_ref best;
     TRY(ledger_models(store->db, &last, &best, err));
+    take_snapshot(store);
     enum status status = STATUS_OK;
     if (last.size > 0) {
         status = shelf_publish(store->dir, &last, RUN_MODEL, &store->copied_model, err);
@@ -217,16 +234,13 @@ static enum status sweep_blob(void *context, const char *name, struct error *err
     return digest_parse(name, &digest) ? loose_add(context, &digest, err) : STATUS_OK;
 }
 
-/* Also makes the folders again, because some ways of copying leave out empty ones. */
 static enum status sweep(struct store *store, struct error *err)
 {
     char blobs[PATH_MAX];
     char spool[PATH_MAX];
     TRY(path_join(blobs, store->dir, RUN_BLOBS, err));
     TRY(path_join(spool, store->dir, RUN_SPOOL, err));
-    (void)mkdir(blobs, 0700);
-    (void)mkdir(spool, 0700);
-    (void)mkdir(store->invites_path, 0700);
+    folder_restore_subfolders(store->dir);
     shelf_discard_draft(store->dir);
     TRY(listing_each(store->dir, sweep_entry, store, err));
     TRY(listing_each(spool, sweep_spooled, spool, err));
@@ -316,6 +330,7 @@ enum status store_end(struct store *store, const struct ending_record *ending, s
         return status;
     }
     TRY(ledger_end(store->db, ending, err));
+    take_snapshot(store);
     return status;
 }
 

@@ -189,6 +189,7 @@ static enum status save(const char *path, struct db **db, const struct backlog *
     return db_finish(*db, insert_backlog(*db, backlog, err), err);
 }
 
+/* Unlike a repair, this works while the run is live. */
 static enum status explain(const char *path, enum status status, struct error *err)
 {
     if (status == STATUS_DAMAGED) {

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from harness import PUPPET, ROUNDEL, until
 
-COMMANDS = "run serve invite revoke site predict check status wait stop rm logs metrics"
+COMMANDS = "run serve invite revoke site predict check status wait stop rm repair logs metrics"
 
 
 def snapshot(folder):

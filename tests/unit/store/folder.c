@@ -80,7 +80,7 @@ static void one_of_several_creators_wins(void **state)
     for (size_t i = 0; i < COUNT_OF(children); i++) {
         child_join(children[i]);
     }
-    assert_int_equal(count_entries(dir.text, "."), 8);
+    assert_int_equal(count_entries(dir.text, "."), 9);
 }
 
 static void creation_survives_a_kill(void **state)
@@ -165,7 +165,7 @@ static void a_live_run_has_one_owner(void **state)
     store = begin_run(*state, 2);
     assert_false(store_poll(store).stop);
     store_close(store);
-    assert_int_equal(count_entries(*state, "."), 8);
+    assert_int_equal(count_entries(*state, "."), 9);
 }
 
 static void request_stop(const char *dir, int ready)
