@@ -16,6 +16,10 @@
 #define REUSE_WITHIN_S 7L
 #define KEEPALIVE_S 5L
 
+/* With libcurl's minute, a coordinator that moves would take its sites for dead before they had
+ * looked its name up again. */
+#define LOOKUP_KEPT_S 1L
+
 static const char *variable(const char *name)
 {
     const char *value = getenv(name);
@@ -88,6 +92,7 @@ enum status dial_configure(CURL *easy, const struct invite *invite, bool bulk, s
                DIAL_SET(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) &&
                DIAL_SET(easy, CURLOPT_OPENSOCKETFUNCTION, on_socket) &&
                DIAL_SET(easy, CURLOPT_MAXAGE_CONN, REUSE_WITHIN_S) &&
+               DIAL_SET(easy, CURLOPT_DNS_CACHE_TIMEOUT, LOOKUP_KEPT_S) &&
                DIAL_SET(easy, CURLOPT_TCP_KEEPALIVE, 1L) &&
                DIAL_SET(easy, CURLOPT_TCP_KEEPIDLE, KEEPALIVE_S) &&
                DIAL_SET(easy, CURLOPT_TCP_KEEPINTVL, KEEPALIVE_S);
