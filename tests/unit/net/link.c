@@ -1,8 +1,10 @@
 /* A link and a server with nothing between them but TLS. */
 #include "fixture.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/epoll.h>
 
 struct world {
     struct node node;
@@ -388,6 +390,18 @@ static void every_interface_means_both_families(void **state)
 }
 
 #define WORLD_TEST(test) cmocka_unit_test_setup_teardown(test, world_setup, world_teardown)
+
+/* Stands in for the C library's. libmicrohttpd 1.0.1 ends a turn early when this is interrupted. */
+__attribute__((visibility("default"))) int epoll_wait(int epfd, struct epoll_event *events,
+                                                      int maxevents, int timeout)
+{
+    static _Thread_local unsigned calls;
+    if (++calls % 7 == 0) {
+        errno = EINTR;
+        return -1;
+    }
+    return epoll_pwait(epfd, events, maxevents, timeout, NULL);
+}
 
 int main(void)
 {
