@@ -93,19 +93,30 @@ class Host(Namespace):
         self.address = f"192.0.2.{self.network.addresses}"
         self.ip("address flush dev eth0", f"address add {self.address}/24 dev eth0")
 
+    def sent_bytes(self):
+        devices = Path(f"/proc/{self.pid}/net/dev").read_text()
+        return int(devices.split("eth0:")[1].split()[8])
+
     def throttle(self, bytes_per_s, queue_ms=200):
         """Each way, behind a queue that drops what would wait longer."""
         shape = f"root tbf rate {bytes_per_s}bps burst 16kb latency {queue_ms}ms".split()
         self.run("tc", "qdisc", "replace", "dev", "eth0", *shape)
         self.network.switch.run("tc", "qdisc", "replace", "dev", self.port, *shape)
 
+    def unthrottle(self):
+        self.run("tc", "qdisc", "delete", "dev", "eth0", "root")
+        self.network.switch.run("tc", "qdisc", "delete", "dev", self.port, "root")
+
     def lose(self, percent):
         """Drops this share of the IP packets to and from the host, without a word."""
         chance = f"numgen random mod 100 < {percent}" if percent < 100 else ""
-        rules = "".join(
-            f"{way} {self.port} ether type ip {chance} counter drop;"
-            for way in ("iifname", "oifname")
-        )
+        self.drop(*(f"{way} {self.port} ether type ip {chance}" for way in ("iifname", "oifname")))
+
+    def cut_after(self, sent_bytes):
+        self.drop(f"iifname {self.port} quota over {sent_bytes} bytes")
+
+    def drop(self, *matches):
+        rules = "".join(f"{match} counter drop;" for match in matches)
         table = f"table bridge {self.port}"
         chain = f"chain loss {{ type filter hook forward priority 0; {rules} }}"
         # With packets of the usual size: a veth would carry, and so lose, 64 KiB at a time.
@@ -123,6 +134,30 @@ class Host(Namespace):
 
     def heal(self):
         self.network.switch.run("nft", "delete", "table", "bridge", self.port)
+
+
+class Name:
+    """A host name that only commands behind `prefix` know, and they know no other."""
+
+    def __init__(self, folder, text, host):
+        if os.path.exists("/run/nscd/socket"):
+            pytest.skip("nscd would answer from outside the namespace")
+        self.text = text
+        self.hosts, sources = folder / "hosts", folder / "nsswitch.conf"
+        sources.write_text("hosts: files\n")
+        self.hosts.touch()
+        self.point_at(host)
+        script = (
+            'mount --bind "$1" /etc/hosts && mount --bind "$2" /etc/nsswitch.conf && '
+            'shift 2 && exec "$@"'
+        )
+        self.prefix = [tool("unshare"), "--mount", "sh", "-c", script, "-", self.hosts, sources]
+        if subprocess.run([*host.prefix, *self.prefix, "true"], capture_output=True).returncode:
+            pytest.skip("may not make mount namespaces")
+
+    def point_at(self, host):
+        with self.hosts.open("r+") as file:  # In place, and never empty.
+            file.write(f"{host.address:15} {self.text}\n")
 
 
 class Network:

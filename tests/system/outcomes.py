@@ -7,6 +7,8 @@ import pytest
 from harness import finals
 
 FULL_SIZE = os.environ.get("ROUNDEL_FULL_SIZE") == "1"
+MB = 1_000_000
+RESNET_50_BYTES = 102 * MB
 
 
 def trained(site):

@@ -1,14 +1,12 @@
 """A federation set up by hand, each process on a host of its own."""
 
-import os
 import shutil
 
 import numpy as np
 import pytest
 from harness import FASHION_MNIST, ROOT, ROUNDEL
 from namespaces import Network
-
-FULL_SIZE = os.environ.get("ROUNDEL_FULL_SIZE") == "1"
+from outcomes import FULL_SIZE
 
 
 def assert_by_hand_equals_run(lab, sites, data, timeout):

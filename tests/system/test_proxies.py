@@ -6,10 +6,9 @@ import time
 import pytest
 from harness import until
 from middleboxes import Forwarder, Nginx, Tinyproxy, certify
-from outcomes import assert_undisturbed, full_size, model, trained
+from outcomes import MB, RESNET_50_BYTES, assert_undisturbed, full_size, model, trained
 
 NAMES = ("site-1", "site-2")
-MB = 1_000_000
 PASSWORD = "open-sesame-4711"
 
 
@@ -35,7 +34,7 @@ def start_sites_that_pause(lab, size, second_env=None):
     return sites
 
 
-@pytest.mark.parametrize("size", [6 * MB, full_size(102 * MB)])
+@pytest.mark.parametrize("size", [6 * MB, full_size(RESNET_50_BYTES)])
 def test_through_nginx_that_passes_tls(lab, size):
     lab.job(rounds=2, sites=2)
     nginx = Nginx(lab, "nginx-pass-tls.conf")
@@ -50,7 +49,7 @@ def test_through_nginx_that_passes_tls(lab, size):
     assert_undisturbed(lab, server, sites, model(size))
 
 
-@pytest.mark.parametrize("size", [6 * MB, full_size(102 * MB)])
+@pytest.mark.parametrize("size", [6 * MB, full_size(RESNET_50_BYTES)])
 def test_through_nginx_that_ends_tls_and_limits_bodies(lab, size):
     lab.job(rounds=2, sites=2)
     certificates = certify(lab.folder / "certificates")
@@ -97,7 +96,7 @@ def assert_password_is_nowhere(lab, proxy, password):
             assert password.encode() not in content and login not in content, path
 
 
-@pytest.mark.parametrize("size", [MB, full_size(102 * MB)])
+@pytest.mark.parametrize("size", [MB, full_size(RESNET_50_BYTES)])
 def test_through_a_forward_proxy_with_a_password(lab, size):
     lab.job(rounds=2, sites=2)
     proxy = Tinyproxy(lab, "clinic", PASSWORD)
