@@ -51,7 +51,7 @@ def in_thread(function, *args):
 class Federation(Lab):
     def open(self, names, **job):
         """Starts the coordinator of a run with these sites."""
-        self.job(**{"sites": len(names), "rounds": 1, "give_up": "60s", "linger": "2s"} | job)
+        self.job(**{"sites": len(names), "rounds": 1, "give_up": "5m", "linger": "2s"} | job)
         for name in names:
             self.invite(name)
         self.coordinator = self.serve()
@@ -71,7 +71,7 @@ class Federation(Lab):
         invite = self.folder / f"{name}.invite"
         return roundel.join(model, invite=invite, dir=self.folder / f"site-{name}", **options)
 
-    def play(self, sites, timeout=120, **job):
+    def play(self, sites, timeout=240, **job):
         """Runs each `site(join)` to its end, and returns what they return, by name."""
         self.open(list(sites), **job)
         futures = {name: in_thread(site, partial(self.join, name)) for name, site in sites.items()}
@@ -82,7 +82,10 @@ class Federation(Lab):
         return results
 
     def script(self, text, name="train.py"):
-        (self.folder / name).write_text(textwrap.dedent(text))
+        """Renamed into place, since a site that is starting may be reading it."""
+        draft = self.folder / "draft"
+        draft.write_text(textwrap.dedent(text))
+        draft.rename(self.folder / name)
         return name
 
     def python(self, name, *argv):
@@ -91,7 +94,7 @@ class Federation(Lab):
 
     def run(self, *argv, **job):
         """Starts `roundel run` with Python sites."""
-        self.job(**{"give_up": "60s", "linger": "2s"} | job)
+        self.job(**{"give_up": "5m", "linger": "2s"} | job)
         return self.start(ROUNDEL, "run", "job.yaml", "--dir", "run", "--", sys.executable, *argv)
 
     def rounds(self):

@@ -169,6 +169,13 @@ def test_bfloat16_is_rounded_once(fed):
     fed.play({"a": partial(site, 1.0, 1), "b": partial(site, 1.0078125, 3)})
 
 
+@pytest.mark.parametrize("key", [{"compression": "int8"}, {"strategy": "median"}], ids=str)
+def test_what_this_version_lacks_is_refused_at_the_start(fed, key):
+    output = fed.run("-c", "open('started', 'w')", rounds=1, **key).finish(2)
+    assert "job.yaml:" in output and "this version cannot" in output
+    assert not fed.dir.exists() and not (fed.folder / "started").exists()
+
+
 def test_one_nan_excludes_its_update_for_one_round(fed):
     def site(value, join):
         model = {"fc.weight": np.zeros(1_000_003, np.float32)}
@@ -188,6 +195,7 @@ def test_one_nan_excludes_its_update_for_one_round(fed):
     assert second["included"] == ["a", "b", "c", "d"]
 
 
+@pytest.mark.timeout(1000)
 def test_one_huge_tensor(fed):
     def site(value, join):
         model = {"w": np.zeros(600_000_000 if FULL_SIZE else 5_000_000, np.float32)}

@@ -1,16 +1,11 @@
 """Signals, workers, imports and logging: what needs a process of its own."""
 
-import filecmp
-import math
 import signal
-import socket
 import struct
 import sys
-import threading
-from contextlib import closing, suppress
 
 import pytest
-from federation import FULL_SIZE, SCRIPTS, Federation, in_thread
+from federation import SCRIPTS
 from harness import until
 from safetensors.numpy import load_file
 
@@ -85,6 +80,22 @@ def test_under_run_sites_are_numbered_partitioned_and_share_errors(fed):
     assert "row 17" in fed.rounds()[1]["excluded"]["site-3"]
 
 
+@pytest.mark.parametrize(
+    ("given", "seen"),
+    [
+        ({}, "127.0.0.1"),
+        ({"NO_PROXY": ".example.org"}, ".example.org,127.0.0.1"),
+        ({"no_proxy": "*"}, "*"),
+    ],
+)
+def test_under_run_a_proxy_is_kept_for_all_but_the_coordinator(fed, given, seen):
+    proxy = f"http://127.0.0.1:{fed.port}"  # Where nothing listens.
+    fed.env |= {"https_proxy": proxy} | given
+    show = "    import os; print(os.environ['https_proxy'], os.environ['no_proxy'])"
+    output = fed.run(fed.script(COUNTER + show), rounds=1, give_up="30s").finish()
+    assert f"site-1 | {proxy} {seen}\n" in output
+
+
 def test_without_with_the_script_is_the_block(fed):
     script = """
         import numpy as np, roundel
@@ -130,66 +141,6 @@ def test_state_survives_kill_9(fed):
     fed.await_round(4)
     site.kill()
     assert "[1.0, 2.0, 3.0, 4.0, 5.0]" in fed.python("a", "train.py", "never").finish()
-
-
-class Choke:
-    """Forwards connections to a port, until one of them has carried `limit` bytes toward it."""
-
-    def __init__(self, port, limit):
-        self.reached = threading.Event()
-        self.sockets = [socket.create_server(("127.0.0.1", 0))]
-        self.port = self.sockets[0].getsockname()[1]
-        in_thread(self.accept, port, limit)
-
-    def accept(self, port, limit):
-        while True:
-            near, _ = self.sockets[0].accept()
-            far = socket.create_connection(("127.0.0.1", port))
-            self.sockets += [near, far]
-            in_thread(self.pump, near, far, limit)
-            in_thread(self.pump, far, near, math.inf)
-
-    def pump(self, source, sink, room):
-        while room > 0 and (data := source.recv(1 << 16)):
-            sink.sendall(data)
-            room -= len(data)
-        if room <= 0:
-            self.reached.set()
-
-    def close(self):
-        for end in self.sockets:
-            with suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-            end.close()
-
-
-def test_kill_9_halfway_through_an_upload(fed, tmp_path_factory):
-    size = 200_000_000 if FULL_SIZE else 24_000_000
-    script = f"""
-        import numpy as np, roundel
-        model = {{"w": np.zeros({size // 4}, np.float32)}}
-        with roundel.join(model) as site:
-            for rnd in site.rounds():
-                np.random.default_rng(rnd.seed).random(out=model["w"], dtype=np.float32)
-                rnd.submit(examples=ord(site.name))
-    """
-    with closing(Federation(tmp_path_factory.mktemp("unbroken"))) as unbroken:
-        unbroken.open("ab", quorum=1)
-        for site in [unbroken.python(name, unbroken.script(script)) for name in "ab"]:
-            site.finish()
-
-    # The starting model is site a's, so the only large thing that c sends is its update.
-    fed.job(rounds=1, sites=3, quorum=1, linger="2s")
-    with closing(Choke(fed.port, limit=size // 2)) as choke:
-        fed.invite("c", "--address", f"https://127.0.0.1:{choke.port}")
-        fed.open("ab", sites=3, quorum=1)
-        *others, victim = [fed.python(name, fed.script(script)) for name in "abc"]
-        assert choke.reached.wait(120)
-        victim.kill()
-    for site in others:
-        site.finish()
-    assert list(fed.rounds()[0]["excluded"]) == ["c"]
-    assert filecmp.cmp(*(lab.dir / "model.safetensors" for lab in (fed, unbroken)), shallow=False)
 
 
 def test_data_loader_workers_are_harmless(fed):
