@@ -35,6 +35,7 @@ developer_packages=(
 test_packages=(
     "${demo_packages[@]}"
     "${developer_packages[@]}"
+    "fortunes-min            test -f /usr/share/games/fortunes/riddles"
     "iproute2                command -v ip"
     "libfaketime             has_faketime"
     "nftables                command -v nft"
