@@ -40,7 +40,6 @@ test_packages=(
     "libfaketime             has_faketime"
     "nftables                command -v nft"
     "openssl                 command -v openssl"
-    "patchelf                command -v patchelf"
     "python3-sklearn         test -d /usr/lib/python3/dist-packages/sklearn/datasets/data"
     "tinyproxy-bin           command -v tinyproxy"
 )
