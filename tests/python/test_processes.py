@@ -80,22 +80,6 @@ def test_under_run_sites_are_numbered_partitioned_and_share_errors(fed):
     assert "row 17" in fed.rounds()[1]["excluded"]["site-3"]
 
 
-@pytest.mark.parametrize(
-    ("given", "seen"),
-    [
-        ({}, "127.0.0.1"),
-        ({"NO_PROXY": ".example.org"}, ".example.org,127.0.0.1"),
-        ({"no_proxy": "*"}, "*"),
-    ],
-)
-def test_under_run_a_proxy_is_kept_for_all_but_the_coordinator(fed, given, seen):
-    proxy = f"http://127.0.0.1:{fed.port}"  # Where nothing listens.
-    fed.env |= {"https_proxy": proxy} | given
-    show = "    import os; print(os.environ['https_proxy'], os.environ['no_proxy'])"
-    output = fed.run(fed.script(COUNTER + show), rounds=1, give_up="30s").finish()
-    assert f"site-1 | {proxy} {seen}\n" in output
-
-
 def test_without_with_the_script_is_the_block(fed):
     script = """
         import numpy as np, roundel

@@ -8,9 +8,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 import torch
+from bottleneck import Bottleneck
 from federation import FULL_SIZE, SCRIPTS, Federation, in_thread
-from forwarder import Forwarder
 from harness import ROUNDEL, until
+from middleboxes import Forwarder
 
 # Each transfer and each hold on Python's lock outlasts the 12 s of silence that mean death.
 MODEL, BYTES, SECONDS = ("resnet50", 102_400_000, 60) if FULL_SIZE else ("8000000", 8_000_000, 14)
@@ -33,7 +34,7 @@ def serve(fed):
 def test_a_slow_link_and_a_busy_core_are_not_death(fed):
     """Site a answers at once, so b looks as bad as it can. At full size all timers are default."""
     fed.job(rounds=1, sites=2, linger=f"{SECONDS // 2}s")
-    with closing(Forwarder(fed.port, rate=BYTES / SECONDS)) as link:
+    with closing(Bottleneck(fed.port, rate=BYTES / SECONDS)) as link:
         fed.invite("a")
         fed.invite("b", "--address", link.address)
         serve(fed)
@@ -54,8 +55,8 @@ def test_a_slow_link_and_a_busy_core_are_not_death(fed):
 def test_with_every_update_lost_on_the_way_the_round_number_stays(fed):
     fed.job(rounds=1, sites=2)
     with (
-        closing(Forwarder(fed.port, limit=1.5 * BYTES)) as first,  # It gives the first model.
-        closing(Forwarder(fed.port, limit=0.5 * BYTES)) as second,
+        closing(Bottleneck(fed.port, limit=1.5 * BYTES)) as first,  # It gives the first model.
+        closing(Bottleneck(fed.port, limit=0.5 * BYTES)) as second,
     ):
         fed.invite("a", "--address", first.address)
         fed.invite("b", "--address", second.address)
@@ -82,17 +83,17 @@ def test_with_every_update_lost_on_the_way_the_round_number_stays(fed):
 def test_idle_connections_are_dropped_while_a_site_holds_pythons_lock(fed):
     fed.job(rounds=1, sites=2)
     with (
-        closing(Forwarder(fed.port, idle=10, reset=True)) as resetting,
-        closing(Forwarder(fed.port, idle=10)) as silent,
+        Forwarder(fed.port, idle_s=10) as resetting,
+        Forwarder(fed.port, idle_s=10, silently=True) as silent,
     ):
-        fed.invite("a", "--address", resetting.address)
-        fed.invite("b", "--address", silent.address)
+        fed.invite("a", "--address", f"https://127.0.0.1:{resetting.port}")
+        fed.invite("b", "--address", f"https://127.0.0.1:{silent.port}")
         serve(fed)
         seconds = 90 if FULL_SIZE else 14
         for site in [start(fed, "a", 1, seconds), start(fed, "b", 3, seconds)]:
             output = site.finish(timeout=800)
             assert output.count("training") == 1 and "final 2.0 2.0" in output, output
-    assert resetting.forgotten and silent.forgotten
+    assert resetting.dropped and silent.dropped
     assert [(r["included"], r["excluded"]) for r in fed.rounds()] == [(["a", "b"], {})]
     assert "taken for dead" not in fed.logs()
 
@@ -112,7 +113,7 @@ def test_a_round_moves_only_what_is_not_frozen(fed):
 
     fed.job(rounds=5, sites=3)
     with ExitStack() as stack:
-        links = {name: stack.enter_context(closing(Forwarder(fed.port))) for name in "abc"}
+        links = {name: stack.enter_context(closing(Bottleneck(fed.port))) for name in "abc"}
         for name, link in links.items():
             fed.invite(name, "--address", link.address)
         serve(fed)
@@ -139,7 +140,7 @@ def test_kill_9_halfway_through_an_upload(fed, tmp_path_factory):
 
     # The starting model is site a's, so the only large thing that c sends is its update.
     fed.job(rounds=1, sites=3, quorum=1, linger="2s")
-    with closing(Forwarder(fed.port, limit=size // 2)) as link:
+    with closing(Bottleneck(fed.port, limit=size // 2)) as link:
         fed.invite("c", "--address", link.address)
         fed.open("ab", sites=3, quorum=1)
         *others, victim = [fed.python(name, fed.script(script)) for name in "abc"]
