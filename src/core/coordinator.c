@@ -117,8 +117,11 @@ void core_write(struct coordinator *core, const struct coordinator_action *actio
 
 void core_note_progress(struct coordinator *core)
 {
+    /* A short round that takes its usual time is no news. */
+    int64_t quiet_ms = 2 * core->typical_ms;
+    quiet_ms = quiet_ms > FIRST_REMINDER_MS ? quiet_ms : FIRST_REMINDER_MS;
     core->progress_ms = core->now_ms;
-    core->remind_ms = core->now_ms + FIRST_REMINDER_MS;
+    core->remind_ms = core->now_ms + (quiet_ms < REMINDER_EVERY_MS ? quiet_ms : REMINDER_EVERY_MS);
 }
 
 /* A write that failed may have reached the disk all the same. So it is either repeated exactly, or
