@@ -33,9 +33,10 @@ def ref_of(blob):
     return {"digest": xxh3(blob).hex(), "size": len(blob)}
 
 
-def update_of(value, name="t0", dtype="F32"):
-    """For the puppet's default model."""
-    header = json.dumps({name: {"dtype": dtype, "shape": [4], "data_offsets": [0, 16]}}).encode()
+def update_of(value, dtype="F32", **more):
+    """For the puppet's default model, with `more` entries in its header."""
+    entries = {"t0": {"dtype": dtype, "shape": [4], "data_offsets": [0, 16]}} | more
+    header = json.dumps(entries).encode()
     return struct.pack("<Q", len(header)) + header + struct.pack("<4f", *[value] * 4)
 
 
@@ -135,8 +136,11 @@ class Caller:
     def report(self, **fields):
         """Claims to be busy, so that the answer comes at once, and keeps that as `order`."""
         self.sequence += 1
-        layout = self.order and self.order["model"]["layout"]
-        usual = {"activity": "training", "layout": layout and layout["digest"]}
+        model = self.order["model"] if self.order else {}
+        digests = {part: ref["digest"] for part, ref in model.items() if ref}
+        usual = {"activity": "training", "layout": digests.get("layout")}
+        for key in fields.keys() & {"result", "evaluation"}:
+            fields[key] = fields[key] | {"base": digests.get("weights")}
         message = json.dumps(usual | fields | {"sequence": self.sequence}).encode()
         status, answer = self.call("POST", "/v1/message", len(message), message)
         if status == OK:
