@@ -55,7 +55,10 @@ enum status output_json_text(const char *text, struct error *err)
     if (quoted == NULL) {
         return FAIL_MEMORY(err);
     }
-    printf("%s", quoted);
+    for (const char *c = quoted; *c != '\0'; c++) {
+        /* The one control character that JSON lets through. */
+        (void)(*c == 0x7F ? fputs("\\u007F", stdout) : putchar(*c));
+    }
     free(quoted);
     return STATUS_OK;
 }
