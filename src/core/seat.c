@@ -74,11 +74,13 @@ void seat_receive(struct coordinator *core, struct seat *seat, const struct resu
     core->out_of_memory |=
         metrics_copy(&seat->update.metrics, &result->metrics, &ignored) != STATUS_OK;
     uint64_t most_bytes = 3 * core->model.weights.size + LIMIT_EXTRA_BYTES;
-    if (core->started && result->blob.size > most_bytes) {
+    bool sets_size = !core->started && core->file_layout.size == 0;
+    if (!sets_size && result->blob.size > most_bytes) {
         char reason[REASON_SIZE] = "";
         char size[BYTES_TEXT_SIZE];
         char most[BYTES_TEXT_SIZE];
-        text_append(reason, sizeof reason, "its update of %s is above this run's limit of %s",
+        text_append(reason, sizeof reason, "its %s of %s is above this run's limit of %s",
+                    core->started ? "update" : "description",
                     text_from_bytes(result->blob.size, size), text_from_bytes(most_bytes, most));
         seat_reject(core, seat, reason);
         return;
