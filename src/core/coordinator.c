@@ -322,6 +322,7 @@ static void answer_if_due(struct coordinator *core, uint32_t site)
                     core->now_ms - member->heard_ms < HOLD_MS;
     if (!may_hold) {
         member->owed_answer = false;
+        member->told_ending = core->phase >= PHASE_LINGERING && core->tell_sites;
         core_act(core,
                  &(struct coordinator_action){.kind = ACTION_ANSWER, .site = site, .order = order});
     }

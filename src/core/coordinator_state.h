@@ -47,6 +47,7 @@ struct member {
     struct digest layout;
     bool evaluates;
     bool owed_answer;
+    bool told_ending;
     uint64_t spent;
     char *rejection;
 
@@ -153,6 +154,7 @@ struct coordinator {
     bool writing;
     struct coordinator_action write;
     int64_t rewrite_ms; /* TIME_NEVER unless the write has failed. */
+    bool abandoned;     /* A write was given up, so the disk may know more than we do. */
     struct ledger ledger;
     char trouble[WHY_SIZE]; /* With this machine's disk. */
 
@@ -219,7 +221,7 @@ struct headcount {
     uint32_t quorum;
     uint32_t delivered;
     uint32_t left;      /* In good order. */
-    uint32_t remaining; /* Sites that have delivered or have not left, dead or alive. */
+    uint32_t remaining; /* Sites that have delivered, or have neither left nor been revoked. */
     uint32_t possible;  /* Those of them that have not exited for good. */
 };
 

@@ -51,9 +51,7 @@ void ending_abandon(struct coordinator *core, const char *reason)
     core->must_end = true;
     core->tell_sites = false;
     core->end_state = RUN_FAILED;
-    for (uint32_t site = 0; site < core->member_count; site++) {
-        core->members[site].admitted = false; /* Our copy of their records may be out of date. */
-    }
+    core->abandoned = true;
     if (core->phase == PHASE_ENDING) {
         exit_now(core);
     }
@@ -64,8 +62,10 @@ static void write_ending(struct coordinator *core, enum phase phase)
     struct ledger *ledger = &core->ledger;
     seats_clear(core);
     ledger_clear(ledger);
-    ledger->ending =
-        (struct ending_record){core->end_state, core->end_reason, ledger_take_members(core)};
+    ledger->ending = (struct ending_record){.state = core->end_state, .reason = core->end_reason};
+    if (!core->abandoned) {
+        ledger->ending.members = ledger_take_members(core);
+    }
     core->phase = phase;
     if (phase == PHASE_LEAVING && ledger->member_count == 0) {
         exit_now(core);
@@ -75,10 +75,24 @@ static void write_ending(struct coordinator *core, enum phase phase)
                                                   .ending = &ledger->ending});
 }
 
+static bool awaits_anyone(const struct coordinator *core)
+{
+    for (uint32_t site = 0; site < core->member_count; site++) {
+        if (ending_awaits(core, &core->members[site])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void ending_on_written(struct coordinator *core)
 {
     if (core->phase == PHASE_LEAVING) {
-        exit_now(core);
+        /* A site that came during the write has been told to take the model. */
+        core->phase = PHASE_LINGERING;
+        if (!awaits_anyone(core)) {
+            exit_now(core);
+        }
         return;
     }
     int64_t linger_ms = core->end_state == RUN_FAILED ? 0 : core->rules.linger_ms;
@@ -111,13 +125,8 @@ void ending_advance(struct coordinator *core)
         write_ending(core, PHASE_ENDING);
         return;
     }
-    if (core->phase != PHASE_LINGERING) {
+    if (core->phase != PHASE_LINGERING || awaits_anyone(core)) {
         return;
-    }
-    for (uint32_t site = 0; site < core->member_count; site++) {
-        if (ending_awaits(core, &core->members[site])) {
-            return;
-        }
     }
     for (uint32_t site = 0; core->end_state == RUN_FINISHED && site < core->member_count; site++) {
         const struct member *member = &core->members[site];

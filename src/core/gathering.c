@@ -16,7 +16,9 @@ uint32_t gathering_count_present(const struct coordinator *core)
 void gathering_on_report(struct coordinator *core, uint32_t site, const struct report *report)
 {
     struct seat *seat = seat_of(core, site);
-    if (seat != NULL && seat->update.duty == DUTY_ASKED && report->result.kind == RESULT_FOUNDING) {
+    bool fresh =
+        report->result.kind == RESULT_FOUNDING && report->result.serial > core->members[site].spent;
+    if (seat != NULL && seat->update.duty == DUTY_ASKED && fresh) {
         seat_receive(core, seat, &report->result);
     }
 }

@@ -126,6 +126,8 @@ struct member_changes ledger_take_members(struct coordinator *core)
         }
         struct member_record *record = &ledger->members[ledger->member_count++];
         *record = member->record;
+        /* After any other ending, the next process has an ending of its own to tell. */
+        record->dismissed &= core->end_state == RUN_FINISHED;
         member->dirty = false;
         if (core->started && seat != NULL && seat->update.duty == DUTY_DONE) {
             record->receipt = (struct receipt){core->committed + 1, seat->blob.digest};

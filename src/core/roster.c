@@ -110,6 +110,7 @@ static void on_new_process(struct coordinator *core, uint32_t site, uint64_t ins
     member->instance = instance;
     member->sequence = 0;
     member->spent = 0;
+    member->told_ending = false;
     core_set_text(core, &member->rejection, NULL);
     set_flag(member, &member->record.dismissed, false);
     seat_on_restart(core, site);
@@ -119,7 +120,9 @@ static void on_farewell(struct coordinator *core, uint32_t site, const struct re
 {
     struct member *member = &core->members[site];
     if (report->farewell == FAREWELL_DONE && core->phase >= PHASE_LINGERING) {
-        set_flag(member, &member->record.dismissed, true);
+        /* Unless it was told here, it may be answering an earlier process's ending. */
+        set_flag(member, &member->record.dismissed,
+                 member->told_ending || member->record.dismissed);
         mark_gone(core, site, "has taken the last model and gone");
         return;
     }
@@ -157,8 +160,11 @@ bool roster_hear(struct coordinator *core, const struct coordinator_event *event
     if (report->retired && !member->record.left) {
         core_log(core, LOG_INFO, event->site, "has left in good order");
     }
-    set_flag(member, &member->record.left, report->retired);
-    if (core->started && digest_equal(&report->layout, &core->model.layout.digest)) {
+    /* Once the rounds are over nobody comes back into them. Otherwise a run that finished for want
+     * of sites would go on at its next start, past the model that the others took for the last. */
+    bool open = core->phase <= PHASE_ROUND;
+    set_flag(member, &member->record.left, report->retired || (member->record.left && !open));
+    if (core->started && open && digest_equal(&report->layout, &core->model.layout.digest)) {
         set_flag(member, &member->admitted, true);
     }
     if (report->farewell != FAREWELL_NONE) {

@@ -61,8 +61,9 @@ struct headcount round_count(const struct coordinator *core)
         bool left = member->record.left && duty != DUTY_RECEIVING && duty != DUTY_DONE;
         count.delivered += duty == DUTY_DONE;
         count.left += left;
-        count.remaining += !left;
-        count.possible += duty == DUTY_DONE || (!left && !member->exited);
+        bool stays = duty == DUTY_DONE || (!left && !revoked);
+        count.remaining += stays;
+        count.possible += duty == DUTY_DONE || (stays && !member->exited);
         withdrawn += left || revoked;
         excused +=
             left || revoked ? seat != NULL && core->rules.per_round > 0 : duty == DUTY_SKIPPED;
@@ -81,7 +82,9 @@ struct headcount round_count(const struct coordinator *core)
 
 static void finish(struct coordinator *core, const char *reason)
 {
-    text_copy(core->end_reason, sizeof core->end_reason, reason);
+    if (!core->must_end) {
+        text_copy(core->end_reason, sizeof core->end_reason, reason);
+    }
     evaluation_begin_last(core);
 }
 
@@ -90,6 +93,13 @@ static bool finish_if_deserted(struct coordinator *core, const struct headcount 
     uint32_t least = core->rules.quorum > 0 ? core->rules.quorum : 1;
     if (count->left == 0 || count->remaining >= least) {
         return false;
+    }
+    /* The next process hears of revocations only after it has decided whether to go on. */
+    for (uint32_t site = 0; site < core->member_count; site++) {
+        struct member *member = &core->members[site];
+        if (member->presence == PRESENCE_REVOKED) {
+            member->record.left = member->dirty = true;
+        }
     }
     finish(core,
            count->remaining == 0 ? "every site has left" : "too few sites remain for the quorum");
@@ -221,11 +231,12 @@ static bool ask_again(struct coordinator *core, struct seat *seat)
 {
     const struct member *member = &core->members[seat->site];
     enum duty duty = seat->update.duty;
-    if (duty == DUTY_NONE || duty == DUTY_DONE || !member_is_reachable(member) ||
-        seat_is_behind(core, seat) || (member->record.left && duty != DUTY_RECEIVING)) {
+    if (duty == DUTY_DONE || !member_is_reachable(member) || seat_is_behind(core, seat) ||
+        (member->record.left && duty != DUTY_RECEIVING)) {
         return false;
     }
-    if (duty == DUTY_SKIPPED || duty == DUTY_EXCLUDED) {
+    /* DUTY_NONE: it had left, and a new process has come in its place. */
+    if (duty == DUTY_NONE || duty == DUTY_SKIPPED || duty == DUTY_EXCLUDED) {
         seat_ask(core, seat);
     }
     seat->overdue = false;

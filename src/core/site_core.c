@@ -482,6 +482,12 @@ bool site_core_is_admitted(const struct site_core *core)
     return core->has_order && !failed && part_missing(core) != PART_LAYOUT;
 }
 
+bool site_core_may_finish_alone(const struct site_core *core, int64_t linger_ms)
+{
+    return !core->has_order && core->retry_pause_ms > 0 && core->farewell == FAREWELL_NONE &&
+           (core->now_ms >= linger_ms || core->now_ms >= core->setup.give_up_ms / 2);
+}
+
 bool site_core_has_ended(const struct site_core *core)
 {
     return core->farewell != FAREWELL_NONE || has_ended(&core->order);

@@ -142,6 +142,10 @@ void site_core_step(struct site_core *core, const struct site_event *event,
 /* The coordinator has answered, and the model matches the run's, if it has one. */
 bool site_core_is_admitted(const struct site_core *core);
 
+/* For a site whose folder holds the final model: whether it has looked for a coordinator for long
+ * enough. That is `linger_ms`, but well before it would give up. */
+bool site_core_may_finish_alone(const struct site_core *core, int64_t linger_ms);
+
 /* Whether the open task can still count. */
 bool site_core_is_wanted(const struct site_core *core);
 

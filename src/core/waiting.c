@@ -87,6 +87,15 @@ static bool is_awaited_to_start(const struct coordinator *core, const struct mem
            !digest_equal(&member->layout, &core->model.layout.digest);
 }
 
+static bool may_yet_deliver(const struct coordinator *core, uint32_t site)
+{
+    const struct member *member = &core->members[site];
+    const struct seat *seat = seat_of(core, site);
+    enum duty duty = seat != NULL ? seat->update.duty : DUTY_NONE;
+    return duty == DUTY_RECEIVING ||
+           (duty != DUTY_DONE && !member->record.left && member->presence != PRESENCE_REVOKED);
+}
+
 static bool is_awaited_in_round(const struct coordinator *core, uint32_t site, bool any_pending)
 {
     const struct member *member = &core->members[site];
@@ -94,8 +103,21 @@ static bool is_awaited_in_round(const struct coordinator *core, uint32_t site, b
     if (any_pending) {
         return seat != NULL && seat_is_pending(core, seat);
     }
-    return member->admitted && !member->record.left && member->presence != PRESENCE_REVOKED &&
-           (seat == NULL ? !member_is_reachable(member) : seat->update.duty != DUTY_DONE);
+    return member->admitted && may_yet_deliver(core, site) &&
+           (seat != NULL || !member_is_reachable(member));
+}
+
+/* Below quorum and with nobody at fault, a round waits for those that it has not asked yet. */
+static void list_substitutes(struct coordinator *core)
+{
+    for (uint32_t i = 0; i < core->member_count; i++) {
+        if (may_yet_deliver(core, core->by_name[i])) {
+            add_awaited(core, &core->members[core->by_name[i]]);
+        }
+    }
+    if (core->waiting_count == 0) {
+        text_append(core->why, WHY_SIZE, " for more sites to be invited");
+    }
 }
 
 static void list_awaited(struct coordinator *core, bool condition)
@@ -114,6 +136,9 @@ static void list_awaited(struct coordinator *core, bool condition)
         if (awaited) {
             add_awaited(core, member);
         }
+    }
+    if (core->waiting_count == 0 && core->phase == PHASE_ROUND) {
+        list_substitutes(core);
     }
     if (core->waiting_count > NAMED_AT_MOST) {
         text_append(core->why, WHY_SIZE, " and %zu more", core->waiting_count - NAMED_AT_MOST);
@@ -195,7 +220,10 @@ void waiting_update(struct coordinator *core)
     } else if (core->phase == PHASE_LINGERING) {
         text_append(core->why, WHY_SIZE, "handing out the last model: waiting");
         list_awaited(core, false);
-        append_timer(core, "leaving", core->linger_until_ms);
+        bool downloads_only = core->now_ms >= core->linger_until_ms;
+        append_timer(core, downloads_only ? "giving up" : "leaving",
+                     downloads_only ? core->progress_ms + core->rules.give_up_ms
+                                    : core->linger_until_ms);
     } else {
         explain_round(core);
     }

@@ -42,7 +42,7 @@ static enum status take_run(struct hub *hub, struct job *job, struct error *err)
     }
     setup.rules = job->rules;
     setup.file_layout = *blob_ref(hub->file_layout);
-    setup.extended = job->rules.rounds > rounds_before;
+    setup.extended = hub->extended = job->rules.rounds > rounds_before;
     hub->standing = setup.checkpoint.standing;
     hub->slot_count = hub->slot_capacity = setup.checkpoint.members.count + 1;
     hub->slots = calloc(hub->slot_count, sizeof *hub->slots);
@@ -155,6 +155,9 @@ static void *timer_main(void *context)
 static enum status begin(struct hub *hub, uint32_t *out_turn, struct error *err)
 {
     char *text;
+    if (hub->extended) {
+        TRY(store_reopen(hub->store, hub->job->rules.best.patience, err));
+    }
     TRY(job_to_text(hub->job, &text, err));
     enum status status = store_begin(hub->store, text, out_turn, err);
     free(text);

@@ -70,6 +70,7 @@ struct hub {
     const char *dir;
     bool plain;
     bool made_folder;
+    bool extended; /* `rounds` has been raised. */
     struct key *key;
     struct store *store;
     struct server *server;

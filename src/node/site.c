@@ -222,8 +222,7 @@ static enum status await_admission(struct site *site, struct error *err)
         if (core->farewell != FAREWELL_NONE && core->over) {
             return FAIL(err, core->outcome, "%s", core->failure);
         }
-        if (may_finish && !core->has_order && core->retry_pause_ms > 0 &&
-            core->now_ms >= site->job->rules.linger_ms) {
+        if (may_finish && site_core_may_finish_alone(core, site->job->rules.linger_ms)) {
             if (finish_alone(site)) {
                 return STATUS_OK;
             }

@@ -288,6 +288,20 @@ enum status ledger_begin(struct db *db, uint32_t ticket, const struct retention 
     return finish(db, put_turn(db, ticket, retention, out_turn, err), err);
 }
 
+static enum status put_reopening(struct db *db, uint32_t patience, struct error *err)
+{
+    TRY(db_run(db, "UPDATE run SET misses = 0 WHERE ? BETWEEN 1 AND misses",
+               DB_ARGS(db_integer(patience)), err));
+    TRY(db_run(db, "UPDATE member SET has_left = 0, dismissed = 0", DB_NO_ARGS, err));
+    return db_run(db, "UPDATE member SET seal = " MEMBER_SEAL, DB_NO_ARGS, err);
+}
+
+enum status ledger_reopen(struct db *db, uint32_t patience, struct error *err)
+{
+    TRY(db_begin(db, err));
+    return finish(db, put_reopening(db, patience, err), err);
+}
+
 static enum status put_round(struct db *db, const struct round_record *round,
                              const struct stored_model *model, const struct retention *retention,
                              struct error *err)

@@ -30,6 +30,7 @@ struct retention {
 /* Each is one durable transaction. */
 enum status ledger_begin(struct db *db, uint32_t ticket, const struct retention *retention,
                          uint32_t *out_turn, struct error *err);
+enum status ledger_reopen(struct db *db, uint32_t patience, struct error *err);
 enum status ledger_commit(struct db *db, const struct round_record *round,
                           const struct stored_model *model, const struct retention *retention,
                           struct error *err);

@@ -262,6 +262,11 @@ static enum status replace_job(struct store *store, const char *job, struct erro
     return file_replace(path, job, strlen(job), 0600, FILE_DURABLE, err);
 }
 
+enum status store_reopen(struct store *store, uint32_t patience, struct error *err)
+{
+    return ledger_reopen(store->db, patience, err);
+}
+
 enum status store_begin(struct store *store, const char *job, uint32_t *out_turn, struct error *err)
 {
     /* Damage is found before anything is published or pruned: the older models may be all that is

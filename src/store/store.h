@@ -16,6 +16,10 @@ void store_close(struct store *store); /* NULL is fine. */
 /* Valid until the next call that writes. */
 enum status store_checkpoint(struct store *store, struct checkpoint *out, struct error *err);
 
+/* For a job whose `rounds` was raised: forgets who has left, and a `patience` that has run out.
+ * Call it before store_begin, after which nothing shows that the job has changed. */
+enum status store_reopen(struct store *store, uint32_t patience, struct error *err);
+
 /* Starts this process's turn: stores the job, marks the run as waiting or running, clears what a
  * crash left, and brings model.safetensors and best.safetensors up to date. `*out_turn` is higher
  * than that of every earlier owner. */

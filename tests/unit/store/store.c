@@ -80,6 +80,15 @@ static void a_later_owner_carries_on(void **state)
     assert_file(*state, "model.safetensors", "model 1");
     assert_file(*state, "job.json", "{\"rounds\":9}");
     assert_int_equal(count_entries(*state, "blobs"), 2);
+
+    for (uint32_t patience = 3; patience >= 2; patience--) {
+        ASSERT_OK(store_reopen(store, patience, &err));
+        store_close(store);
+        ASSERT_OK(store_open(*state, 1, &store, &err));
+        ASSERT_OK(store_checkpoint(store, &checkpoint, &err));
+        assert_int_equal(checkpoint.standing.misses, patience == 2 ? 0 : 2);
+        assert_false(checkpoint.members.items[0].left || checkpoint.members.items[0].dismissed);
+    }
     store_close(store);
 }
 
