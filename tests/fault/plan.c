@@ -1,0 +1,118 @@
+/* Each seed switches on a few kinds of fault and leaves the rest off: when everything goes wrong at
+ * once, a run gets nowhere and its later steps are never tried. */
+#include <math.h>
+
+#include "federation.h"
+
+static uint32_t between(struct world *world, uint32_t least, uint32_t most)
+{
+    return (uint32_t)world_between(world, least, most);
+}
+
+static unsigned sometimes(struct world *world, unsigned most)
+{
+    return world_chance(world, 300) ? between(world, 1, most) : 0;
+}
+
+static void draw_rules(struct rules *rules, struct world *world)
+{
+    rules->seed = rng_next(&world->rng);
+    rules->rounds = between(world, 1, MOST_ROUNDS - 4);
+    rules->sites = between(world, 1, world_chance(world, 700) ? 3 : MOST_PLACES - 1);
+    rules->per_round = world_chance(world, 400) ? between(world, 1, rules->sites) : 0;
+    uint32_t asked = rules->per_round > 0 ? rules->per_round : rules->sites;
+    rules->quorum = world_chance(world, 400) ? between(world, 1, asked) : 0;
+    rules->evaluate_every = between(world, 0, 2);
+    rules->deadline_ms = world_chance(world, 500) ? world_between(world, 5000, 20000) : 0;
+    rules->give_up_ms = world_chance(world, 300) ? world_between(world, 15000, 60000) : 3600000;
+    rules->linger_ms = world_chance(world, 200) ? 0 : world_between(world, 1000, 30000);
+    if (rules->evaluate_every > 0 && world_chance(world, 500)) {
+        text_copy(rules->best.metric, sizeof rules->best.metric,
+                  world_chance(world, 900) ? "loss" : "unheard-of");
+        rules->best.maximize = world_chance(world, 500);
+        rules->best.patience = between(world, 0, 2);
+    }
+}
+
+static void draw_faults(struct plan *plan, struct world *world)
+{
+    struct weather *weather = &world->weather;
+    weather->loss = sometimes(world, 100);
+    weather->repeat = sometimes(world, 300);
+    weather->delay = sometimes(world, 150);
+    weather->cut = sometimes(world, 400);
+    weather->flip = sometimes(world, 400);
+    weather->slow_write = sometimes(world, 700);
+    weather->failed_write = sometimes(world, 250);
+    struct habits *habits = &plan->habits;
+    habits->skip = sometimes(world, 400);
+    habits->flaw = sometimes(world, 300);
+    habits->rot = sometimes(world, 200);
+    habits->raise = sometimes(world, 150);
+    habits->slow = sometimes(world, 200);
+    habits->stuck = sometimes(world, 60);
+    habits->misfit = sometimes(world, 200);
+    habits->mid_write = sometimes(world, 200);
+    for (enum mishap mishap = 0; mishap < MISHAP_COUNT; mishap++) {
+        plan->mishaps |= (unsigned)world_chance(world, 350) << mishap;
+    }
+    plan->storm_ms = world_between(world, 2000, world_chance(world, 150) ? 150000 : 45000);
+    plan->mishap_every_ms = world_between(world, 300, plan->storm_ms / 2);
+    plan->downtime_ms = world_chance(world, 600) ? 1500 : 25000;
+}
+
+void plan_draw(struct plan *plan, struct world *world)
+{
+    draw_rules(&plan->rules, world);
+    plan->calm = world_chance(world, 30);
+    plan->supervised = world_chance(world, 150);
+    plan->places = plan->rules.sites + (!plan->supervised && world_chance(world, 250));
+    plan->from_file = world_chance(world, 300);
+    plan->frozen = world_chance(world, 300);
+    plan->wired = world_chance(world, 30);
+    plan->repeatable = world_chance(world, 500);
+    plan->extends = world_chance(world, 200);
+    plan->range_bytes = sizeof(struct content) / between(world, 1, 3);
+    plan->work_ms = world_chance(world, 500) ? 200 : 1500;
+    world->latency_ms = world_between(world, 1, 40);
+    bool leaving = world_chance(world, 300);
+    bool evaluating = world_chance(world, 850);
+    for (uint32_t place = 0; place < plan->places; place++) {
+        plan->scripts[place].evaluates = evaluating && world_chance(world, 850);
+        if (leaving && world_chance(world, 600)) {
+            plan->scripts[place].last_round = between(world, 1, plan->rules.rounds);
+        }
+    }
+    if (!plan->calm) {
+        draw_faults(plan, world);
+    }
+}
+
+static uint64_t mix(uint64_t a, uint64_t b)
+{
+    struct rng rng = {a};
+    rng.state = rng_next(&rng) ^ b;
+    return rng_next(&rng);
+}
+
+uint64_t plan_update(uint32_t place, uint64_t weights)
+{
+    return mix(weights, place);
+}
+
+uint64_t plan_examples(uint32_t place, uint64_t weights)
+{
+    return 1 + plan_update(place, weights) % 1000;
+}
+
+double plan_loss(uint32_t place, uint64_t weights)
+{
+    uint64_t number = plan_update(place, weights) >> 32;
+    return number % 50 == 0 ? NAN : (double)number / 7e8;
+}
+
+/* Like a sum of floats, it depends on the order. */
+uint64_t plan_fold(uint64_t sum, uint64_t update, uint64_t examples)
+{
+    return mix(mix(sum, update), examples);
+}
