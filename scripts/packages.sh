@@ -58,6 +58,7 @@ fuzz_packages=(
     "${developer_packages[@]}"
     "clang-19                command -v clang-19"
     "libclang-rt-19-dev      has_libfuzzer"
+    "llvm-19                 command -v llvm-symbolizer-19"
 )
 
 has_libfuzzer() {

@@ -136,7 +136,7 @@ static enum status fail_lacking(const struct assignment *assignment, const char 
     char some[256] = "";
     for (size_t i = 0; i < assignment->columns->count; i++) {
         const struct column *column = &assignment->columns->items[i];
-        if (column->role == COLUMN_UNUSED) {
+        if (column->role == COLUMN_UNUSED && column->key[0] != '\0') {
             titles[count++] = column->title;
         }
         if (i <= 4) {
