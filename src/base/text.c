@@ -174,7 +174,7 @@ static size_t edit_distance(const char *a, const char *b)
 const char *text_nearest(const char *word, const char *const *choices, size_t count)
 {
     const char *nearest = NULL;
-    size_t least = strnlen(word, NEAREST_MAX) / 2 + 2;
+    size_t least = strnlen(word, NEAREST_MAX) / 2 + 1;
     for (size_t i = 0; i < count; i++) {
         size_t distance = edit_distance(word, choices[i]);
         if (distance < least && distance < strlen(choices[i])) {

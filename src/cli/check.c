@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
+#include "cli/job_args.h"
 #include "cli/progress.h"
 #include "node/run_setup.h"
 #include "node/site_data.h"
@@ -17,6 +18,7 @@ static enum status execute(const struct args *args, struct error *err)
 {
     struct job *job;
     TRY(job_read(args_operand(args, 0), &job, err));
+    show_caution(job);
     enum status status = check_files(job, err);
     if (status == STATUS_OK) {
         const struct rules *rules = &job->rules;

@@ -3,6 +3,15 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "cli/progress.h"
+
+void show_caution(const struct job *job)
+{
+    if (job->caution.message[0] != '\0') {
+        progress_log(NULL, LOG_WARNING, NULL, job->caution.message);
+    }
+}
+
 enum status with_job(const struct args *args,
                      enum status (*body)(const struct args *args, struct job *job, const char *dir,
                                          struct error *err),
@@ -10,6 +19,7 @@ enum status with_job(const struct args *args,
 {
     struct job *job;
     TRY(job_read(args_operand(args, 0), &job, err));
+    show_caution(job);
     char usual[8 + NAME_SIZE] = "runs/";
     text_append(usual, sizeof usual, "%s", job->name);
     const char *dir = args_option(args, "--dir");

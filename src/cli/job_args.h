@@ -19,4 +19,6 @@ enum status with_job(const struct args *args,
  * the usual limit of 1,024 descriptors, of which each site takes several. */
 void prepare_to_coordinate(void);
 
+void show_caution(const struct job *job);
+
 #endif

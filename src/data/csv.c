@@ -251,7 +251,8 @@ static enum status decide_mark(struct table *table, struct error *err)
     }
     error_format(err,
                  "\"%s\" may have three decimals or a thousands separator, and no other number "
-                 "tells which; set data.decimal to point or comma",
+                 "tells which; set data.decimal to point or comma, or save the numbers without "
+                 "separators or with more decimals",
                  doubt->text);
     return fail_at(table, doubt->line, doubt->column, err);
 }
@@ -299,7 +300,7 @@ static enum status fail_value(const struct table *table, size_t index, double va
 {
     const struct column *column = &table->columns.items[index];
     const char *cell = csv_cell(&table->reader, index);
-    const char *remedy = ", or leave the column out with data.ignore";
+    const char *remedy = ", or delete the column, or list it in data.ignore";
     if (column->role == COLUMN_LABEL) {
         remedy = "";
     } else if (columns_wanted(table->request)->count > 0) {
@@ -385,6 +386,22 @@ static enum status convert_row(struct table *table, struct error *err)
     return STATUS_OK;
 }
 
+/* Words and signs right below the header, where the inputs are due. */
+static bool gives_units(const struct table *table)
+{
+    bool text = false;
+    for (size_t i = 0; i < table->columns.count; i++) {
+        const char *cell = csv_cell(&table->reader, i);
+        if (table->columns.items[i].role == COLUMN_INPUT) {
+            if (!isnan(cell_value(table, cell)) || (*cell >= '0' && *cell <= '9')) {
+                return false;
+            }
+            text = text || !number_is_missing(cell);
+        }
+    }
+    return text && table->dataset->width > 1;
+}
+
 static enum status convert(struct table *table, struct error *err)
 {
     const char *path = table->request->path;
@@ -392,6 +409,12 @@ static enum status convert(struct table *table, struct error *err)
         bool found;
         size_t gap_line;
         TRY(next_example(table, &found, &gap_line, err));
+        if (row == 0 && gives_units(table)) {
+            return FAIL(err, STATUS_INVALID,
+                        "%s: line %zu has no number in any input column; delete it if it gives "
+                        "units or is a second header, or else write plain numbers",
+                        path, table->reader.line);
+        }
         TRY(convert_row(table, err));
     }
     if (table->dataset->count == 0) {

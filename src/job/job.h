@@ -36,6 +36,8 @@ struct job {
     char **test_paths; /* Likewise. */
     size_t test_path_count;
 
+    struct error caution; /* Something valid that may be a slip; empty if there is none. */
+
     /* Private to this folder. */
     json_t *canonical;
     bool sites_left_out;

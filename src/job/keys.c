@@ -34,6 +34,23 @@ static enum status read_address(struct reader *reader, struct slot *slot)
     return slot_keep(reader, slot, json_string(job->address));
 }
 
+/* No schema says what a script expects, and to Python the text "no" is true. */
+static bool find_doubt(struct reader *reader, const struct node *node)
+{
+    const char *meant = node_doubt(node);
+    if (meant != NULL) {
+        tree_complain(reader->tree, node->line, &reader->job->caution,
+                      "\"%.60s\" in \"config\" reaches the sites as text; write %s, or put it in "
+                      "quotes if text is meant",
+                      node->text, meant);
+    }
+    bool found = meant != NULL;
+    for (size_t i = 0; !found && i < node->count; i++) {
+        found = find_doubt(reader, node->entries[i].value);
+    }
+    return found;
+}
+
 static enum status read_config(struct reader *reader, struct slot *slot)
 {
     if (slot->node->kind == NODE_NULL) {
@@ -52,6 +69,7 @@ static enum status read_config(struct reader *reader, struct slot *slot)
                       "\"config\" is more than %" PRIu64 " KiB as JSON; keep large data in files",
                       LIMIT_CONFIG_BYTES / KIB);
     }
+    (void)find_doubt(reader, slot->node);
     reader->job->config = json_incref(slot->canonical);
     return STATUS_OK;
 }

@@ -80,3 +80,22 @@ void node_resolve(struct node *node)
         resolve_number(node);
     }
 }
+
+const char *node_doubt(const struct node *node)
+{
+    const char *text = node->text;
+    if (node->kind != NODE_STRING || !node->bare) {
+        return NULL;
+    }
+    if (is_any(text, "yes", "Yes", "YES") || is_any(text, "on", "On", "ON")) {
+        return "true";
+    }
+    if (is_any(text, "no", "No", "NO") || is_any(text, "off", "Off", "OFF")) {
+        return "false";
+    }
+    if (strcmp(text, "None") == 0) {
+        return "null";
+    }
+    bool numeric = is_only(text + (text[0] == '-'), DIGITS ",.") && strchr(text, ',') != NULL;
+    return numeric ? "a number without commas, or a list in brackets" : NULL;
+}

@@ -27,6 +27,7 @@ struct node {
     enum node_kind kind;
     uint32_t line;    /* From 1; 0 if unknown. */
     const char *text; /* A scalar as it was spelled; empty for lists and maps. */
+    bool bare;        /* It had neither quotes nor a tag. */
     int64_t integer;  /* Also of a bool. */
     double real;      /* Also of an integer. */
     struct entry *entries;
@@ -60,6 +61,9 @@ enum status node_append(struct node *parent, struct entry entry, struct error *e
 
 /* Gives a scalar the kind and value that YAML 1.2's core schema reads in its unquoted text. */
 void node_resolve(struct node *node);
+
+/* What to write instead, if the node is text that was probably meant as something else; or NULL. */
+const char *node_doubt(const struct node *node);
 
 bool node_is_scalar(const struct node *node);
 

@@ -47,7 +47,8 @@ static enum status explain_syntax(struct loader *loader)
     uint32_t start = context[0] != '\0' ? line_of(parser->context_mark) : line;
 
     /* A line that lacks its colon is only noticed on the next. */
-    const uint32_t suspects[] = {line, line - (line > 1), start};
+    const uint32_t suspects[] = {line, line - (line > 1),
+                                 strncmp(loader->text, "//", 2) == 0 ? 1 : start};
     for (size_t i = 0; i < COUNT_OF(suspects); i++) {
         const char *slip = source_line_slip(loader->text, suspects[i]);
         if (slip != NULL) {
@@ -148,6 +149,7 @@ static enum status load_scalar(struct loader *loader, struct node *node)
     if (tag == NULL ? plain : strcmp(tag, YAML_STR_TAG) != 0) {
         node_resolve(node);
     }
+    node->bare = plain && tag == NULL;
     return check_tag(loader, node, tag);
 }
 

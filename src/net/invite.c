@@ -196,6 +196,11 @@ static enum status utf8_load(const char *text, size_t size, const char *name, js
                     "message",
                     name);
     }
+    if (text[start] != '{' && memmem(text, size, "\"roundel\"", strlen("\"roundel\"")) != NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s has other text before the invite; keep only the part from { to the last }",
+                    name);
+    }
     if (text[start] != '{') {
         return FAIL(err, STATUS_INVALID, "%s is not an invite; " ASK_AGAIN, name);
     }

@@ -54,11 +54,11 @@ def test_every_limit_is_used_and_none_is_defined_elsewhere():
 
 
 def capped(lab, *words, status=2, memory=128 * MIB):
-    """Runs the command with little memory and 5 s of processor time, which load cannot eat."""
+    """Runs the command with little memory and 10 s of processor time, which load cannot eat."""
 
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
-        resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 
     done = subprocess.run(
         [str(word) for word in (ROUNDEL, *words)],

@@ -118,6 +118,8 @@ static void test_refusals_name_place_and_remedy(void **state)
         {"1,2,0\na,b,label\n3,4,1\n", "line 1 looks like data"},
         {"label\n1\n", "names no input column"},
         {"a,lable\n1,0\n", "no column \"label\"; did you mean \"lable\"?"},
+        {"area,rooms\n1,0\n", "no column \"label\"; it names \"area\", \"rooms\""},
+        {"a,b,label\n-,m2,\n1,2,0\n", "line 2 has no number in any input column"},
         {"Title\nx;y;outcome\n1,5;2;0\n", "line 2 has no column \"label\"; it names \"x\", \"y\""},
         {"a b,label,A_B\n1,0,2\n", "columns 1 (\"a b\") and 3 (\"A_B\") have the same name"},
         {"a,b,label\n1,2,0\n1,0\n", "line 3 has 2 cells, but the header on line 1 has 3"},

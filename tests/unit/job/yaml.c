@@ -118,6 +118,7 @@ static void slips_are_named(void **state)
         {"", 1, "the job is empty"},
         {"# Nothing\n---\n", 1, "the job is empty"},
         {"```yaml\n" BASE "```\n", 1, "Markdown fence"},
+        {"// Exported\n{\n  \"name\": \"a\",\n  \"rounds\": 5\n}", 1, "use \"#\""},
         {BASE "// A comment\nseed: 1\n", 3, "use \"#\""},
         {"- a\n", 1, "a job cannot be a list"},
         {BASE "rounds: 6\n", 3, "key \"rounds\" is already on line 2"},
