@@ -15,7 +15,7 @@ from middleboxes import Forwarder
 
 # Each transfer and each hold on Python's lock outlasts the 12 s of silence that mean death.
 MODEL, BYTES, SECONDS = ("resnet50", 102_400_000, 60) if FULL_SIZE else ("8000000", 8_000_000, 14)
-TRAINING = 60 if FULL_SIZE else 0
+TRAINING = 40 if FULL_SIZE else 0  # Within the minute that `deadline: auto` always allows.
 # The sites and the coordinator share the core that is kept busy.
 PINNED = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))] if FULL_SIZE else []
 
@@ -41,7 +41,7 @@ def test_a_slow_link_and_a_busy_core_are_not_death(fed):
         sites = [start(fed, "a", 1), start(fed, "b", 3, TRAINING, SECONDS)]
         for site in sites:
             output = site.finish(timeout=800)
-            assert output.count("training") == 1 and "final 2.0 2.0" in output, output
+            assert output.count("trains round") == 1 and "final 2.0 2.0" in output, output
     fed.coordinator.finish()
     (record,) = fed.rounds()
     assert (record["included"], record["excluded"]) == (["a", "b"], {})
@@ -67,7 +67,7 @@ def test_with_every_update_lost_on_the_way_the_round_number_stays(fed):
             assert fed.coordinator.running and fed.status()["round"] == 0
             time.sleep(1)
         for site in sites:
-            assert "training 1" in site.output
+            assert "trains round 1" in site.output
             site.kill()
     assert (fed.status()["round"], fed.rounds()) == (0, [])
 
@@ -75,7 +75,7 @@ def test_with_every_update_lost_on_the_way_the_round_number_stays(fed):
         fed.invite(name)
     for site in [start(fed, "a", 1), start(fed, "b", 3)]:
         output = site.finish(timeout=300)
-        assert "training 1" in output and "final 2.0 2.0" in output, output
+        assert "trains round 1" in output and "final 2.0 2.0" in output, output
     assert [(r["number"], r["included"]) for r in fed.rounds()] == [(1, ["a", "b"])]
 
 
@@ -92,7 +92,7 @@ def test_idle_connections_are_dropped_while_a_site_holds_pythons_lock(fed):
         seconds = 90 if FULL_SIZE else 14
         for site in [start(fed, "a", 1, seconds), start(fed, "b", 3, seconds)]:
             output = site.finish(timeout=800)
-            assert output.count("training") == 1 and "final 2.0 2.0" in output, output
+            assert output.count("trains round") == 1 and "final 2.0 2.0" in output, output
     assert resetting.dropped and silent.dropped
     assert [(r["included"], r["excluded"]) for r in fed.rounds()] == [(["a", "b"], {})]
     assert "taken for dead" not in fed.logs()

@@ -39,7 +39,7 @@ for array in arrays:
 
 with roundel.join(model) as site:
     for rnd in site.rounds():
-        print("training", rnd.number, flush=True)
+        print("trains round", rnd.number, flush=True)
         hold_the_lock(training)
         for array in arrays:
             array += change
