@@ -1,10 +1,13 @@
-"""What the Python package costs: its import, its rounds, its memory and `site.step`."""
+"""What the Python package costs: its import, its rounds, its memory and `site.step`.
 
+Run it with a Python that has the package installed. The import and the step are in processor time.
+"""
+
+import os
 import re
 import statistics
 import subprocess
 import sys
-import time
 
 from measure import Verdicts, federate, scratch_lab
 from round import C_SITE, ELEMENTS, MODEL_BYTES, ROUNDS, SITES, TENSORS, TURNS, describe
@@ -21,13 +24,20 @@ with roundel.join(model) as site:
         rnd.submit(examples=1, metrics={"first": 1.0})
 """
 PEAK = "print(open('/proc/self/status').read())"
+# The package loads the rest of itself at first use, which is counted too.
+IMPORT = """
+import time, numpy
+began = time.thread_time()
+from roundel import join
+print(1000 * (time.thread_time() - began))
+"""
 STEPS = """
 import time, numpy as np, roundel
 with roundel.join({"w": np.ones(1)}) as site:
-    began = time.perf_counter()
+    began = time.thread_time()
     for _ in range(1_000_000):
         site.step(examples=32)
-    print("microseconds", time.perf_counter() - began)
+    print("microseconds", time.thread_time() - began)
 """
 
 
@@ -38,14 +48,7 @@ def python(script):
 
 
 def import_ms():
-    def once(script):
-        began = time.perf_counter()
-        python(script)
-        return 1000 * (time.perf_counter() - began)
-
-    return statistics.median(
-        once("import numpy, roundel") - once("import numpy") for _ in range(21)
-    )
+    return statistics.median(float(python(IMPORT).stdout) for _ in range(21))
 
 
 def peak_bytes(status):
@@ -59,17 +62,28 @@ def step_us():
     return float(re.search(r"microseconds (\S+)", output)[1])
 
 
+def timed(command):
+    """A federation, and the processor seconds of all its processes, their start included."""
+    before = os.times()
+    federation = federate(command, SITES, ROUNDS)
+    after = os.times()
+    return federation, sum(after[2:4]) - sum(before[2:4])
+
+
 def main():
     verdicts = Verdicts()
     verdicts.at_most("import beyond NumPy's", import_ms(), 50, "ms")
     verdicts.at_most("site.step between syncs", step_us(), 2, "microseconds")
-    in_c, in_python, peak = [], [], 0
+    in_c, in_python, cpu_ratios, peak = [], [], [], 0
     for _ in range(TURNS):
-        in_c += federate(C_SITE, SITES, ROUNDS).seconds
-        federation = federate([sys.executable, "-c", MODEL + ROUNDS_LOOP + PEAK], SITES, ROUNDS)
+        federation, c_cpu = timed(C_SITE)
+        in_c += federation.seconds
+        federation, python_cpu = timed([sys.executable, "-c", MODEL + ROUNDS_LOOP + PEAK])
         in_python += federation.seconds
+        cpu_ratios.append(python_cpu / c_cpu)
         peak = max(peak, peak_bytes(federation.site_output))
     ratio = describe("Python sites", in_python) / describe("C sites", in_c)
+    print(f"processor time of a whole run, Python against C: {statistics.median(cpu_ratios):.3g}")
     verdicts.at_most("Python sites against C sites", ratio, 1.25, "times")
     above = peak - peak_bytes(python(MODEL + PEAK).stdout)
     verdicts.at_most("a site's memory above the bare script's", above / MODEL_BYTES, 2, "models")
