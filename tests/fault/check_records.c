@@ -230,9 +230,12 @@ void check_weights(const struct process *process, const struct content *weights,
 {
     const struct folder *folder = &process->federation->synced;
     struct blob_ref frozen = content_ref(&process->parts[PART_FROZEN]);
-    CHECK(&process->actor,
-          folder->started && round <= folder->round && weights->kind == CONTENT_WEIGHTS &&
-              weights->round == round && weights->value == folder->weights[round],
+    bool committed =
+        folder->started && round <= folder->round && weights->value == folder->weights[round];
+    for (size_t i = 0; i < process->federation->undone_count; i++) {
+        committed |= memcmp(weights, &process->federation->undone[i], sizeof *weights) == 0;
+    }
+    CHECK(&process->actor, committed && weights->kind == CONTENT_WEIGHTS && weights->round == round,
           "holds weights that are not those of round %u", round);
     CHECK(&process->actor,
           process->shape == folder->shape && blob_ref_equal(&frozen, &folder->model.frozen),

@@ -77,6 +77,21 @@ static void check_view(const struct hub *hub, const struct coordinator_view *vie
           "waits beyond the deadline: %s", view->why);
 }
 
+/* With nobody left to wait for, a quorum makes a round at once. */
+static void check_eagerness(const struct hub *hub, const struct coordinator_view *view)
+{
+    const struct rules *rules = &hub->rules;
+    uint32_t asked = rules->per_round > 0 ? rules->per_round : rules->sites;
+    uint32_t held = 0;
+    for (uint32_t place = 0; place < MOST_PLACES; place++) {
+        held += hub->slots[place].checked;
+    }
+    CHECK(&hub->actor,
+          hub->writing || hub->repeating || view->open_round == 0 || view->answered < view->asked ||
+              held < (rules->quorum > 0 ? rules->quorum : asked / 2 + 1),
+          "holds %u good updates and does not commit: %s", held, view->why);
+}
+
 void check_hub_event(struct hub *hub, const struct coordinator_event *event)
 {
     uint32_t left = 0;
@@ -113,6 +128,7 @@ void check_hub_step(struct hub *hub, const struct coordinator_event *event,
     if (event->kind == COORDINATOR_TICK) {
         check_slots(hub);
         check_view(hub, &view);
+        check_eagerness(hub, &view);
     }
 }
 

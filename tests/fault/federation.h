@@ -19,7 +19,7 @@
 #include "world.h"
 
 /* "Place" numbers the sites here, in name order. The core numbers them as it meets them. */
-enum { MOST_PLACES = 7, MOST_ROUNDS = 12, TICK_MS = 400 };
+enum { MOST_PLACES = 7, MOST_ROUNDS = 12, MOST_UNDONE = 4, TICK_MS = 400 };
 
 /* What programs and operators do wrong, in thousandths. All zero once healed. */
 struct habits {
@@ -44,6 +44,7 @@ enum mishap {
     MISHAP_FILL_DISK,
     MISHAP_STOP,
     MISHAP_SUSPEND,
+    MISHAP_REPAIR, /* `roundel repair` takes the run back by a round or two. */
     MISHAP_REVOKE,
     MISHAP_COUNT
 };
@@ -224,6 +225,9 @@ struct federation {
     struct folder cached;
     struct folder synced;
     struct disk disk;
+    struct folder snapshots[MOST_ROUNDS + 1]; /* As each round last stood. */
+    struct content undone[MOST_UNDONE];       /* Weights that a repair has taken back. */
+    size_t undone_count;
     struct hub hub;
     struct place places[MOST_PLACES];
     int64_t hub_return_ms;
@@ -236,6 +240,7 @@ struct federation {
 uint64_t federation_run(uint64_t seed, bool tracing, struct totals *totals);
 bool place_has_last_model(const struct federation *federation, uint32_t place);
 void operator_on_hub_exit(struct federation *federation, const char *reason);
+void operator_on_site_done(const struct process *process); /* It has taken leave with a model. */
 void operator_on_site_exit(struct process *process, enum status status);
 
 /* plan.c. Updates and metrics are fixed by who makes them, and from which weights. */

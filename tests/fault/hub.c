@@ -178,6 +178,7 @@ static void on_write_due(struct actor *actor, void *parcel)
     const struct coordinator_action *action = &hub->write;
     struct folder folder = federation->cached;
     (void)parcel;
+    federation->snapshots[folder.round] = folder;
     if (action->kind == ACTION_COMMIT) {
         put_round(hub, &folder);
     } else if (action->kind == ACTION_RECORD_EVALUATION) {

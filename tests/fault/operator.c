@@ -94,6 +94,15 @@ void operator_on_hub_exit(struct federation *federation, const char *reason)
     actor_end(&hub->actor, reason);
 }
 
+void operator_on_site_done(const struct process *process)
+{
+    const struct folder *folder = &process->federation->synced;
+    const struct content *weights = &process->parts[PART_WEIGHTS];
+    if (weights->round == folder->round && weights->value == folder->weights[folder->round]) {
+        process->federation->places[process->place].last_held = *weights;
+    }
+}
+
 void operator_on_site_exit(struct process *process, enum status status)
 {
     struct federation *federation = process->federation;
@@ -130,6 +139,28 @@ static void revoke(struct federation *federation, struct place *place)
     place->revoked = true;
     place->revoked_up_to = federation->hub.next_instance - 1;
     place->return_ms = draw_return_ms(federation);
+}
+
+static void repair(struct federation *federation)
+{
+    struct folder *folder = &federation->cached;
+    if (folder->round == 0 || federation->undone_count + 2 > MOST_UNDONE) {
+        return;
+    }
+    actor_end(&federation->hub.actor, "killed");
+    federation->hub.exited = false;
+    for (int64_t left = world_between(&federation->world, 1, 2); left > 0 && folder->round > 0;
+         left--) {
+        federation->undone[federation->undone_count++] =
+            (struct content){.kind = CONTENT_WEIGHTS,
+                             .round = folder->round,
+                             .value = folder->weights[folder->round]};
+        struct folder earlier = federation->snapshots[folder->round - 1];
+        earlier.turn = folder->turn;
+        earlier.job_rounds = folder->job_rounds;
+        *folder = earlier;
+    }
+    disk_sync(&federation->disk);
 }
 
 static void strike(struct federation *federation, enum mishap mishap, struct place *place)
@@ -172,6 +203,9 @@ static void strike(struct federation *federation, enum mishap mishap, struct pla
     case MISHAP_SUSPEND:
         hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_SUSPEND});
         break;
+    case MISHAP_REPAIR:
+        repair(federation);
+        break;
     default:
         if (by_hand && hub->next_instance > 0) {
             revoke(federation, place);
@@ -182,17 +216,18 @@ static void strike(struct federation *federation, enum mishap mishap, struct pla
 
 static void on_mishap(struct actor *operator, void * parcel)
 {
-    static const char *const names[MISHAP_COUNT] = {"crash the coordinator",
-                                                    "cut the power",
-                                                    "crash the site",
-                                                    "end the site",
-                                                    "replace the site",
-                                                    "part the site",
-                                                    "part the coordinator",
-                                                    "fill the disk",
-                                                    "stop",
-                                                    "suspend",
-                                                    "revoke"};
+    static const char *const names[MISHAP_COUNT] = {[MISHAP_CRASH_HUB] = "crash the coordinator",
+                                                    [MISHAP_CUT_POWER] = "cut the power",
+                                                    [MISHAP_CRASH_SITE] = "crash the site",
+                                                    [MISHAP_END_SITE] = "end the site",
+                                                    [MISHAP_REPLACE_SITE] = "replace the site",
+                                                    [MISHAP_PART_SITE] = "cut off the site",
+                                                    [MISHAP_PART_HUB] = "cut off the coordinator",
+                                                    [MISHAP_FILL_DISK] = "fill the disk",
+                                                    [MISHAP_STOP] = "stop",
+                                                    [MISHAP_SUSPEND] = "suspend",
+                                                    [MISHAP_REPAIR] = "repair",
+                                                    [MISHAP_REVOKE] = "revoke"};
     struct federation *federation = federation_of(operator);
     struct world *world = operator->world;
     const struct plan *plan = &federation->plan;

@@ -183,10 +183,8 @@ enum duty_task site_step(struct process *process, struct site_event event)
     if (actions.transfer != TRANSFER_NONE) {
         start_transfer(process, &actions);
     }
-    struct content *held = &process->federation->places[process->place].last_held;
-    if (process->core.farewell == FAREWELL_DONE && process->core.outcome == STATUS_OK &&
-        process->parts[PART_WEIGHTS].round >= held->round) {
-        *held = process->parts[PART_WEIGHTS];
+    if (process->core.farewell == FAREWELL_DONE && process->core.outcome == STATUS_OK) {
+        operator_on_site_done(process);
     }
     if (actions.send && actor_survives(actor)) {
         process->reported_ms = actor->world->now_ms;
