@@ -14,18 +14,21 @@ struct bench {
     int64_t now_ms;
     struct report reports[BENCH_SITES]; /* What each site keeps saying, unless it is dead. */
     bool dead[BENCH_SITES];
+    uint64_t restarts[BENCH_SITES];
+    bool slow_disk;                   /* The test ends each write itself. */
     struct order orders[BENCH_SITES]; /* The last that each got; the strings are gone. */
     uint64_t tickets[BENCH_SITES];
 
     uint32_t committed;
     char included[BENCH_SITES + 1]; /* In the last commit, as "ab". */
     enum run_state ending;
+    struct member_record members[BENCH_SITES]; /* As the endings have left them. */
+    bool exited;
     char log[16384];
 };
 
 static const struct model_refs bench_model = {.layout = {{{1}}, 10}, .weights = {{{2}}, 100}};
 
-/* Writes succeed at once. */
 static inline void bench_step(struct bench *bench, struct coordinator_event event)
 {
     for (bool writing = true; writing;) {
@@ -50,10 +53,16 @@ static inline void bench_step(struct bench *bench, struct coordinator_event even
                     bench->included[s] = (char)('a' + action->sites[s]);
                 }
             } else if (action->kind == ACTION_RECORD_ENDING) {
+                const struct member_changes *members = &action->ending->members;
                 bench->ending = action->ending->state;
+                for (size_t m = 0; m < members->count; m++) {
+                    bench->members[members->items[m].name[0] - 'a'] = members->items[m];
+                }
             }
+            bench->exited |= action->kind == ACTION_EXIT;
             writing |= action->kind >= ACTION_COMMIT && action->kind <= ACTION_RECORD_ENDING;
         }
+        writing &= !bench->slow_disk;
         event = (struct coordinator_event){.kind = COORDINATOR_WRITTEN, .model = bench_model};
     }
 }
@@ -68,8 +77,15 @@ static inline void bench_report(struct bench *bench, char name)
     bench_site(bench, name)->sequence++;
     bench_step(bench, (struct coordinator_event){.kind = COORDINATOR_REPORT,
                                                  .site = (uint32_t)(name - 'a'),
-                                                 .instance = 1,
+                                                 .instance = 1 + bench->restarts[name - 'a'],
                                                  .report = bench_site(bench, name)});
+}
+
+static inline void bench_restart(struct bench *bench, char name)
+{
+    bench->restarts[name - 'a']++;
+    *bench_site(bench, name) = (struct report){.layout = bench_model.layout.digest};
+    bench_report(bench, name);
 }
 
 /* Lets time pass, with a heartbeat from every live site each second. */
