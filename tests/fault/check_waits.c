@@ -116,8 +116,7 @@ void check_hub_step(struct hub *hub, const struct coordinator_event *event,
           "has %u seats and %zu actions for %u sites", view.asked, actions->count, places);
     note_actions(hub, actions);
     bool moved_on = view.open_round != hub->open_round;
-    bool written = event->kind == COORDINATOR_WRITTEN && event->status == STATUS_OK;
-    if (moved_on || (written && hub->write.kind != ACTION_RECORD_EVALUATION)) {
+    if (moved_on || hub->progressed) {
         hub->progress_ms = hub->spoke_ms = now_ms;
     }
     if (moved_on || view.asked != hub->asked) {
@@ -125,6 +124,7 @@ void check_hub_step(struct hub *hub, const struct coordinator_event *event,
     }
     hub->open_round = view.open_round;
     hub->asked = view.asked;
+    hub->progressed = false;
     if (event->kind == COORDINATOR_TICK) {
         check_slots(hub);
         check_view(hub, &view);

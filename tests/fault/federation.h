@@ -150,6 +150,7 @@ struct hub {
 
     /* For the checks. */
     struct folder acknowledged; /* The disk as of the last commit that was known to succeed. */
+    bool progressed;            /* A commit or the first ending has just been written. */
     int64_t progress_ms;
     int64_t spoke_ms;
     int64_t asked_ms;

@@ -154,6 +154,7 @@ static void on_written(struct actor *actor, void *parcel)
     TRACE(actor, "the write ends with status %d", status);
     if (status == STATUS_OK) {
         disk_sync(&federation->disk);
+        hub->progressed = hub->write.kind != ACTION_RECORD_EVALUATION && !hub->ending;
         hub->ending |= hub->write.kind == ACTION_RECORD_ENDING;
     }
     if (status == STATUS_OK && hub->write.kind == ACTION_COMMIT) {
