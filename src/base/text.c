@@ -119,6 +119,9 @@ static bool is_inert(uint32_t point)
 void text_clean(char *out, size_t size, const char *text)
 {
     size_t used = 0;
+    for (; used + 1 < size && *text >= ' ' && *text <= '~'; text++) {
+        out[used++] = *text; /* Most text is plain throughout. */
+    }
     for (size_t left = strlen(text); left > 0;) {
         uint32_t point;
         size_t length = utf8_decode(text, left, &point);
