@@ -129,6 +129,9 @@ enum status gate_listen(const struct endpoint *endpoint, const char *flag, int *
         struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
         int failure = getaddrinfo(endpoint->host, port, &hints, &found);
         endpoint_format(endpoint, where);
+        if (failure == EAI_MEMORY) {
+            return FAIL_MEMORY(err);
+        }
         if (failure != 0) {
             return FAIL(err, STATUS_INVALID,
                         "cannot listen on %s: %s; give an address of this machine with %s", where,
