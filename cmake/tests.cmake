@@ -13,12 +13,18 @@ endforeach()
 
 # Programs that the system tests and the benchmarks start.
 file(GLOB programs CONFIGURE_DEPENDS tests/programs/*.c bench/*.c)
+list(FILTER programs EXCLUDE REGEX "/saboteur\\.c$")
 foreach(source IN LISTS programs)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE roundel_api PkgConfig::libssl)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs)
 endforeach()
+
+# For LD_PRELOAD.
+add_library(saboteur MODULE tests/programs/saboteur.c)
+set_target_properties(saboteur PROPERTIES LIBRARY_OUTPUT_DIRECTORY programs PREFIX ""
+                                          C_VISIBILITY_PRESET default)
 
 include(cmake/fault.cmake OPTIONAL)
 include(cmake/fuzz.cmake OPTIONAL)

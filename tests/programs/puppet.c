@@ -1,6 +1,7 @@
 /* A C site that does no training and misbehaves on cue. Arguments are KEY=VALUE:
  *
  *   elements=N tensors=N  the model: N F32 values in all (default 4), in "t0", "t1" and so on
+ *   hollow=1              to save memory, keeps one value that stands for all
  *   start=X               its first values (0)
  *   add=X or set=X        what "training" does to each value (add the site's index + 2)
  *   noise=1               also add numbers drawn from the round's seed
@@ -10,6 +11,8 @@
  *   infinite=NAME         sends a metric of that name
  *   state=1               counts its included updates in its private state
  *   gate=PATH gated=R     round R (or all) ends only once the file PATH exists
+ *   evaluation_gate=PATH  likewise for its evaluation
+ *   steps=PATH            round R ends only once the file PATH has R bytes
  *   nan=R skip=R          once, in round R; -1 means always
  *   hang=R fail=R kill=R leave=R bad_evaluation=R
  *   text=TEXT             the reason of a skip or failure
@@ -21,6 +24,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -77,11 +81,27 @@ static void check(enum roundel_status status)
     }
 }
 
+static bool copy_one_value(void *context, size_t index, bool load, void *bytes, size_t size)
+{
+    (void)context;
+    (void)index;
+    for (size_t at = 0; !load && at < size; at += sizeof *values) {
+        memcpy((char *)bytes + at, values, sizeof *values);
+    }
+    memcpy(values, bytes, sizeof *values);
+    return true;
+}
+
 static void declare(void)
 {
     size_t tensors = (size_t)number("tensors", 1);
     float start = (float)number("start", 0);
-    count = (size_t)number("elements", 4);
+    size_t elements = (size_t)number("elements", 4);
+    bool hollow = number("hollow", 0) != 0;
+    count = hollow ? 1 : elements;
+    if (hollow) {
+        roundel_site_on_copy(site, copy_one_value, NULL);
+    }
     values = calloc(count + 1, sizeof *values);
     if (values == NULL) {
         text_copy(err.message, sizeof err.message, "out of memory");
@@ -92,11 +112,11 @@ static void declare(void)
     }
     for (size_t t = 0; t < tensors; t++) {
         char name[32];
-        size_t first = count * t / tensors;
-        uint64_t shape = count * (t + 1) / tensors - first;
+        size_t first = elements * t / tensors;
+        uint64_t shape = elements * (t + 1) / tensors - first;
         (void)snprintf(name, sizeof name, "t%zu", t);
         check(roundel_site_add_tensor(site, name, ROUNDEL_F32, &shape, 1, ROUNDEL_PARAMETER,
-                                      values + first, &err));
+                                      hollow ? NULL : values + first, &err));
     }
 }
 
@@ -145,15 +165,24 @@ static void submit(const char *name, double value)
     check(roundel_site_submit(site, (uint64_t)number("examples", 1), metrics, given, &err));
 }
 
+static const char *gate_of_round(const char *key)
+{
+    return setting("gated") == NULL || cue("gated") ? setting(key) : NULL;
+}
+
 static void train(void)
 {
     static bool skipped;
-    const char *gate = setting("gated") == NULL || cue("gated") ? setting("gate") : NULL;
+    const char *gate = gate_of_round("gate");
     if (number("quiet", 0) == 0) {
         printf("train %u %.9g %s\n", roundel_site_round(site), values[0],
                roundel_site_config(site));
     }
     while (cue("hang") || (gate != NULL && access(gate, F_OK) != 0)) {
+        clock_sleep_ms(5);
+    }
+    for (struct stat info; setting("steps") != NULL && stat(setting("steps"), &info) == 0 &&
+                           info.st_size < roundel_site_round(site);) {
         clock_sleep_ms(5);
     }
     clock_sleep_ms((int64_t)number("sleep", 0));
@@ -178,6 +207,13 @@ static void train(void)
 
 static void evaluate(void)
 {
+    const char *gate = gate_of_round("evaluation_gate");
+    if (gate != NULL) {
+        printf("evaluate %u\n", roundel_site_round(site));
+    }
+    while (gate != NULL && access(gate, F_OK) != 0) {
+        clock_sleep_ms(5);
+    }
     if (cue("bad_evaluation")) {
         roundel_site_fail(site, "Trouble", NULL, NULL);
     } else {

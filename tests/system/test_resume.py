@@ -2,9 +2,11 @@
 
 import random
 import signal
+import socket
 import time
 
 from harness import PUPPET, ROUNDEL, finals, until
+from sabotage import FULL_SIZE
 from safetensors.numpy import load_file
 
 NAMES = ["site-1", "site-2", "site-3"]
@@ -35,6 +37,53 @@ def test_twenty_kills_of_the_coordinator_change_no_byte(lab):
     lab.serve().finish()
     assert digests(lab.status()) == expected
     assert len({finals(site.finish())[0] for site in sites}) == 1
+
+
+def test_twenty_kills_just_after_the_last_update_change_no_byte(lab):
+    elements, latest_s = (5_000_000, 0.5) if FULL_SIZE else (100_000, 0.02)
+    lab.job(rounds=21, sites=2, quorum=2)
+    expected = unbroken(lab, f"elements={elements}", "noise=1", "add=1")
+    steps = lab.folder / "steps"
+    steps.touch()
+    settings = {"elements": elements, "noise": 1, "add": 1, "steps": steps}
+    sites = [lab.puppet(name, **settings) for name in NAMES[:2]]
+    chance = random.Random(3)
+    for number in range(1, 21):
+        server = lab.serve()
+        server.await_output("listening")
+        for site in sites:
+            site.await_output(f"train {number} ")
+        steps.write_bytes(bytes(number))
+        # The next model is begun as soon as the last update is in.
+        draft = lab.dir / "blobs/draft"
+        while not draft.exists() and f"train {number + 1} " not in sites[0].output:
+            assert server.running
+            time.sleep(0.001)
+        time.sleep(latest_s * chance.random() ** 3)
+        server.kill()
+        assert load_file(lab.dir / "model.safetensors")["t0"].shape == (elements,)
+    steps.unlink()
+    lab.serve().finish()
+    assert digests(lab.status()) == expected
+    assert [site.finish().count("train") for site in sites] == [21, 21]
+
+
+def test_the_port_is_free_right_after_a_kill(lab):
+    lab.job(rounds=2)
+    first = lab.serve()
+    site = lab.puppet("a", gate="go", gated=2)
+    site.await_output("train 2")
+    assert f"127.0.0.1:{lab.port}" in lab.start(
+        ROUNDEL, "serve", "job.yaml", "--dir", "other"
+    ).finish(status=2)
+    # The dead process's end of this connection stays on the port.
+    with socket.create_connection(("127.0.0.1", lab.port)):
+        first.kill()
+        second = lab.serve()
+        second.await_output("listening")
+    (lab.folder / "go").touch()
+    second.finish()
+    assert finals(site.finish())[0][0] == 2
 
 
 def test_a_restarted_coordinator_asks_for_no_training_twice(lab):

@@ -348,6 +348,19 @@ def test_a_site_by_hand(lab):
     assert predict(lab, test, dir="clinic") == predict(lab, test)
 
 
+def test_predict_never_loads_a_damaged_model(lab):
+    table_job(lab, write_csv(lab, "a.csv", animals(40)))
+    run(lab)
+    for folder, remedy in (("run", "`roundel repair run`"), ("run/sites/site-1", "fetch it anew")):
+        path = lab.folder / folder / "model.safetensors"
+        sound = path.read_bytes()
+        path.write_bytes(sound[:-1] + bytes([sound[-1] ^ 1]))
+        done = lab.roundel("predict", folder, "--data", "a.csv", status=1)
+        assert f"{folder}/model.safetensors is damaged" in done.stderr
+        assert remedy in done.stderr
+        assert not done.stdout
+
+
 def test_a_site_with_bad_data_makes_nothing(lab):
     table_job(lab, write_csv(lab, "a.csv", animals(40)))
     short = write_csv(lab, "short.csv", animals(5), ["age", "tail", "label"])

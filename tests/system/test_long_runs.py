@@ -1,0 +1,67 @@
+"""What the coordinator holds grows neither with rounds nor with sites."""
+
+import re
+from pathlib import Path
+
+import pytest
+from harness import finals, until
+from sabotage import FULL_SIZE, sabotage
+
+pytestmark = pytest.mark.timeout(1800 if FULL_SIZE else 300)
+PATIENCE_S = 1500 if FULL_SIZE else 200
+
+
+def memory_bytes(process, field):
+    text = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+)", text)[1]) * 1024
+
+
+def count(folder):
+    return len(list(Path(folder).iterdir()))
+
+
+def test_nothing_grows_with_rounds(lab):
+    early, late, elements = (50, 500, 5_000_000) if FULL_SIZE else (20, 120, 550_000)
+    lab.job(rounds=late + 1, sites=2, quorum=2)
+    lab.env |= {} if FULL_SIZE else sabotage()
+    server = lab.serve()
+    settings = {"elements": elements, "add": 1, "metrics": 9, "state": 1, "hollow": 1}
+    gates = {"a": early + 1, "b": late + 1}
+    sites = {name: lab.puppet(name, gate=name, gated=gates[name], **settings) for name in gates}
+    held = []
+    for name, number in gates.items():
+        sites[name].await_output(f"train {number} ", PATIENCE_S)
+        until(lambda name=name: lab.status()["waiting_for"] == [name], "the other's update")
+        (states,) = lab.folder.glob(f"runs/test-{name}/state-*")
+        folders = (f"/proc/{server.pid}/fd", lab.dir / "blobs", lab.dir / "snapshots", states)
+        held.append([memory_bytes(server, "VmRSS"), *map(count, folders)])
+        (lab.folder / name).touch()
+    print(f"memory, open files, blobs, snapshots and states: {held}")
+    assert held[1][0] <= 1.1 * held[0][0]
+    assert held[1][1] <= held[0][1] + 2  # A connection or a file may be about to close.
+    assert held[1][2:] == held[0][2:] == [3, 2, 2]  # Two models and their layout.
+    server.finish()
+    assert [finals(site.finish())[0][0] for site in sites.values()] == [late + 1] * 2
+    assert len(lab.status()["rounds"][-1]["metrics"]) == 10
+
+
+def peak_with(lab, sites, elements):
+    """The coordinator's peak over two whole rounds."""
+    lab.job(rounds=3, sites=sites, quorum=sites)
+    server = lab.serve()
+    settings = {"elements": elements, "add": 1, "hollow": 1, "gate": "never", "gated": 3}
+    for index in range(sites):
+        lab.puppet(f"{sites}-{index}", **settings)
+    server.await_output("round 2/3", PATIENCE_S)
+    peak = memory_bytes(server, "VmHWM")
+    assert [len(row["included"]) for row in lab.status()["rounds"]] == [sites] * 2
+    lab.close()
+    lab.roundel("rm", "run")
+    return peak
+
+
+def test_the_peak_rises_by_less_than_a_model_with_more_sites(lab):
+    many, elements = (32, 25_000_000) if FULL_SIZE else (16, 3_000_000)
+    peaks = [peak_with(lab, sites, elements) for sites in (4, many)]
+    print(f"peaks: {peaks}")
+    assert peaks[1] - peaks[0] < 4 * elements
