@@ -201,7 +201,7 @@ static void read_keeper(struct crew *crew)
     ssize_t got = recv(keeper_line(crew)->fd, &record, sizeof record, MSG_DONTWAIT);
     if (got == sizeof record) {
         on_exit_of(crew, record.index, record.wait_status);
-    } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
+    } else if (got >= 0 || (errno != EAGAIN && errno != EINTR)) {
         hang_up(keeper_line(crew)); /* The keeper was killed, and its children die with it. */
         for (uint32_t i = 0; i < crew->count; i++) {
             if (crew->hands[i].running) {

@@ -103,13 +103,14 @@ struct hub {
     struct error end_reason;
 };
 
-/* Loggers for any thread, with or without the lock: to the run's log, to the terminal, or both. */
-void hub_log_quietly(void *hub, enum log_level level, const char *site, const char *line);
-void hub_show(void *hub, enum log_level level, const char *site, const char *line);
-void hub_log(void *hub, enum log_level level, const char *site, const char *line);
+/* Loggers for any thread, with or without the lock: to the run's log, to the terminal, or both.
+ * `context` is the hub. */
+void hub_log_quietly(void *context, enum log_level level, const char *site, const char *line);
+void hub_show(void *context, enum log_level level, const char *site, const char *line);
+void hub_log(void *context, enum log_level level, const char *site, const char *line);
 
 /* A page's `render`. */
-char *hub_render_gauges(void *hub);
+char *hub_render_gauges(void *context);
 
 /* All that follows needs the lock. */
 

@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -242,6 +243,7 @@ enum status site_join(struct site *site, struct error *err)
     }
     if (site->network == NULL) {
         TRY(start(site, err));
+        assert(site->network != NULL);
     }
     pthread_mutex_lock(&site->network->lock);
     enum status status = await_admission(site, err);
