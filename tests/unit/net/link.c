@@ -217,6 +217,7 @@ static void a_wrong_whole_and_a_full_disk_reach_the_sender(void **state)
     ASSERT_OK(intake_create(&full, &intake, &err));
     world->node.wanted = intake;
     ASSERT_FAILS(link_put(world->a.link, blob, &err), STATUS_NO_SPACE, "the disk is full");
+    intake_cancel(intake); /* Waits for its writer. */
     close(full.place.fd);
 
     ((char *)blob_memory(blob))[5] ^= 1;
