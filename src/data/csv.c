@@ -150,10 +150,13 @@ static enum status survey_cell(struct table *table, size_t index, struct error *
 {
     enum column_role role = table->columns.items[index].role;
     const char *cell = csv_cell(&table->reader, index);
-    if (role == COLUMN_UNUSED || cell[0] == '\0' || is_class_name(table, index)) {
+    if (role == COLUMN_UNUSED || cell[0] == '\0') {
         return STATUS_OK;
     }
     enum mark_clue clue = number_clue(cell);
+    if (clue != CLUE_NONE && is_class_name(table, index)) {
+        return STATUS_OK;
+    }
     /* Rows are named by words or whole numbers. A fraction is a measurement. */
     if (role == COLUMN_NAMELESS || (role == COLUMN_ROW_NAMES && clue != CLUE_NONE)) {
         return FAIL(err, STATUS_INVALID,
