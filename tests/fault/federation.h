@@ -221,7 +221,7 @@ struct totals {
 struct federation {
     struct world world;
     struct plan plan;
-    struct actor operator;
+    struct actor admin; /* The operator. */
     struct host host;
     struct folder cached;
     struct folder synced;

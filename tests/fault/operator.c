@@ -13,9 +13,9 @@ enum {
     FINISHED_WITHIN_MS = 300000,
 };
 
-static struct federation *federation_of(struct actor *operator)
+static struct federation *federation_of(struct actor *actor)
 {
-    return (struct federation *)operator->world;
+    return (struct federation *)actor->world;
 }
 
 static bool is_healed(const struct federation *federation)
@@ -71,15 +71,20 @@ static bool awaits_ending(const struct process *process)
            process->core.farewell == FAREWELL_NONE;
 }
 
-/* A member that lacks the final model, or whose new process has missed the ending; else -1. */
+/* A member that lacks the final model, or has a process that has missed the ending. */
+static bool is_straggler(const struct federation *federation, uint32_t place)
+{
+    const struct process *processes = federation->places[place].processes;
+    return federation->synced.members[place].name[0] != '\0' &&
+           !federation->places[place].revoked &&
+           (!place_has_last_model(federation, place) || awaits_ending(&processes[0]) ||
+            awaits_ending(&processes[1]));
+}
+
 static int find_straggler(const struct federation *federation)
 {
     for (uint32_t place = 0; place < federation->plan.places; place++) {
-        const struct process *processes = federation->places[place].processes;
-        if (federation->synced.members[place].name[0] != '\0' &&
-            !federation->places[place].revoked &&
-            (!place_has_last_model(federation, place) || awaits_ending(&processes[0]) ||
-             awaits_ending(&processes[1]))) {
+        if (is_straggler(federation, place)) {
             return (int)place;
         }
     }
@@ -214,7 +219,7 @@ static void strike(struct federation *federation, enum mishap mishap, struct pla
     }
 }
 
-static void on_mishap(struct actor *operator, void * parcel)
+static void on_mishap(struct actor *actor, void *parcel)
 {
     static const char *const names[MISHAP_COUNT] = {[MISHAP_CRASH_HUB] = "crash the coordinator",
                                                     [MISHAP_CUT_POWER] = "cut the power",
@@ -228,8 +233,8 @@ static void on_mishap(struct actor *operator, void * parcel)
                                                     [MISHAP_SUSPEND] = "suspend",
                                                     [MISHAP_REPAIR] = "repair",
                                                     [MISHAP_REVOKE] = "revoke"};
-    struct federation *federation = federation_of(operator);
-    struct world *world = operator->world;
+    struct federation *federation = federation_of(actor);
+    struct world *world = actor->world;
     const struct plan *plan = &federation->plan;
     (void)parcel;
     if (is_healed(federation) || plan->mishaps == 0) {
@@ -240,9 +245,9 @@ static void on_mishap(struct actor *operator, void * parcel)
         mishap = (enum mishap)world_between(world, 0, MISHAP_COUNT - 1);
     } while ((plan->mishaps >> mishap & 1) == 0);
     struct place *place = &federation->places[world_between(world, 0, plan->places - 1)];
-    TRACE(operator, "%s (%s)", names[mishap], place->name);
+    TRACE(actor, "%s (%s)", names[mishap], place->name);
     strike(federation, mishap, place);
-    actor_after(operator, world_between(world, 1, 2 * plan->mishap_every_ms), on_mishap, NULL, 0);
+    actor_after(actor, world_between(world, 1, 2 * plan->mishap_every_ms), on_mishap, NULL, 0);
 }
 
 static void heal_process(struct process *process)
@@ -260,7 +265,7 @@ static void heal_process(struct process *process)
 static void heal(struct federation *federation)
 {
     struct world *world = &federation->world;
-    TRACE(&federation->operator, "HEALS");
+    TRACE(&federation->admin, "HEALS");
     federation->healed_ms = world->now_ms;
     world->weather = (struct weather){0};
     federation->plan.habits = (struct habits){0};
@@ -334,7 +339,7 @@ static bool prepare_next_turn(struct federation *federation)
         plan->extends = false;
         plan->calm = false; /* Its sites are not all there when it starts. */
         rules->rounds += (uint32_t)world_between(world, 1, MOST_ROUNDS - rules->rounds);
-        TRACE(&federation->operator, "raises rounds to %u", rules->rounds);
+        TRACE(&federation->admin, "raises rounds to %u", rules->rounds);
         return true;
     }
     int straggler = find_straggler(federation);
@@ -362,11 +367,28 @@ static void await_exits(struct federation *federation)
     }
 }
 
+/* A process that was replaced and never heard of it waits until `give_up`. No coordinator stays up
+ * for it, since its name has taken the final model. */
+static bool only_the_replaced_wait(const struct federation *federation)
+{
+    bool only = federation->hub.exited && federation->hub.exit_state == RUN_FINISHED &&
+                find_straggler(federation) >= 0;
+    for (uint32_t place = 0; place < federation->plan.places; place++) {
+        only &= !is_straggler(federation, place) || (federation->synced.members[place].dismissed &&
+                                                     place_has_last_model(federation, place));
+    }
+    return only;
+}
+
 static void look_after_hub(struct federation *federation)
 {
     struct hub *hub = &federation->hub;
     const struct plan *plan = &federation->plan;
     if (hub->actor.alive) {
+        return;
+    }
+    if (has_settled(federation) && only_the_replaced_wait(federation)) {
+        federation->over = true;
         return;
     }
     if (plan->supervised && !hub->exited) {
@@ -392,21 +414,21 @@ static void look_after_hub(struct federation *federation)
     }
 }
 
-static void on_look(struct actor *operator, void * parcel)
+static void on_look(struct actor *actor, void *parcel)
 {
-    struct federation *federation = federation_of(operator);
-    int64_t now_ms = operator->world->now_ms;
+    struct federation *federation = federation_of(actor);
+    int64_t now_ms = actor->world->now_ms;
     (void)parcel;
     if (!is_healed(federation) && now_ms >= federation->plan.storm_ms) {
         heal(federation);
     }
-    CHECK(operator, !is_healed(federation) || now_ms - federation->healed_ms < FINISHED_WITHIN_MS,
+    CHECK(actor, !is_healed(federation) || now_ms - federation->healed_ms < FINISHED_WITHIN_MS,
           "the run does not finish in a healed world");
     look_after_hub(federation);
     for (uint32_t place = 0; place < federation->plan.places; place++) {
         look_after_site(federation, place);
     }
-    actor_after(operator, world_between(operator->world, 1, 2 * LOOK_EVERY_MS), on_look, NULL, 0);
+    actor_after(actor, world_between(actor->world, 1, 2 * LOOK_EVERY_MS), on_look, NULL, 0);
 }
 
 static void set_up(struct federation *federation)
@@ -416,7 +438,7 @@ static void set_up(struct federation *federation)
                                      .cached = &federation->cached,
                                      .synced = &federation->synced,
                                      .size = sizeof federation->cached};
-    federation->operator=(struct actor){.world = world, .name = "operator"};
+    federation->admin = (struct actor){.world = world, .name = "operator"};
     federation->hub.actor =
         (struct actor){.world = world, .host = &federation->host, .name = "coordinator"};
     federation->hub.federation = federation;
@@ -439,7 +461,7 @@ static void trace_plan(const struct federation *federation)
 {
     const struct plan *plan = &federation->plan;
     const struct rules *rules = &plan->rules;
-    TRACE(&federation->operator,
+    TRACE(&federation->admin,
           "rounds %u, sites %u (%u invited), per_round %u, quorum %u, evaluate_every %u, patience "
           "%u, deadline %d, give_up %d, linger %d%s",
           rules->rounds, rules->sites, plan->places, rules->per_round, rules->quorum,
@@ -455,9 +477,9 @@ uint64_t federation_run(uint64_t seed, bool tracing, struct totals *totals)
     plan_draw(&federation.plan, world);
     set_up(&federation);
     trace_plan(&federation);
-    actor_start(&federation.operator);
-    actor_after(&federation.operator, 0, on_look, NULL, 0);
-    actor_after(&federation.operator, world_between(world, 0, federation.plan.mishap_every_ms),
+    actor_start(&federation.admin);
+    actor_after(&federation.admin, 0, on_look, NULL, 0);
+    actor_after(&federation.admin, world_between(world, 0, federation.plan.mishap_every_ms),
                 on_mishap, NULL, 0);
     while (!federation.over && world_step(world)) {
     }
