@@ -205,7 +205,7 @@ static void bounds_one_entry(void **state)
         ASSERT_OK(sink.write(sink.context, "[],", 3, &err));
     }
     ASSERT_OK(sink.write(sink.context, "0]}}", 5, &err));
-    assert_refused(blob_of_json(json.bytes, NULL, 1), "not valid JSON");
+    assert_refused(blob_of_json(json.bytes, NULL, 1), "longer than the limit");
     free(json.bytes);
 }
 
