@@ -11,7 +11,7 @@ static enum status check_files(const struct job *job, struct error *err)
     struct blob *model;
     TRY(run_open_model_file(job, &model, err));
     blob_release(model);
-    return site_data_check(job, &(struct logger){progress_log, NULL}, err);
+    return site_data_check(job, NULL, &(struct logger){progress_log, NULL}, err);
 }
 
 static enum status execute(const struct args *args, struct error *err)

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* From now on the first such signal is only noted; a second ends the process. */
+/* From now on the first such signal is only noted; another, a moment later, ends the process. */
 void interrupt_watch(void);
 
 bool interrupt_pending(void);

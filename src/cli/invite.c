@@ -7,8 +7,10 @@
 
 #include "cli/commands.h"
 #include "cli/job_args.h"
+#include "cli/progress.h"
 #include "node/run_setup.h"
 #include "store/folder.h"
+#include "store/history.h"
 
 struct request {
     struct invitation invitation;
@@ -82,6 +84,22 @@ static enum status print_privately(const char *text, struct error *err)
     return STATUS_OK;
 }
 
+static void warn_if_finished(const struct job *job, const char *dir)
+{
+    struct run_summary summary;
+    struct error ignored;
+    if (history_summary(dir, &summary, &ignored) != STATUS_OK) {
+        return;
+    }
+    if (summary.round >= job->rules.rounds) {
+        log_write(&(struct logger){progress_log, NULL}, LOG_WARNING, NULL,
+                  "%s has finished its rounds, so this site will only get the final model; for a "
+                  "new run, use another --dir",
+                  dir);
+    }
+    run_summary_clear(&summary);
+}
+
 static enum status issue(struct job *job, const char *dir, const struct invitation *invitation,
                          struct error *err)
 {
@@ -95,6 +113,7 @@ static enum status issue(struct job *job, const char *dir, const struct invitati
     status = run_issue_invite(job, key, invitation, &invite, err);
     key_destroy(key);
     TRY(status);
+    warn_if_finished(job, dir);
     /* Printed first: an invite that nobody gets must not cancel the one before. */
     status = print_privately(invite.text, err);
     free(invite.text);
@@ -126,7 +145,10 @@ const struct command command_invite = {
                 {.name = "--address",
                  .value = "URL",
                  .help = "What this site dials. The default is the job's address."},
-                {.name = "--tag", .value = "TAG", .help = "A label for the site, signed with its name.", .repeats = true},
+                {.name = "--tag",
+                 .value = "TAG",
+                 .help = "A label for the site, signed with its name.",
+                 .repeats = true},
                 {.name = "--ca",
                  .value = "FILE|system",
                  .help = "Trust a proxy that ends TLS, by these certificates."}},

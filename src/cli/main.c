@@ -53,7 +53,7 @@ static enum status dispatch(int argc, char **argv, struct error *err)
     const struct command *command;
     if (argc < 2 || (asks_for_help(argv[1]) && (argc == 2 || asks_for_help(argv[2])))) {
         print_overview();
-        return STATUS_OK;
+        return argc < 2 ? STATUS_INVALID : STATUS_OK;
     }
     if (strcmp(argv[1], "--version") == 0) {
         printf("roundel %s\n", ROUNDEL_VERSION);

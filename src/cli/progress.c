@@ -1,6 +1,7 @@
 #include "cli/progress.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,19 +10,46 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "cli/interrupt.h"
 
 enum { METRICS_SHOWN = 4, BAR_CELLS = 24, BAR_EVERY_MS = 100 };
+enum { READER_POLL_MS = 100, PATIENCE_MS = 1000 };
 
 void progress_init(struct progress *progress, const struct job *job, const char *dir)
 {
     const char *term = getenv("TERM");
-    *progress = (struct progress){.job = job, .dir = dir, .began_ms = clock_now_ms()};
+    *progress = (struct progress){
+        .job = job, .dir = dir, .began_ms = clock_now_ms(), .patience_ms = PATIENCE_MS};
     progress->terminal = isatty(STDOUT_FILENO) && (term == NULL || strcmp(term, "dumb") != 0);
+}
+
+static bool must_hurry(struct progress *progress)
+{
+    struct hub_status status = progress->status;
+    if (!status.ended && progress->hub != NULL) {
+        hub_status(progress->hub, &status);
+    }
+    return interrupt_pending() || (status.ended && status.state == RUN_STOPPED);
+}
+
+/* A reader that stands still, such as a pager, is waited for, but must not hold up a stop. */
+static bool await_reader(struct progress *progress, FILE *stream)
+{
+    struct pollfd output = {.fd = fileno(stream), .events = POLLOUT};
+    int64_t timeout_ms = 0;
+    while (progress != NULL && poll(&output, 1, (int)timeout_ms) <= 0) {
+        if (progress->patience_ms <= 0) {
+            return false;
+        }
+        progress->patience_ms -= must_hurry(progress) ? timeout_ms : 0;
+        timeout_ms = READER_POLL_MS;
+    }
+    return true;
 }
 
 static void hide_bar(struct progress *progress)
 {
-    if (progress != NULL && progress->bar_shown) {
+    if (progress != NULL && progress->bar_shown && await_reader(progress, stdout)) {
         (void)fputs("\r\033[K", stdout);
         (void)fflush(stdout);
         progress->bar_shown = false;
@@ -33,8 +61,10 @@ static void print_line(struct progress *progress, FILE *stream, const char *line
     char clean[LIMIT_LOG_LINE_BYTES + 256];
     text_clean(clean, sizeof clean, line);
     hide_bar(progress);
-    (void)fprintf(stream, "%s\n", clean);
-    (void)fflush(stream);
+    if (await_reader(progress, stream)) {
+        (void)fprintf(stream, "%s\n", clean);
+        (void)fflush(stream);
+    }
 }
 
 void progress_print_output(void *context, const char *site, bool is_error, const char *line)
@@ -59,6 +89,8 @@ void progress_introduce(struct progress *progress, struct hub *hub, const char *
     const struct rules *rules = &progress->job->rules;
     char text[PATH_MAX + 512] = "";
     hub_status(hub, &progress->status);
+    progress->hub = hub;
+    progress->resumed_after = progress->status.committed;
     text_append(text, sizeof text, "%s: %u round%s with %u site%s, kept in %s; %s",
                 progress->job->name, rules->rounds, rules->rounds == 1 ? "" : "s", rules->sites,
                 rules->sites == 1 ? "" : "s", progress->dir, where);
@@ -176,7 +208,8 @@ void progress_update(struct progress *progress, struct hub *hub, int64_t timeout
         flush_round(progress);
         hide_bar(progress);
     } else if (progress->terminal &&
-               (!progress->bar_shown || clock_now_ms() - progress->bar_ms >= BAR_EVERY_MS)) {
+               (!progress->bar_shown || clock_now_ms() - progress->bar_ms >= BAR_EVERY_MS) &&
+               await_reader(progress, stdout)) {
         draw_bar(progress);
     }
 }
@@ -256,8 +289,9 @@ enum status progress_conclude(struct progress *progress, struct error *err)
 {
     const struct hub_status *status = &progress->status;
     if (status->state == RUN_FAILED) {
-        return FAIL(err, STATUS_FAILED, "%.800s. %s, and the same command carries on", status->why,
-                    status->committed > 0 ? "What was committed is kept" : "No round has been run");
+        return FAIL(err, STATUS_FAILED, "%.800s. %s; run the same command to resume", status->why,
+                    status->committed > 0 ? "The committed rounds are kept"
+                                          : "No round was committed");
     }
     char text[1280] = "";
     char took[DURATION_TEXT_SIZE];
@@ -266,6 +300,12 @@ enum status progress_conclude(struct progress *progress, struct error *err)
                 progress->job->rules.rounds, progress->job->rules.rounds == 1 ? "" : "s",
                 duration_format(clock_now_ms() - progress->began_ms, took),
                 status->why[0] != '\0' ? ": " : "", status->why);
+    if (status->state == RUN_FINISHED && status->committed == progress->resumed_after) {
+        text_append(text, sizeof text, "%s",
+                    status->committed > 0 ? " They were done before: nothing new was trained. For "
+                                            "a new run, use another --dir."
+                                          : "");
+    }
     print_line(progress, stdout, text);
     if (status->has_model) {
         summarize_models(progress);

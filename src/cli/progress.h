@@ -10,6 +10,9 @@ struct progress {
     const char *dir;
     struct hub_status status; /* As of the last progress_update. */
 
+    struct hub *hub; /* From progress_introduce until `status.ended`. */
+    uint32_t resumed_after;
+    int64_t patience_ms; /* Left for a reader, once the run is to stop. */
     bool terminal;
     bool bar_shown;
     int64_t bar_ms;

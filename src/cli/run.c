@@ -21,7 +21,8 @@ static void supervise(struct hub *hub, struct crew *crew, struct progress *progr
 }
 
 /* A script may have much to do after its last round, so one that has taken the final model gets
- * `give_up`. One that was still training gets `linger`, and after a failure nobody is kept. */
+ * `give_up`. One that was still training gets `linger` if the run finished, and after a failure
+ * nobody is kept. */
 static void await_exits(struct crew *crew, struct progress *progress)
 {
     const struct rules *rules = &progress->job->rules;
@@ -32,7 +33,8 @@ static void await_exits(struct crew *crew, struct progress *progress)
          status = crew_status(crew)) {
         char time[DURATION_TEXT_SIZE];
         int64_t allowed_ms = status.any_released ? rules->give_up_ms : rules->linger_ms;
-        if (progress->status.state == RUN_FAILED || allowed_ms < LAST_WORDS_MS) {
+        bool dropped = progress->status.state == RUN_STOPPED && !status.any_released;
+        if (progress->status.state == RUN_FAILED || dropped || allowed_ms < LAST_WORDS_MS) {
             allowed_ms = LAST_WORDS_MS;
         }
         int64_t left_ms = began_ms + allowed_ms - clock_now_ms();
@@ -53,7 +55,8 @@ static void await_exits(struct crew *crew, struct progress *progress)
 }
 
 static enum status federate(struct hub *hub, const struct crew_options *options,
-                            struct progress *progress, bool *out_bad_input, struct error *err)
+                            struct progress *progress, struct crew_status *out_last,
+                            struct error *err)
 {
     struct crew *crew;
     char where[48] = "";
@@ -66,11 +69,11 @@ static enum status federate(struct hub *hub, const struct crew_options *options,
         await_exits(crew, progress);
         crew_dismiss(crew);
         struct crew_status last = crew_status(crew);
-        *out_bad_input = last.bad_input && !progress->status.has_model;
+        *out_last = (struct crew_status){.failed = last.failed, .bad_input = last.bad_input};
         if (last.failed > 0 && progress->status.state == RUN_FINISHED) {
             log_write(&(struct logger){progress_log, progress}, LOG_WARNING, NULL,
-                      "the run finished, but the process of %s%s failed; see `roundel logs`",
-                      last.first_failed, last.failed > 1 ? " and others" : "");
+                      "the run finished, but the process of %s%s failed; see `roundel logs %s`",
+                      last.first_failed, last.failed > 1 ? " and others" : "", options->dir);
         }
     }
     crew_destroy(crew);
@@ -82,20 +85,26 @@ static enum status run(const struct args *args, struct job *job, const char *dir
     struct progress progress;
     struct crew_options crew = {job, dir, args_command(args), progress_print_output, &progress};
     struct hub *hub;
-    bool bad_input = false;
+    struct crew_status last = {0};
     prepare_to_coordinate();
     progress_init(&progress, job, dir);
     TRY(crew_check(&crew, &(struct logger){0}, err));
     TRY(hub_open(&(struct hub_options){.job = job, .dir = dir, .listen = {"127.0.0.1", 0}}, &hub,
                  err));
     interrupt_watch();
-    enum status status = federate(hub, &crew, &progress, &bad_input, err);
+    enum status status = federate(hub, &crew, &progress, &last, err);
+    bool bad_input = last.bad_input && !progress.status.has_model;
     bool half_made = hub_made_folder(hub) && (bad_input || status != STATUS_OK);
     hub_close(hub);
     if (bad_input) {
         status = FAIL(err, STATUS_INVALID, "%s", progress.status.why);
     } else if (status == STATUS_OK) {
         status = progress_conclude(&progress, err);
+    }
+    if (status == STATUS_OK && last.failed == job->rules.sites &&
+        progress.status.state == RUN_FINISHED) {
+        status = FAIL(err, STATUS_FAILED,
+                      "the model is kept, but every site's process failed; see their output above");
     }
     if (half_made) {
         struct error ignored;

@@ -58,6 +58,11 @@ static enum status coordinate(struct hub *hub, const struct hub_options *options
     }
     TRY(hub_start(hub, err));
     progress_introduce(progress, hub, where);
+    if (hub_made_folder(hub)) {
+        progress_log(
+            progress, LOG_INFO, NULL,
+            "this run is new, and no earlier invite fits it; make some with `roundel invite`");
+    }
     do {
         if (interrupt_pending()) {
             hub_suspend(hub);

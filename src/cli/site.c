@@ -1,3 +1,4 @@
+#include <signal.h>
 #include <stdio.h>
 
 #include "cli/commands.h"
@@ -51,7 +52,9 @@ static enum status run_site(const struct args *args, struct error *err)
 {
     struct site *site;
     TRY(site_create(args_operand(args, 0), args_option(args, "--dir"), &site, err));
+    (void)signal(SIGPIPE, SIG_IGN); /* Training does not depend on who is reading. */
     enum status status = train(site, args, err);
+    clearerr(stdout);
     site_destroy(site);
     interrupt_deliver();
     return status;

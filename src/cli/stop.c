@@ -10,7 +10,19 @@
 
 enum { POLL_MS = 20, FIRST_NEWS_MS = 1000, NEWS_MS = 10000, GIVE_UP_MS = 60000, EXIT_MS = 10000 };
 
-/* Returns once this owner has let go, even if a supervisor has already started another. */
+static bool has_ended(const char *dir)
+{
+    struct run_summary summary;
+    struct error ignored;
+    if (history_summary(dir, &summary, &ignored) != STATUS_OK) {
+        return false;
+    }
+    run_summary_clear(&summary);
+    return summary.state != RUN_WAITING && summary.state != RUN_RUNNING;
+}
+
+/* Returns once this owner has let go, even if a supervisor has already started another. An owner
+ * that has recorded the ending may stay long for its sites; then the result is STATUS_BUSY. */
 static enum status await_release(const char *dir, const struct owner *owner, struct error *err)
 {
     char who[32] = "its process";
@@ -27,6 +39,9 @@ static enum status await_release(const char *dir, const struct owner *owner, str
         }
         int64_t waited_ms = clock_now_ms() - start_ms;
         duration_format(waited_ms, waited);
+        if (waited_ms >= GIVE_UP_MS && has_ended(dir)) {
+            return STATUS_BUSY;
+        }
         if (waited_ms >= GIVE_UP_MS) {
             return FAIL(err, STATUS_FAILED,
                         "%s: %s has not stopped after %s, though the request stands; if it is "
@@ -71,7 +86,12 @@ static enum status run_stop(const struct args *args, struct error *err)
         printf("%s is not live, so there is nothing to stop\n", shown);
         return STATUS_OK;
     }
-    TRY(stop_owner(dir, &owner, err));
+    enum status status = stop_owner(dir, &owner, err);
+    if (status == STATUS_BUSY) {
+        printf("%s has stopped; its process stays until the sites are done\n", shown);
+        return STATUS_OK;
+    }
+    TRY(status);
     struct run_summary summary;
     TRY(history_summary(dir, &summary, err));
     run_summary_clear(&summary);

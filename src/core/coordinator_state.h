@@ -185,6 +185,8 @@ void core_note_progress(struct coordinator *core);
 
 /* roster.c */
 bool member_is_reachable(const struct member *member);
+const struct member *roster_first_exited(const struct coordinator *core); /* Or NULL. */
+const char *member_exit_reason(const struct member *member);
 enum status roster_restore(struct coordinator *core, const struct coordinator_setup *setup,
                            struct error *err);
 /* False for a report that is out of date. */
@@ -251,6 +253,7 @@ void ledger_clear(struct ledger *ledger);
 /* ending.c */
 void ending_request(struct coordinator *core, enum run_state state, const char *format, ...)
     PRINTF_LIKE(3, 4);
+void ending_give_up(struct coordinator *core);
 void ending_abandon(struct coordinator *core, const char *reason);
 void ending_advance(struct coordinator *core);
 void ending_on_written(struct coordinator *core);

@@ -2,6 +2,7 @@
  * lack the last model, and writes down who has it, so that the next process need not wait. */
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "core/coordinator_state.h"
@@ -26,6 +27,17 @@ void ending_request(struct coordinator *core, enum run_state state, const char *
     core->must_end = true;
     core->tell_sites = true;
     core->end_state = state;
+}
+
+void ending_give_up(struct coordinator *core)
+{
+    char waited[DURATION_TEXT_SIZE];
+    const char *timer = strstr(core->why, "; giving up in ");
+    const char *rest = timer != NULL ? timer + 1 + strcspn(timer + 1, ";") : "";
+    int before = (int)(timer != NULL ? (size_t)(timer - core->why) : strlen(core->why));
+    ending_request(core, RUN_FAILED,
+                   "gave up after %s without a round (the job's \"give_up\"): %.*s%s",
+                   duration_format(core->rules.give_up_ms, waited), before, core->why, rest);
 }
 
 static void exit_now(struct coordinator *core)
@@ -111,6 +123,11 @@ bool ending_awaits(const struct coordinator *core, const struct member *member)
         return core->now_ms < core->linger_until_ms ||
                (member->activity == ACTIVITY_FETCHING &&
                 core->now_ms - core->progress_ms < core->rules.give_up_ms);
+    }
+    if (member->presence == PRESENCE_REVOKED) {
+        /* It learns of that only by its next report, and would otherwise wait out `give_up`. */
+        return member->instance != 0 && core->now_ms < core->linger_until_ms &&
+               core->now_ms - member->heard_ms < LAST_CALL_MS;
     }
     /* A site that has died may be starting again, and a finished run will not be there later. */
     bool may_come = member->presence == PRESENCE_EXPECTED ||

@@ -64,19 +64,12 @@ static void commit_if_matched(struct coordinator *core)
 
 static void fail_if_hopeless(struct coordinator *core)
 {
-    for (uint32_t site = 0; site < core->member_count; site++) {
-        const struct member *member = &core->members[site];
-        if (member->exited) {
-            ending_request(core, RUN_FAILED, "the run cannot start without %s: %s",
-                           member->record.name,
-                           member->absence != NULL ? member->absence : "its process has ended");
-            return;
-        }
-    }
-    if (core->now_ms - core->progress_ms >= core->rules.give_up_ms) {
-        char waited[DURATION_TEXT_SIZE];
-        ending_request(core, RUN_FAILED, "gave up after %s: %s",
-                       duration_format(core->rules.give_up_ms, waited), core->why);
+    const struct member *exited = roster_first_exited(core);
+    if (exited != NULL) {
+        ending_request(core, RUN_FAILED, "the run cannot start without %s: %s", exited->record.name,
+                       member_exit_reason(exited));
+    } else if (core->now_ms - core->progress_ms >= core->rules.give_up_ms) {
+        ending_give_up(core);
     }
 }
 

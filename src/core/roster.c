@@ -58,6 +58,21 @@ bool member_is_reachable(const struct member *member)
     return member->presence == PRESENCE_ALIVE || member->presence == PRESENCE_EXPECTED;
 }
 
+const struct member *roster_first_exited(const struct coordinator *core)
+{
+    for (uint32_t site = 0; site < core->member_count; site++) {
+        if (core->members[site].exited) {
+            return &core->members[site];
+        }
+    }
+    return NULL;
+}
+
+const char *member_exit_reason(const struct member *member)
+{
+    return member->absence != NULL ? member->absence : "its process has ended";
+}
+
 /* After a restart the sites come back one by one. Counting on all of them until they are overdue
  * makes the round ask the same sites as it would have without the restart. */
 enum status roster_restore(struct coordinator *core, const struct coordinator_setup *setup,

@@ -270,14 +270,14 @@ static void retry(struct coordinator *core, const struct headcount *count)
 static void on_below_quorum(struct coordinator *core, const struct headcount *count)
 {
     if (count->possible < count->quorum && count->possible < count->remaining) {
+        const struct member *first = roster_first_exited(core);
         ending_request(
             core, RUN_FAILED,
-            "round %u needs %u update%s, and too many of the sites' processes have ended",
-            core->committed + 1, count->quorum, count->quorum == 1 ? "" : "s");
+            "round %u needs %u update%s, and too many of the sites' processes have ended; %s: %s",
+            core->committed + 1, count->quorum, count->quorum == 1 ? "" : "s", first->record.name,
+            member_exit_reason(first));
     } else if (core->now_ms - core->progress_ms >= core->rules.give_up_ms) {
-        char waited[DURATION_TEXT_SIZE];
-        ending_request(core, RUN_FAILED, "gave up after %s without a round: %s",
-                       duration_format(core->rules.give_up_ms, waited), core->why);
+        ending_give_up(core);
     } else if (core->retry_ms == TIME_NEVER) {
         int64_t pause_ms = (int64_t)FIRST_RETRY_MS << (core->attempt < 10 ? core->attempt : 10);
         core->retry_ms = core->now_ms + (pause_ms < SLOWEST_RETRY_MS ? pause_ms : SLOWEST_RETRY_MS);

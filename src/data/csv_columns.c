@@ -128,6 +128,13 @@ static enum status read_titles(struct assignment *assignment, const struct csv_r
 static enum status fail_lacking(const struct assignment *assignment, const char *name,
                                 const char *remedy, struct error *err)
 {
+    if (assignment->columns->count == 1) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: line %zu has no column \"%.80s\"; it reads as the one cell \"%.80s\". "
+                    "Separate columns by commas, semicolons or tabs, and do not quote whole lines",
+                    assignment->request->path, assignment->columns->line, name,
+                    assignment->columns->items[0].title);
+    }
     const char **titles = calloc(assignment->named_count + 1, sizeof *titles);
     if (titles == NULL) {
         return FAIL_MEMORY(err);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/clock.h"
 #include "job/schema.h"
 
 enum { STRATEGIES_MAX = 64 };
@@ -270,6 +271,24 @@ static enum status default_sites(struct reader *reader, struct slot *slot)
     return slot_default(reader, slot, "sites", text);
 }
 
+static void caution_of_slips(struct reader *reader, const struct node *root)
+{
+    struct job *job = reader->job;
+    char give_up[DURATION_TEXT_SIZE];
+    if (job->rules.deadline_ms > job->rules.give_up_ms) {
+        tree_complain(reader->tree, key_line(root, "deadline"), &job->caution,
+                      "the run gives up after %s without a round, before this \"deadline\"; raise "
+                      "\"give_up\"",
+                      duration_format(job->rules.give_up_ms, give_up));
+    } else if (strcmp(job->endpoint.host, "0.0.0.0") == 0 ||
+               strcmp(job->endpoint.host, "::") == 0) {
+        tree_complain(reader->tree, key_line(root, "address"), &job->caution,
+                      "\"address\" is what sites dial, and no other machine can dial %s; give the "
+                      "coordinator's name",
+                      job->endpoint.host);
+    }
+}
+
 static enum status check_at_most(struct reader *reader, const struct node *root, const char *key,
                                  uint32_t value, const char *bound_key, uint32_t bound)
 {
@@ -294,6 +313,7 @@ static enum status finish_job(struct reader *reader, struct slot *slot)
     if (reader->folder != NULL) {
         TRY(check_at_most(reader, root, "quorum", rules->quorum, "sites", rules->sites));
     }
+    caution_of_slips(reader, root);
     if (reader->job->network.layer_count > 0) {
         TRY(slot_default(reader, slot, "optimizer_state", "reset"));
         TRY(check_network(reader, root));

@@ -95,7 +95,7 @@ enum status job_check_resume(const struct job *stored, const struct job *job, st
         char after[VALUE_TEXT_SIZE];
         return FAIL(err, STATUS_INVALID,
                     "\"%s\" was %s when the run began and is now %s; change it back, or start a "
-                    "new run with --dir",
+                    "new run with --dir or after `roundel rm`",
                     difference.key, describe(difference.before, before),
                     describe(difference.after, after));
     }

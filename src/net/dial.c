@@ -161,8 +161,9 @@ enum status dial_explain(CURL *easy, CURLcode result, const char *detail,
         *out_fault = FAULT_UNTRUSTED;
         return FAIL(
             err, STATUS_UNREACHABLE,
-            "%s is not the run that this invite is for, since it shows another key; ask for "
-            "a new invite, made with --ca if a proxy ends TLS there",
+            "%s is not the run that this invite is for, since it shows another key; check that it "
+            "serves the run folder that made the invite, or ask for a new invite, made with --ca "
+            "if a proxy ends TLS there",
             address);
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:

@@ -280,7 +280,7 @@ static enum status check_finite(const struct trainer *trainer, const struct less
         remedy = ", or make \"standardize\" the first layer";
     }
     return FAIL(err, STATUS_FAILED,
-                "training diverged in round %u: the %s finite; lower train.lr%s",
+                "training diverged in round %u: the %s finite; lower train.lr%s, in a new run",
                 (unsigned)lesson->training->round,
                 isfinite(lesson->score.loss) ? "weights are not" : "loss is not", remedy);
 }

@@ -32,6 +32,12 @@ static enum status check_command(const char *name, struct error *err)
         found = is_program(path);
         rest = rest[length] == ':' ? rest + length + 1 : NULL;
     }
+    if (!found && access(name, F_OK) == 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "cannot start \"%.200s\": it is not executable, or not on PATH; name its "
+                    "interpreter, as in `-- python train.py`",
+                    name);
+    }
     return found
                ? STATUS_OK
                : FAIL(err, STATUS_INVALID,
@@ -59,7 +65,7 @@ enum status crew_check(const struct crew_options *options, const struct logger *
         return FAIL(err, STATUS_INVALID,
                     "the job does not say where the sites' data is; add \"data: {path: ...}\"");
     }
-    return site_data_check(job, logger, err);
+    return site_data_check(job, options->dir, logger, err);
 }
 
 static enum status write_invite(struct crew_plan *plan, const struct crew_options *options,

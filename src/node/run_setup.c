@@ -14,8 +14,11 @@ enum status run_open_model_file(const struct job *job, struct blob **out, struct
         return STATUS_OK;
     }
     struct blob *file;
-    TRY(blob_open(job->model_path, &file, err));
-    enum status status = founding_check_file(file, err);
+    enum status status = blob_open(job->model_path, &file, err);
+    if (status != STATUS_OK) {
+        return FAIL(err, status, "the job's \"model\": %s", err->message);
+    }
+    status = founding_check_file(file, err);
     if (status != STATUS_OK) {
         blob_release(file);
         return status == STATUS_NO_MEMORY ? status : STATUS_INVALID;

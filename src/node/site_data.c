@@ -10,6 +10,8 @@
 #include "data/partition.h"
 #include "nn/trainer.h"
 #include "node/inputs.h"
+#include "store/history.h"
+#include "store/names.h"
 
 #define NO_PART UINT32_MAX
 
@@ -311,7 +313,28 @@ static enum status check_files(struct survey *survey, struct error *err)
     return STATUS_OK;
 }
 
-enum status site_data_check(const struct job *job, const struct logger *logger, struct error *err)
+/* Whatever keeps the model from being read is for the run's owner to name. */
+static enum status check_against_run(const struct survey *survey, const char *dir,
+                                     struct error *err)
+{
+    struct error ignored;
+    struct blob *model = NULL;
+    struct manifest *manifest = NULL;
+    struct dataset *inputs = NULL;
+    bool known = history_open_model(dir, RUN_MODEL, &model, &ignored) == STATUS_OK &&
+                 manifest_read(model, &manifest, &ignored) == STATUS_OK &&
+                 inputs_from_note(manifest, RUN_MODEL, &inputs, &ignored) == STATUS_OK;
+    enum status status = known ? inputs_match(inputs, blob_name(model), survey->first,
+                                              survey->job->data_paths[0], err)
+                               : STATUS_OK;
+    dataset_destroy(inputs);
+    manifest_destroy(manifest);
+    blob_release(model);
+    return status;
+}
+
+enum status site_data_check(const struct job *job, const char *dir, const struct logger *logger,
+                            struct error *err)
 {
     if (job->data_path_count == 0) {
         return STATUS_OK;
@@ -327,6 +350,9 @@ enum status site_data_check(const struct job *job, const struct logger *logger, 
     }
     struct survey survey = {.job = job, .logger = logger};
     enum status status = check_files(&survey, err);
+    if (status == STATUS_OK && dir != NULL) {
+        status = check_against_run(&survey, dir, err);
+    }
     dataset_destroy(survey.first);
     return status;
 }
