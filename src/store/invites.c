@@ -30,6 +30,7 @@ enum status folder_invite(const char *dir, const char *name, const char *id, str
     if (id[0] == '\0' || strlen(id) > LIMIT_INVITE_ID_BYTES) {
         return FAIL(err, STATUS_INVALID, "the invite for %s has no usable id", name);
     }
+    folder_restore_subfolders(dir);
     return file_replace(path, id, strlen(id), 0600, FILE_DURABLE, err);
 }
 

@@ -220,6 +220,20 @@ def test_repair_refuses_a_live_run(lab):
     assert f"process {server.pid}" in lab.roundel("repair", "run", status=2).stderr
 
 
+def test_no_site_loads_a_model_that_is_damaged_under_a_live_run(lab):
+    lab.job(rounds=3)
+    server = lab.serve()
+    lab.puppet("a", gate="never", gated=3).await_output("train 3")
+    flip_bit(lab.dir / "model.safetensors")
+    site = lab.puppet("a")
+    site.await_output("the sender's copy is damaged")
+    assert "train" not in site.output
+    server.kill()
+    assert "stands at round 1" in lab.roundel("repair", "run").stdout
+    lab.serve().finish()
+    assert finals(site.finish())[0][0] == 3
+
+
 def test_live_sites_follow_a_run_that_is_taken_back(lab):
     """Site a has done round 4 on the lost model, and b is in the middle of it."""
     lab.job(rounds=5, **JOB)

@@ -8,6 +8,7 @@ import errno
 import signal
 
 import pytest
+from harness import ROUNDEL, Lab
 from sabotage import COORDINATOR, FULL_SIZE, STRUCK, Trials, counted, in_turn, sabotage
 
 pytestmark = pytest.mark.timeout(20000 if FULL_SIZE else 300)
@@ -62,3 +63,21 @@ def test_each_call_fails_in_turn(tmp_path, sweep):
 
     print(f"{name_of(sweep)}: {count} calls")
     in_turn(attempt, count, full_stride if FULL_SIZE else stride)
+
+
+@pytest.mark.parametrize("deed", [errno.EIO, -signal.SIGKILL], ids=["EIO", "SIGKILL"])
+def test_making_a_run_fails_at_each_call_in_turn(tmp_path, deed):
+    def attempt(number):
+        lab = Lab(tmp_path / str(number))
+        lab.folder.mkdir()
+        lab.env |= sabotage()
+        lab.job(rounds=1)
+        command = (ROUNDEL, "invite", "job.yaml", "a", "--dir", "run")
+        first = lab.start(*command, env=sabotage("disk", number, deed))
+        first.popen.wait()
+        check_ending(first, "disk", deed)
+        lab.invite("a")
+        assert "no damage" in lab.roundel("repair", "run").stdout
+        return counted(first.output) if number == 0 else STRUCK in first.output
+
+    in_turn(attempt, attempt(0), 1 if FULL_SIZE else 3)
