@@ -21,10 +21,18 @@ foreach(source IN LISTS programs)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs)
 endforeach()
 
+# Counting in the trainer's inner loops would make its tests take hours.
+if(CMAKE_BUILD_TYPE STREQUAL Coverage)
+  file(GLOB kernels src/nn/kernels_*.c)
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
+                                                    "-O2;-fno-profile-arcs;-fno-test-coverage")
+endif()
+
 # For LD_PRELOAD.
 add_library(saboteur MODULE tests/programs/saboteur.c)
 set_target_properties(saboteur PROPERTIES LIBRARY_OUTPUT_DIRECTORY programs PREFIX ""
                                           C_VISIBILITY_PRESET default)
+target_compile_options(saboteur PRIVATE -fno-profile-arcs -fno-test-coverage -fno-sanitize=all)
 
 include(cmake/fault.cmake OPTIONAL)
 include(cmake/fuzz.cmake OPTIONAL)

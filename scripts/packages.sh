@@ -61,6 +61,10 @@ fuzz_packages=(
     "llvm-19                 command -v llvm-symbolizer-19"
 )
 
+coverage_packages=(
+    "gcovr                   command -v gcovr"
+)
+
 has_libfuzzer() {
     compgen -G "$(clang-19 -print-resource-dir)/lib/*/libclang_rt.fuzzer*.a"
 }
