@@ -290,7 +290,7 @@ enum status progress_conclude(struct progress *progress, struct error *err)
     const struct hub_status *status = &progress->status;
     if (status->state == RUN_FAILED) {
         return FAIL(err, STATUS_FAILED, "%.800s. %s; run the same command to resume", status->why,
-                    status->committed > 0 ? "The committed rounds are kept"
+                    status->committed > 0 ? "Committed rounds stay in the folder"
                                           : "No round was committed");
     }
     char text[1280] = "";

@@ -1,5 +1,6 @@
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "cli/commands.h"
 #include "cli/interrupt.h"
@@ -36,10 +37,19 @@ static enum status train(struct site *site, const struct args *args, struct erro
     hooks->logger = (struct logger){.write = print_line};
     hooks->keep_waiting = keep_waiting;
     struct site_data data;
-    TRY(site_data_load(job, args_option(args, "--data"), args_option(args, "--test"),
-                       site_name(site), &hooks->logger, &data, err));
+    enum status status =
+        site_data_load(job, args_option(args, "--data"), args_option(args, "--test"),
+                       site_name(site), &hooks->logger, &data, err);
+    if (status == STATUS_INVALID && site_index(site) < 0 &&
+        strstr(err->message, " data.") != NULL) {
+        return FAIL(err, status,
+                    "%s. The job's data keys come with the invite and are fixed for the whole run, "
+                    "so changing the file is the quicker way",
+                    err->message);
+    }
+    TRY(status);
     interrupt_watch(); /* Until now there was nothing to tidy up, so a signal just ended us. */
-    enum status status = trainer_site_run(site, &data, err);
+    status = trainer_site_run(site, &data, err);
     site_data_clear(&data);
     if (status == STATUS_OK && site_index(site) < 0) {
         log_write(&hooks->logger, LOG_INFO, NULL,

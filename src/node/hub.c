@@ -135,7 +135,14 @@ static void *timer_main(void *context)
         pthread_mutex_unlock(&hub->lock);
         struct folder_news news = store_poll(hub->store);
         pthread_mutex_lock(&hub->lock);
-        if (news.invites || hub->recheck_invites) {
+        if (news.lost) {
+            struct error why;
+            error_format(&why,
+                         "%s, or its lock, was removed or moved while the run was live; put it "
+                         "back or name its new place with --dir, if it still exists",
+                         hub->dir);
+            hub_end(hub, RUN_FAILED, why.message);
+        } else if (news.invites || hub->recheck_invites) {
             hub_check_invites(hub);
         }
         if (news.stop && !stopping) {

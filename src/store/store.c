@@ -45,6 +45,7 @@ struct store {
     char live_path[PATH_MAX];
     char stop_path[PATH_MAX];
     char invites_path[PATH_MAX];
+    char lock_path[PATH_MAX];
     struct digest published;
     struct timespec invites_changed;
     int64_t invites_settle_ms;
@@ -106,6 +107,7 @@ static enum status store_attach(struct store *store, const char *dir, struct err
     TRY(folder_check(dir, err)); /* A removal may have come between the check and the lock. */
     TRY(path_join(store->live_path, dir, RUN_LIVE, err));
     TRY(path_join(store->invites_path, dir, RUN_INVITES, err));
+    TRY(path_join(store->lock_path, dir, RUN_LOCK, err));
     TRY(lock_stop_path(store->stop_path, dir, store->ticket, err));
     TRY(spool_create(dir, &store->spool, err));
     return ledger_open(dir, &store->db, err);
@@ -373,7 +375,8 @@ void store_publish(struct store *store, const struct live_status *status)
 
 struct folder_news store_poll(struct store *store)
 {
-    struct folder_news news = {.stop = access(store->stop_path, F_OK) == 0};
+    struct folder_news news = {.stop = access(store->stop_path, F_OK) == 0,
+                               .lost = !lock_is_at(store->lock_fd, store->lock_path)};
     struct stat info;
     if (stat(store->invites_path, &info) != 0) {
         info.st_ctim = (struct timespec){0};

@@ -74,6 +74,7 @@ void store_publish(struct store *store, const struct live_status *status);
 
 struct folder_news {
     bool stop;    /* Somebody has asked this owner to stop. */
+    bool lost;    /* The folder has been removed or moved; another run may be in its place. */
     bool invites; /* An invite may have been issued or revoked since the last poll. */
 };
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import signal
 import struct
 import subprocess
@@ -92,7 +93,7 @@ def test_a_reader_that_stands_still_holds_up_no_stop(lab, how):
                 lambda: struct.unpack("i", fcntl.ioctl(reading, termios.FIONREAD, b"0000"))[0],
                 "output",
             )
-            lab.await_round(150)
+            lab.await_round(120)
             if how == "signal":
                 run.terminate()
             else:
@@ -134,3 +135,25 @@ def test_a_site_revoked_just_before_the_end_is_told(lab):
     server.finish()
     gate.touch()
     assert "has been revoked" in revoked.finish(2)
+
+
+def test_a_moved_folder_ends_its_coordinator_and_resumes_there(lab):
+    lab.job(rounds=2)
+    gate = lab.folder / "gate"
+    site = lab.puppet("a", gate=gate, gated=2)
+    server = lab.serve()
+    site.await_output("train 2")
+    shutil.move(lab.dir, lab.folder / "moved")
+    assert "was removed or moved" in server.finish(1)
+    assert not lab.dir.exists()
+    gate.touch()
+    lab.roundel("serve", "job.yaml", "--dir", "moved")
+    site.finish()
+
+
+def test_a_site_hears_that_the_jobs_keys_are_not_its_own(lab):
+    (lab.folder / "a.csv").write_text(TABLE + ",1,0\n")
+    lab.job(rounds=1, model=LAYERS)
+    said = lab.roundel("site", lab.invite("a"), "--data", "a.csv", status=2).stderr
+    assert "data.missing" in said
+    assert "fixed for the whole run" in said
