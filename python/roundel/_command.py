@@ -10,9 +10,12 @@ def main() -> NoReturn:
     # Python ignores these two, and an ignored signal stays ignored across exec.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    # The binary suggests further commands under this name.
+    place, name = os.path.split(sys.argv[0])
+    called = name if place in os.get_exec_path() else sys.argv[0]
     # An editable install spreads the package over several folders.
     for folder in sys.modules["roundel"].__path__:
         binary = os.path.join(folder, "bin", "roundel")
         if os.path.exists(binary):
-            os.execv(binary, [binary, *sys.argv[1:]])
+            os.execv(binary, [called, *sys.argv[1:]])
     sys.exit("roundel: the package lacks its binary, bin/roundel; install it again with pip")

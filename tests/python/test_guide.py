@@ -22,7 +22,7 @@ def test_from_a_script_to_a_federation(fed):
     fed.script("import roundel\n" + plain[: plain.index("for _ in")] + loop)
 
     fed.script(one_machine, "job.yaml")
-    fed.start("sh", "-ec", run).finish(timeout=240)
+    assert " roundel status runs/first\n" in fed.start("sh", "-ec", run).finish(timeout=240)
     losses = [record["metrics"]["loss"] for record in fed.status("runs/first")["rounds"]]
     assert len(losses) == 5 and losses[-1] < losses[0] / 2
     names = runpy.run_path(fed.script(plain + load, "plain.py"))
