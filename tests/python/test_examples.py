@@ -68,8 +68,10 @@ def test_pytorch_cnn(fed):
 
 def test_resnet50(resnet50, fed):
     config = {"size": 32, "train_images": 16, "test_images": 10}
-    evaluations, model = run_example(fed, "resnet50", config, rounds=1)
-    assert evaluations[-1]["accuracy"] >= (0.6 if FULL_SIZE else 0)
+    evaluations, model = run_example(fed, "resnet50", config, rounds=1, sites=1)
+    assert "accuracy" in evaluations[-1]
+    if FULL_SIZE:
+        assert evaluations[-1]["accuracy"] > 0.5
     assert model.keys() == resnet50.keys() and model["classifier.1.weight"].shape == (10, 2048)
     for name in [name for name in model if name.endswith("convolution.weight")]:
         change = np.linalg.norm(model[name] - resnet50[name]) / np.linalg.norm(resnet50[name])

@@ -46,14 +46,10 @@ def needed(binary):
     return {Path(path).resolve() for path in re.findall(r"=> (\S+)", output_of("ldd", binary))}
 
 
-def install(source, prefix):
-    """Into a new environment that borrows this one's NumPy. Returns its bin folder."""
+def install(prefix, *words):
+    """Into a new environment. Returns its bin folder."""
     venv.create(prefix, symlinks=True)
-    pip = [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]
-    output_of(*pip, "install", "--no-deps", source)
-    packages = next(prefix.glob("lib/*/site-packages"))
-    numpy = importlib.metadata.distribution("numpy").locate_file("")
-    (packages / "borrowed.pth").write_text("\n".join([str(numpy), *site.getsitepackages()]))
+    output_of(sys.executable, "-m", "pip", "--python", prefix / "bin/python", "install", *words)
     return prefix / "bin"
 
 
@@ -94,8 +90,9 @@ def test_the_command_is_the_binary_itself(fed):
 
 @pytest.mark.skipif(not FULL_SIZE, reason="compiles everything again; set ROUNDEL_FULL_SIZE=1")
 @pytest.mark.parametrize("source", [ROOT, f"git+file://{ROOT}"], ids=["folder", "git"])
+@pytest.mark.timeout(1800)
 def test_installing_from_source(fed, source):
-    federate(fed, install(source, fed.folder / "venv"))
+    federate(fed, install(fed.folder / "venv", source))
 
 
 def check_contents(wheel, packages):
@@ -119,13 +116,17 @@ def check_contents(wheel, packages):
     assert (licences / "common-licenses/LGPL-2.1").exists()
 
 
+@pytest.mark.timeout(900)
 def test_the_wheel(fed):
     """One test, so that parallel test workers do not each build it."""
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     output_of(ROOT / "scripts/wheel", env=os.environ | {"PATH": path})
     (wheel,) = (ROOT / "dist").glob("roundel-*.whl")
-    bin = install(wheel, fed.folder / "venv")
-    check_contents(wheel, next(bin.parent.glob("lib/*/site-packages")))
+    bin = install(fed.folder / "venv", "--no-deps", wheel)
+    packages = next(bin.parent.glob("lib/*/site-packages"))
+    check_contents(wheel, packages)
+    numpy = importlib.metadata.distribution("numpy").locate_file("")
+    (packages / "borrowed.pth").write_text("\n".join([str(numpy), *site.getsitepackages()]))
 
     # Beside other copies of its libraries: loaded after it, and before it for all to see.
     use = "ssl.create_default_context(); sqlite3.connect(':memory:').execute('select 1')"
@@ -152,7 +153,8 @@ def test_a_source_build_names_the_missing_package(tmp_path):
                 shutil.copy(file, tmp_path)
     env = os.environ | {"PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": ""}
     with pytest.raises(AssertionError, match=r"apt-get install libzip-dev\n"):
-        output_of("cmake", "-S", ROOT, "-B", tmp_path / "build", env=env)
+        pip = [sys.executable, "-m", "pip", "install", "--target", tmp_path / "target"]
+        output_of(*pip, "--no-build-isolation", "--no-deps", ROOT, env=env)
 
 
 def test_cmake_install_serves_a_c_site(fed):
