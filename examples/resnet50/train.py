@@ -26,8 +26,9 @@ test_images, test_labels = load("t10k")
 torch.manual_seed(0)
 model = ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
 model.classifier[1] = nn.Linear(2048, 10)
-model.to(device).train()
-optimizer = torch.optim.Adam(model.parameters(), lr=5e-4, fused=True)
+model.to(device, memory_format=torch.channels_last).train()
+body, head = model.resnet.parameters(), model.classifier.parameters()
+optimizer = torch.optim.Adam([{"params": body}, {"params": head, "lr": 5e-3}], lr=5e-4, fused=True)
 
 
 def predict(batch, size):
