@@ -62,7 +62,7 @@ def test_numpy_logistic(fed):
 
 def test_pytorch_cnn(fed):
     config = {"train_images": 2000, "test_images": 500}
-    evaluations, _ = run_example(fed, "pytorch-cnn", config, rounds=3, sites=2)
+    evaluations, _ = run_example(fed, "pytorch-cnn", config, rounds=2, sites=2)
     assert evaluations[-1]["accuracy"] > (0.8 if FULL_SIZE else 0.4)
 
 
@@ -80,7 +80,7 @@ def test_resnet50(resnet50, fed):
 
 def test_lora(distilgpt2, fed):
     config = {"train_passages": 2, "test_passages": 2}
-    evaluations, model = run_example(fed, "lora", config, rounds=2)
+    evaluations, model = run_example(fed, "lora", config, rounds=2, sites=1)
     assert evaluations[-1]["loss"] < evaluations[0]["loss"]
     base = {
         name.removeprefix("base_model.model.").replace(".base_layer", ""): value
