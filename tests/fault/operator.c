@@ -363,6 +363,8 @@ static void await_exits(struct federation *federation)
             const struct process *process = &place->processes[p];
             can_finish |= process->actor.alive && process->core.farewell == FAREWELL_DONE;
         }
+        /* A process that has heard a coordinator no longer looks at its folder. */
+        can_finish &= !awaits_ending(&place->processes[0]) && !awaits_ending(&place->processes[1]);
         federation->over &= place->finished || place->revoked || !can_finish;
     }
 }
