@@ -20,14 +20,14 @@ SWEEPS = [
     (COORDINATOR, "sync", errno.EIO, 2, 1),
     (COORDINATOR, "rename", errno.EIO, 2, 1),
     (COORDINATOR, "disk", -signal.SIGKILL, 7, 1),
-    (COORDINATOR, "allocation", errno.ENOMEM, 97, 1),
+    (COORDINATOR, "allocation", errno.ENOMEM, 131, 1),
     (COORDINATOR, "sqlite", errno.ENOMEM, 997, 1),
     (COORDINATOR, "tls", errno.ENOMEM, 1999, 1),
     ("a", "write", errno.ENOSPC, 1, 1),
     ("a", "sync", errno.EIO, 2, 1),
     ("a", "rename", errno.EIO, 1, 1),
     ("a", "disk", -signal.SIGKILL, 3, 1),
-    ("a", "allocation", errno.ENOMEM, 97, 1),
+    ("a", "allocation", errno.ENOMEM, 131, 1),
     ("a", "tls", errno.ENOMEM, 1999, 1),
 ]
 
@@ -43,6 +43,8 @@ def check_ending(process, what, deed):
     if what == "tls":
         # These libraries do not check every allocation; libtasn1 is one that crashes.
         allowed += [-signal.SIGSEGV, -signal.SIGABRT]
+    if deed == errno.ENOMEM and "shows another key" in process.output:
+        allowed.append(2)  # libcurl reports a pin that it had no memory to check as a wrong one.
     assert process.popen.returncode in allowed, f"exit status {process.popen.returncode}"
     assert "damaged" not in process.output
 
