@@ -49,6 +49,8 @@ static void a_deserted_run_stays_finished(void **state)
     assert_int_equal(bench.ending, RUN_FINISHED);
     bench_restart(&bench, 'a');
     take_leave(&bench, 'a');
+    bench.dead[1] = true;
+    bench_wait(&bench, 3 * SECOND); /* The last call for the revoked site. */
     assert_true(bench.exited && bench.members[0].left && bench.members[1].left);
     bench_close(&bench);
 }
