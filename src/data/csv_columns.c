@@ -135,7 +135,7 @@ static enum status fail_lacking(const struct assignment *assignment, const char 
                     assignment->request->path, assignment->columns->line, name,
                     assignment->columns->items[0].title);
     }
-    const char **titles = calloc(assignment->named_count + 1, sizeof *titles);
+    const char **titles = calloc(assignment->columns->count + 1, sizeof *titles);
     if (titles == NULL) {
         return FAIL_MEMORY(err);
     }
@@ -143,7 +143,7 @@ static enum status fail_lacking(const struct assignment *assignment, const char 
     char some[256] = "";
     for (size_t i = 0; i < assignment->columns->count; i++) {
         const struct column *column = &assignment->columns->items[i];
-        if (column->role == COLUMN_UNUSED && column->key[0] != '\0') {
+        if (column->role == COLUMN_UNUSED) {
             titles[count++] = column->title;
         }
         if (i <= 4) {
