@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/address.h"
 #include "base/clock.h"
@@ -22,6 +24,10 @@ struct channel {
     atomic_bool call_cancelled; /* Stays set for the running call, however soon the lane resumes. */
     bool abandoned;             /* A transfer was left unfinished, perhaps with a name lookup. */
     char detail[CURL_ERROR_SIZE];
+    /* libcurl does not tell a callback its socket. But while only one is open, the XOR of all that
+     * were opened and closed is that one. */
+    int socket_count;
+    int socket_mix;
 
     /* The query in progress. */
     const struct query *query;
@@ -107,11 +113,12 @@ static size_t on_send(char *out, size_t one, size_t capacity, void *context)
 {
     (void)one;
     struct channel *channel = context;
+    int socket = channel->socket_count == 1 ? channel->socket_mix : -1;
     size_t size = 0;
     channel->stirred = true;
     if (channel->failure == STATUS_OK && channel->query->sender != NULL) {
         channel->failure =
-            range_sender_read(channel->query->sender, out, capacity, &size, channel->err);
+            range_sender_read(channel->query->sender, socket, out, capacity, &size, channel->err);
     }
     return channel->failure == STATUS_OK ? size : CURL_READFUNC_ABORT;
 }
@@ -141,10 +148,34 @@ static int on_resolve(void *resolver, void *reserved, void *context)
     return 0;
 }
 
+static curl_socket_t on_open(void *context, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    (void)purpose;
+    struct channel *channel = context;
+    int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    if (fd >= 0) {
+        channel->socket_count++;
+        channel->socket_mix ^= fd;
+    }
+    return fd;
+}
+
+static int on_close(void *context, curl_socket_t fd)
+{
+    struct channel *channel = context;
+    channel->socket_count--;
+    channel->socket_mix ^= fd;
+    return close(fd);
+}
+
 static bool callbacks_set(struct channel *channel)
 {
     CURL *easy = channel->easy;
     return DIAL_SET(easy, CURLOPT_ERRORBUFFER, channel->detail) &&
+           DIAL_SET(easy, CURLOPT_OPENSOCKETFUNCTION, on_open) &&
+           DIAL_SET(easy, CURLOPT_OPENSOCKETDATA, channel) &&
+           DIAL_SET(easy, CURLOPT_CLOSESOCKETFUNCTION, on_close) &&
+           DIAL_SET(easy, CURLOPT_CLOSESOCKETDATA, channel) &&
            DIAL_SET(easy, CURLOPT_HEADERFUNCTION, on_header) &&
            DIAL_SET(easy, CURLOPT_HEADERDATA, channel) &&
            DIAL_SET(easy, CURLOPT_WRITEFUNCTION, on_receive) &&

@@ -74,13 +74,6 @@ static enum status trust_set(CURL *easy, const struct invite *invite, struct err
                       "and use a libcurl that is built with OpenSSL");
 }
 
-static curl_socket_t on_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
-{
-    (void)context;
-    (void)purpose;
-    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-}
-
 enum status dial_configure(CURL *easy, const struct invite *invite, bool bulk, struct error *err)
 {
     /* QUICK_EXIT lets a cancelled call leave a name lookup behind instead of waiting for it. */
@@ -90,7 +83,6 @@ enum status dial_configure(CURL *easy, const struct invite *invite, bool bulk, s
                DIAL_SET(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2) &&
                DIAL_SET(easy, CURLOPT_USERAGENT, "roundel/" ROUNDEL_VERSION) &&
                DIAL_SET(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) &&
-               DIAL_SET(easy, CURLOPT_OPENSOCKETFUNCTION, on_socket) &&
                DIAL_SET(easy, CURLOPT_MAXAGE_CONN, REUSE_WITHIN_S) &&
                DIAL_SET(easy, CURLOPT_DNS_CACHE_TIMEOUT, LOOKUP_KEPT_S) &&
                DIAL_SET(easy, CURLOPT_TCP_KEEPALIVE, 1L) &&

@@ -1,5 +1,7 @@
 #include "net/range.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <string.h>
 
 static size_t smaller(uint64_t a, size_t b)
@@ -22,11 +24,24 @@ enum status range_sender_open(struct range_sender *sender, struct blob *blob,
     return STATUS_OK;
 }
 
-enum status range_sender_read(struct range_sender *sender, void *out, size_t capacity,
+/* TLS writes 16 KiB at a time, and each write would leave at once and wake the receiver. A cork
+ * gathers full packets instead. It comes out before the last piece, so nothing is left waiting. */
+static void cork(const struct range_sender *sender, int socket, size_t capacity)
+{
+    bool first = sender->position == 0;
+    uint64_t left = sender->proof.size + SEAL_BYTES - sender->position;
+    int more = left > capacity;
+    if (socket >= 0 && left > 0 && first == (more != 0)) {
+        (void)setsockopt(socket, IPPROTO_TCP, TCP_CORK, &more, sizeof more);
+    }
+}
+
+enum status range_sender_read(struct range_sender *sender, int socket, void *out, size_t capacity,
                               size_t *out_size, struct error *err)
 {
     const struct proof *proof = &sender->proof;
     size_t size = 0;
+    cork(sender, socket, capacity);
     if (sender->position < proof->size) {
         size = smaller(proof->size - sender->position, capacity);
         TRY(blob_read(sender->blob, proof->offset + sender->position, out, size, err));

@@ -18,8 +18,9 @@ struct range_sender {
 enum status range_sender_open(struct range_sender *sender, struct blob *blob,
                               const struct proof *proof, struct error *err);
 
-/* Fills `out` as far as possible; `*out_size` is 0 at the end. */
-enum status range_sender_read(struct range_sender *sender, void *out, size_t capacity,
+/* Fills `out` as far as possible; `*out_size` is 0 at the end. `socket` is where the bytes will go,
+ * or -1 if that is not known. */
+enum status range_sender_read(struct range_sender *sender, int socket, void *out, size_t capacity,
                               size_t *out_size, struct error *err);
 void range_sender_rewind(struct range_sender *sender);
 void range_sender_close(struct range_sender *sender);

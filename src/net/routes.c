@@ -21,6 +21,7 @@ struct request {
     struct reply reply; /* First, so that a reply is its request. */
     struct worker *worker;
     struct routes *routes;
+    int socket;
     enum route route; /* With ROUTE_NONE the answer is settled, and any body is dropped. */
     bool proven;
     struct proof proof;
@@ -202,7 +203,8 @@ static ssize_t on_send(void *context, uint64_t position, char *out, size_t capac
     if (position != request->sender.position) {
         return MHD_CONTENT_READER_END_WITH_ERROR;
     }
-    if (range_sender_read(&request->sender, out, capacity, &size, &err) != STATUS_OK) {
+    if (range_sender_read(&request->sender, request->socket, out, capacity, &size, &err) !=
+        STATUS_OK) {
         warn(request->routes, request->caller.name, err.message);
         return MHD_CONTENT_READER_END_WITH_ERROR;
     }
@@ -358,6 +360,8 @@ static enum MHD_Result on_headers(struct worker *worker, struct MHD_Connection *
     }
     *state = request;
     request->worker = worker;
+    request->socket =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     request->routes = worker_routes(worker);
     request_start(request, connection, method, path);
 

@@ -52,7 +52,7 @@ static enum status range_move(struct blob *blob, struct intake *intake, const st
     }
     for (size_t at = 0, size = 0; status == STATUS_OK && at < total; at += size) {
         size_t capacity = 1 + rng_below(rng, total - at < 100 ? 20 : sizeof piece);
-        assert_int_equal(range_sender_read(&sender, piece, capacity, &size, err), STATUS_OK);
+        assert_int_equal(range_sender_read(&sender, -1, piece, capacity, &size, err), STATUS_OK);
         bool strikes = harm != HARM_NONE && struck >= at && struck < at + size;
         if (strikes && harm == HARM_CUT) {
             break;
