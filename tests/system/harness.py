@@ -19,6 +19,11 @@ PROGRAMS = BUILD / "programs"
 PUPPET = PROGRAMS / "puppet"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
+# A shell's background job ignores SIGINT, and nohup SIGHUP. Our children would inherit that.
+for number, usual in [(signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL)]:
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, usual)
+
 # Below the ports that Linux hands out, so that nothing takes one before its server binds it.
 PORTS = range(20000, 32000)
 PORTS_EACH = 200
