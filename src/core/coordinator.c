@@ -310,6 +310,7 @@ static void answer_if_due(struct coordinator *core, uint32_t site)
                           .model = core->model,
                           .spent = member->spent,
                           .receipt = member->record.receipt,
+                          .pause_ms = roster_pause_ms(core),
                           .rejection = member->rejection,
                           .why = core->phase >= PHASE_LINGERING ? core->end_reason : core->why};
     if (seat != NULL && !core_is_committing(core)) {
@@ -319,7 +320,7 @@ static void answer_if_due(struct coordinator *core, uint32_t site)
     order.fingerprint = order_fingerprint(&order);
     bool may_hold = member->activity == ACTIVITY_IDLE && member->presence == PRESENCE_ALIVE &&
                     order.fingerprint == member->seen && !order.evaluate &&
-                    core->now_ms - member->heard_ms < HOLD_MS;
+                    core->now_ms - member->heard_ms < HOLD_MS + order.pause_ms;
     if (!may_hold) {
         member->owed_answer = false;
         member->told_ending = core->phase >= PHASE_LINGERING && core->tell_sites;

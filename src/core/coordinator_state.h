@@ -187,6 +187,7 @@ void core_note_progress(struct coordinator *core);
 bool member_is_reachable(const struct member *member);
 const struct member *roster_first_exited(const struct coordinator *core); /* Or NULL. */
 const char *member_exit_reason(const struct member *member);
+int64_t roster_pause_ms(const struct coordinator *core);
 enum status roster_restore(struct coordinator *core, const struct coordinator_setup *setup,
                            struct error *err);
 /* False for a report that is out of date. */

@@ -109,7 +109,8 @@ void ending_on_written(struct coordinator *core)
     }
     int64_t linger_ms = core->end_state == RUN_FAILED ? 0 : core->rules.linger_ms;
     core->phase = PHASE_LINGERING;
-    core->linger_until_ms = core->now_ms + (linger_ms > LAST_CALL_MS ? linger_ms : LAST_CALL_MS);
+    int64_t least_ms = LAST_CALL_MS + roster_pause_ms(core);
+    core->linger_until_ms = core->now_ms + (linger_ms > least_ms ? linger_ms : least_ms);
     core_note_progress(core);
 }
 
@@ -127,7 +128,7 @@ bool ending_awaits(const struct coordinator *core, const struct member *member)
     if (member->presence == PRESENCE_REVOKED) {
         /* It learns of that only by its next report, and would otherwise wait out `give_up`. */
         return member->instance != 0 && core->now_ms < core->linger_until_ms &&
-               core->now_ms - member->heard_ms < LAST_CALL_MS;
+               core->now_ms - member->heard_ms < LAST_CALL_MS + roster_pause_ms(core);
     }
     /* A site that has died may be starting again, and a finished run will not be there later. */
     bool may_come = member->presence == PRESENCE_EXPECTED ||

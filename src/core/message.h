@@ -11,6 +11,7 @@
 enum {
     HEARTBEAT_MS = 1000,       /* A busy site reports this often. */
     HOLD_MS = 2000,            /* An idle site's report waits this long for news. */
+    LONGEST_PAUSE_MS = 3000,   /* A crowd adds up to this to both. */
     ANSWER_TIMEOUT_MS = 8000,  /* Then a site takes its report for lost. */
     SILENCE_MS = 12000,        /* Then the coordinator takes a site for dead. */
     FIRST_REMINDER_MS = 5000,  /* A wait is mentioned once it has lasted this long, */
@@ -95,6 +96,7 @@ struct order {
     uint64_t wanted;         /* The result whose blob to send, or 0. */
     uint64_t spent;          /* Results up to this one are of no further use. */
     struct receipt receipt;
+    int64_t pause_ms;      /* Added to the time between heartbeats. */
     const char *rejection; /* Why result `spent` was left out, or NULL. */
     const char *why;       /* What the run waits for, or why it has ended. Never NULL. */
 };

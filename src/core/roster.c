@@ -58,6 +58,15 @@ bool member_is_reachable(const struct member *member)
     return member->presence == PRESENCE_ALIVE || member->presence == PRESENCE_EXPECTED;
 }
 
+/* More sites make a round longer, and each reports all the while. At a fixed pace, the cost of a
+ * round would grow with the square of their number. */
+int64_t roster_pause_ms(const struct coordinator *core)
+{
+    enum { CROWD = 200, MS_EACH = 5 };
+    int64_t pause_ms = ((int64_t)core->member_count - CROWD) * MS_EACH;
+    return pause_ms < 0 ? 0 : (pause_ms < LONGEST_PAUSE_MS ? pause_ms : LONGEST_PAUSE_MS);
+}
+
 const struct member *roster_first_exited(const struct coordinator *core)
 {
     for (uint32_t site = 0; site < core->member_count; site++) {

@@ -416,7 +416,7 @@ static void plan_report(struct site_core *core, struct site_actions *out)
     core->unanswered = true;
     core->held = activity == ACTIVITY_IDLE;
     core->news = false;
-    core->report_ms = core->now_ms + HEARTBEAT_MS;
+    core->report_ms = core->now_ms + HEARTBEAT_MS + core->order.pause_ms;
 }
 
 static void check_timers(struct site_core *core, struct site_actions *out)
@@ -467,7 +467,7 @@ void site_core_step(struct site_core *core, const struct site_event *event,
     if (!core->over) {
         plan_report(core, out);
     }
-    out->wake_ms = core->now_ms + HEARTBEAT_MS / 2;
+    out->wake_ms = core->now_ms + HEARTBEAT_MS;
     if (!core->unanswered && !core->over && core->report_ms < out->wake_ms) {
         out->wake_ms = core->report_ms;
     }

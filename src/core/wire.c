@@ -63,15 +63,16 @@ enum status report_encode(const struct report *report, char **out, struct error 
 
 enum status order_encode(const struct order *order, char **out, struct error *err)
 {
-    return dump(json_pack("{s:I, s:I, s:s, s:I, s:o, s:b, s:I, s:I, s:{s:I, s:o}, s:o, s:s}",
+    return dump(json_pack("{s:I, s:I, s:s, s:I, s:o, s:b, s:I, s:I, s:{s:I, s:o}, s:I, s:o, s:s}",
                           "answers", (json_int_t)order->answers, "fingerprint",
                           (json_int_t)order->fingerprint, "kind", order_kinds[order->kind],
                           "committed", (json_int_t)order->committed, "model",
                           model_refs_to_json(&order->model), "evaluate", order->evaluate, "wanted",
                           (json_int_t)order->wanted, "spent", (json_int_t)order->spent, "receipt",
                           "round", (json_int_t)order->receipt.round, "update",
-                          digest_to_json(&order->receipt.update), "rejection",
-                          text_to_json(order->rejection), "why", order->why),
+                          digest_to_json(&order->receipt.update), "pause_ms",
+                          (json_int_t)order->pause_ms, "rejection", text_to_json(order->rejection),
+                          "why", order->why),
                 out, err);
 }
 
@@ -229,6 +230,7 @@ enum status order_decode(const char *text, size_t size, struct decoded_order *ou
     order->evaluate = read_flag(&reader, json, "evaluate");
     order->wanted = read_number(&reader, json, "wanted", INT64_MAX);
     order->spent = read_number(&reader, json, "spent", INT64_MAX);
+    order->pause_ms = (int64_t)read_number(&reader, json, "pause_ms", LONGEST_PAUSE_MS);
     order->rejection = read_text(&reader, json, "rejection", LIMIT_LOG_LINE_BYTES);
     const char *why = read_text(&reader, json, "why", LIMIT_LOG_LINE_BYTES);
     order->why = why != NULL ? why : "";

@@ -8,7 +8,7 @@
 #include "node/site_data.h"
 #include "node/site_state.h"
 
-enum { ASK_EVERY_MS = 100 };
+enum { ASK_EVERY_MS = 100, LOOK_EVERY_MS = 2000 };
 
 static json_t *detail(const struct site *site, const char *key)
 {
@@ -151,7 +151,8 @@ enum status site_wait(struct site *site, int64_t *asked_ms, struct error *err)
 {
     struct site_network *network = site->network;
     if (network->notice_count == 0) {
-        thread_wait_ms(&network->changed, &network->lock, ASK_EVERY_MS);
+        thread_wait_ms(&network->changed, &network->lock,
+                       site->hooks.keep_waiting != NULL ? ASK_EVERY_MS : LOOK_EVERY_MS);
     }
     site_deliver_notices(site);
     if (site->hooks.keep_waiting == NULL || clock_now_ms() - *asked_ms < ASK_EVERY_MS / 2) {

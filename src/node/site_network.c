@@ -64,7 +64,9 @@ enum duty_task site_network_step(struct site_network *network, struct site_event
         pthread_cond_signal(&network->lanes[LANE_MESSAGES].work);
     }
     network->wake_ms = actions.wake_ms;
-    if (event->kind != SITE_EVENT_READY) {
+    bool uneventful = event->kind == SITE_EVENT_TICK && actions.notice[0] == '\0' &&
+                      network->core.farewell == FAREWELL_NONE;
+    if (event->kind != SITE_EVENT_READY && !uneventful) {
         pthread_cond_signal(&network->changed);
     }
     return actions.task;
