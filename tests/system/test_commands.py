@@ -178,15 +178,20 @@ def test_metrics_hold_the_same_records_in_both_formats(lab):
 def test_a_terminal_gets_a_live_bar(lab):
     lab.job(rounds=2)
     ours, theirs = pty.openpty()
-    command = [ROUNDEL, "run", "job.yaml", "--", PUPPET, "sleep=400", "quiet=1"]
+    command = [ROUNDEL, "run", "job.yaml", "--", PUPPET, "gate=gate", "gated=2", "quiet=1"]
+    halfway = rb"\r\[#{12}\.{12}\] 1/2, \S+ left  round 2: waiting"
     with subprocess.Popen(command, cwd=lab.folder, stdout=theirs, env=lab.env | {"TERM": "xterm"}):
         os.close(theirs)
         screen = b""
+        try:
+            while not re.search(halfway, screen):
+                screen += os.read(ours, 4096)
+        finally:
+            (lab.folder / "gate").touch()
         while b"Next:" not in screen:
             screen += os.read(ours, 4096)
     os.close(ours)
-    assert re.search(rb"\r\[#{12}\.{12}\] 1/2, \S+ left  round 2: waiting", screen)
-    assert b"\r\x1b[Kround 2/2" in screen
+    assert re.search(rb"(\r\x1b\[K|\n)round 2/2", screen), "the bar gives way to each line"
 
 
 def test_a_site_that_crashes_before_joining_ends_the_run(lab):
