@@ -104,6 +104,10 @@
 #define LIMIT_PAGE_CONNECTIONS 32 /* To --prometheus. */
 #define LIMIT_PAGE_IDLE_S 5
 
+/* A swarm */
+#define LIMIT_PEERS 256
+#define LIMIT_VOTERS 7
+
 /* The run folder */
 #define LIMIT_SPOOL_SMALL_BYTES (2 * MIB) /* Larger updates always go to a file. */
 #define LIMIT_SPOOL_ARENA_BYTES (32 * MIB)

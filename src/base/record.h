@@ -52,12 +52,14 @@ struct member_changes {
     size_t count;
 };
 
-/* How the `best` section of the job stands. */
+/* What follows from the evaluations: how the job's `best` and an adaptive `sync` stand. */
 struct standing {
     uint32_t evaluated_round; /* The last whose evaluation is closed; 0 if none. */
     uint32_t best_round;      /* 0 if none. */
     double best_value;
-    uint32_t misses; /* Evaluations since the best. */
+    uint32_t misses;     /* Evaluations since the best. */
+    uint32_t sync_steps; /* The adapted interval; 0 until there is one, */
+    double sync_value;   /* and the evaluation that set it. */
 };
 
 /* The blobs of one model. See tensor/layout.h. */
@@ -65,6 +67,7 @@ struct model_refs {
     struct blob_ref layout;
     struct blob_ref frozen;  /* Size 0 if no tensor is frozen. */
     struct blob_ref weights; /* What a round sends. */
+    struct blob_ref state;   /* The strategy's, which no site gets; size 0 if it has none. */
 };
 
 /* Round 0 is the starting model, and has an empty tally. */

@@ -41,6 +41,7 @@ enum coordinator_event_kind {
     COORDINATOR_WRITTEN,     /* status, text; for a good ACTION_COMMIT also model */
     COORDINATOR_REVOKED,     /* site */
     COORDINATOR_SITE_EXITED, /* site, text: for good */
+    COORDINATOR_SITE_SILENT, /* site, since_ms: the driver has not heard from it for too long */
     COORDINATOR_STOP,        /* End the run for now, and send the sites home with the last model. */
     COORDINATOR_SUSPEND,     /* Exit, and leave the sites waiting for the next process. */
 };
@@ -51,6 +52,7 @@ struct coordinator_event {
     uint32_t site;
     uint64_t instance; /* Higher for a later process of the site. */
     const struct report *report;
+    int64_t since_ms;
     uint64_t ticket;
     /* A check gives STATUS_MISMATCH or STATUS_DAMAGED if the blob is at fault. */
     enum status status;

@@ -209,6 +209,11 @@ void roster_on_event(struct coordinator *core, const struct coordinator_event *e
             core_log(core, LOG_WARNING, event->site, "%s", reason);
             mark_gone(core, event->site, reason);
         }
+    } else if (event->kind == COORDINATOR_SITE_SILENT) {
+        if (member_is_reachable(member)) {
+            member->presence = PRESENCE_SILENT;
+            member->heard_ms = event->since_ms;
+        }
     } else if (member->presence != PRESENCE_REVOKED) {
         assert(event->kind == COORDINATOR_REVOKED);
         member->presence = PRESENCE_REVOKED;

@@ -13,8 +13,18 @@
 
 enum optimizer_state { OPTIMIZER_STATE_DEFAULT, OPTIMIZER_STATE_RESET, OPTIMIZER_STATE_KEEP };
 
+enum mode { MODE_COORDINATOR, MODE_SWARM };
+
+struct founder {
+    char name[NAME_SIZE];
+    struct endpoint endpoint;
+};
+
 struct job {
     char name[NAME_SIZE];
+    enum mode mode;
+    struct founder *founders; /* From `swarm.peers`, in name order. `roundel run` needs none. */
+    size_t founder_count;
     struct rules rules;
     char address[ADDRESS_SIZE];
     struct endpoint endpoint; /* Of `address`. */

@@ -169,45 +169,6 @@ static const struct field sync_fields[] = {
 };
 static const struct section sync_section = {FIELDS(sync_fields)};
 
-static enum status read_peer(struct reader *reader, struct slot *slot)
-{
-    struct endpoint endpoint;
-    char text[ENDPOINT_TEXT_SIZE];
-    if (slot->node->text[0] == '\0') {
-        return REFUSE_VALUE(reader, slot, "\"HOST:PORT\", in quotes");
-    }
-    if (endpoint_parse(slot->node->text, &endpoint, reader->err) != STATUS_OK) {
-        return REFUSE(reader, slot->line, "\"%s\": %s", reader->key, reader->err->message);
-    }
-    if (endpoint.port == 0) {
-        return REFUSE_VALUE(reader, slot, "a port from 1 to 65535");
-    }
-    return slot_keep(reader, slot, json_string(endpoint_format(&endpoint, text)));
-}
-
-static enum status read_peers(struct reader *reader, struct slot *slot)
-{
-    static const struct field peer = {.read = read_peer};
-    if (slot->node->kind != NODE_MAP || slot->node->count == 0) {
-        return REFUSE_VALUE(reader, slot, "names and addresses, such as {a: \"host-a:7444\"}");
-    }
-    TRY(slot_keep(reader, slot, json_object()));
-    for (size_t i = 0; i < slot->node->count; i++) {
-        const struct entry *entry = &slot->node->entries[i];
-        if (!name_is_valid(entry->key)) {
-            return REFUSE(reader, entry->line,
-                          "a peer cannot be called \"%.70s\"; a name " NAME_RULE, entry->key);
-        }
-        TRY(slot_read_entry(reader, slot, &peer, entry, NULL));
-    }
-    return STATUS_OK;
-}
-
-static const struct field swarm_fields[] = {
-    {.key = "peers", .read = read_peers, .example = "{a: host-a:7444}"},
-};
-static const struct section swarm_section = {FIELDS(swarm_fields)};
-
 /* The name in `key: NAME` or `key: {name: NAME}`, or "" if there is more to it. */
 static const char *lone_name(const struct node *node)
 {
@@ -263,6 +224,9 @@ static enum status default_sites(struct reader *reader, struct slot *slot)
         job->rules.per_round > job->rules.quorum ? job->rules.per_round : job->rules.quorum;
     if (paths != NULL && paths->kind == NODE_LIST) {
         sites = paths->count;
+    } else if (job->mode == MODE_SWARM && job->founder_count > 0) {
+        sites = job->founder_count > sites ? job->founder_count : sites;
+        job->sites_left_out = node_find(slot->node, "sites") == NULL;
     } else {
         job->sites_left_out = node_find(slot->node, "sites") == NULL;
     }
@@ -313,6 +277,7 @@ static enum status finish_job(struct reader *reader, struct slot *slot)
     if (reader->folder != NULL) {
         TRY(check_at_most(reader, root, "quorum", rules->quorum, "sites", rules->sites));
     }
+    TRY(check_swarm(reader, root));
     caution_of_slips(reader, root);
     if (reader->job->network.layer_count > 0) {
         TRY(slot_default(reader, slot, "optimizer_state", "reset"));
@@ -332,11 +297,10 @@ static const struct field job_fields[] = {
      .may_change = true},
     {.key = "seed", .read = read_seed, IN_JOB(rules.seed), .fallback = "0"},
     {.key = "mode",
-     .read = read_word,
-     CHOICES("coordinator"),
-     .fallback = "coordinator",
-     .later_choice = "swarm",
-     .unavailable = "run a swarm; use \"mode: coordinator\""},
+     .read = read_choice,
+     IN_JOB(mode),
+     CHOICES("coordinator", "swarm"),
+     .fallback = "coordinator"},
     {.key = "address",
      .read = read_address,
      .fallback = "https://127.0.0.1:7443",

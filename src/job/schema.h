@@ -64,6 +64,7 @@ extern const struct section job_section;
 extern const struct section model_section;
 extern const struct section train_section;
 extern const struct section data_section;
+extern const struct section swarm_section;
 
 /* Readers, with what they write. */
 enum status read_section(struct reader *reader, struct slot *slot);
@@ -83,6 +84,7 @@ const char *needs_layers(const struct job *job);
 /* What must hold between sections, once `sites` is known. `root` is the whole job. */
 enum status check_network(struct reader *reader, const struct node *root);
 enum status check_data(struct reader *reader, const struct node *root);
+enum status check_swarm(struct reader *reader, const struct node *root);
 
 /* For writing readers. */
 

@@ -35,8 +35,9 @@ void global_model_clear(struct global_model *model)
 
 struct model_refs global_model_refs(const struct global_model *model)
 {
-    return (struct model_refs){*blob_ref(model->layout_blob), *blob_ref(model->frozen),
-                               *blob_ref(model->weights)};
+    return (struct model_refs){.layout = *blob_ref(model->layout_blob),
+                               .frozen = *blob_ref(model->frozen),
+                               .weights = *blob_ref(model->weights)};
 }
 
 static enum status write_whole(void *context, const struct sink *sink, struct error *err)
@@ -93,8 +94,10 @@ static enum status found(struct store *store, const struct founding *founding,
     }
     part.manifest = layout_weights(founding_layout(founding));
     TRY(store_write(store, &source, &weights, err));
-    TRY(open_parts(store, &(struct model_refs){layout.ref, frozen.ref, weights.ref}, false, out,
-                   err));
+    TRY(open_parts(
+        store,
+        &(struct model_refs){.layout = layout.ref, .frozen = frozen.ref, .weights = weights.ref},
+        false, out, err));
     return commit(store, out, &weights, round, err);
 }
 

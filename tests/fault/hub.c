@@ -141,9 +141,9 @@ static void put_round(struct hub *hub, struct folder *folder)
     put_members(folder, &round->members);
     struct content model[PART_COUNT];
     fill_model(hub->federation, folder, model);
-    folder->model =
-        (struct model_refs){content_ref(&model[PART_LAYOUT]), content_ref(&model[PART_FROZEN]),
-                            content_ref(&model[PART_WEIGHTS])};
+    folder->model = (struct model_refs){.layout = content_ref(&model[PART_LAYOUT]),
+                                        .frozen = content_ref(&model[PART_FROZEN]),
+                                        .weights = content_ref(&model[PART_WEIGHTS])};
 }
 
 static void on_written(struct actor *actor, void *parcel)

@@ -49,7 +49,10 @@ static void make_history(const char *dir, uint32_t last, uint32_t keep)
         ASSERT_OK(store_commit(store, &round, &model, &err));
         uint32_t best = number < 2 ? number : 2;
         struct evaluation_record evaluation = {{&item, 1, &none},
-                                               {number, best, 0.25, number - best}};
+                                               {.evaluated_round = number,
+                                                .best_round = best,
+                                                .best_value = 0.25,
+                                                .misses = number - best}};
         ASSERT_OK(store_evaluate(store, &evaluation, &err));
     }
     store_close(store);

@@ -7,7 +7,9 @@ static const struct metrics none;
 
 static enum status make_best(struct store *store, uint32_t round, struct error *err)
 {
-    struct evaluation_record record = {{.means = &none}, {round, round, 0.1 * round, 2}};
+    struct evaluation_record record = {
+        {.means = &none},
+        {.evaluated_round = round, .best_round = round, .best_value = 0.1 * round, .misses = 2}};
     return store_evaluate(store, &record, err);
 }
 
