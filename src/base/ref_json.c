@@ -37,14 +37,15 @@ bool blob_ref_from_json(const json_t *json, struct blob_ref *out)
 
 json_t *model_refs_to_json(const struct model_refs *model)
 {
-    return json_pack("{s:o, s:o, s:o}", "layout", blob_ref_to_json(&model->layout), "frozen",
-                     blob_ref_to_json(&model->frozen), "weights",
-                     blob_ref_to_json(&model->weights));
+    return json_pack("{s:o, s:o, s:o, s:o}", "layout", blob_ref_to_json(&model->layout), "frozen",
+                     blob_ref_to_json(&model->frozen), "weights", blob_ref_to_json(&model->weights),
+                     "state", blob_ref_to_json(&model->state));
 }
 
 bool model_refs_from_json(const json_t *json, struct model_refs *out)
 {
     return blob_ref_from_json(json_object_get(json, "layout"), &out->layout) &&
            blob_ref_from_json(json_object_get(json, "frozen"), &out->frozen) &&
-           blob_ref_from_json(json_object_get(json, "weights"), &out->weights);
+           blob_ref_from_json(json_object_get(json, "weights"), &out->weights) &&
+           blob_ref_from_json(json_object_get(json, "state"), &out->state);
 }

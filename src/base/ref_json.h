@@ -14,7 +14,7 @@ bool digest_from_json(const json_t *json, struct digest *out);
 json_t *blob_ref_to_json(const struct blob_ref *ref);
 bool blob_ref_from_json(const json_t *json, struct blob_ref *out);
 
-/* {"layout": REF, "frozen": REF, "weights": REF} */
+/* {"layout": REF, "frozen": REF, "weights": REF, "state": REF} */
 json_t *model_refs_to_json(const struct model_refs *model);
 bool model_refs_from_json(const json_t *json, struct model_refs *out);
 

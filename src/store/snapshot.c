@@ -10,13 +10,10 @@
 
 #include "base/file.h"
 #include "base/json_text.h"
-#include "base/ref_json.h"
+#include "base/record_json.h"
 #include "store/listing.h"
 #include "store/names.h"
 
-/* Each serves for writing and for reading. */
-#define MEMBER_FORMAT "[s b b I I o]"
-#define SNAPSHOT_FORMAT "{sI sb sI so so so sI sI ss sI so}"
 #define SNAPSHOT_BYTES_MAX (MIB + UINT64_C(256) * LIMIT_SITES)
 
 void snapshot_clear(struct snapshot *snapshot)
@@ -33,34 +30,17 @@ static enum status snapshot_path(char out[PATH_MAX], const char *dir, uint64_t r
     return path_join(out, dir, name, err);
 }
 
-static json_t *members_to_json(const struct member_changes *members)
-{
-    json_t *list = json_array();
-    for (size_t i = 0; list != NULL && i < members->count; i++) {
-        const struct member_record *member = &members->items[i];
-        json_t *item = json_pack(MEMBER_FORMAT, member->name, member->left, member->dismissed,
-                                 (json_int_t)member->pace_ms, (json_int_t)member->receipt.round,
-                                 digest_to_json(&member->receipt.update));
-        if (json_array_append_new(list, item) != 0) {
-            json_decref(list);
-            list = NULL;
-        }
-    }
-    return list;
-}
-
 static json_t *snapshot_to_json(const struct snapshot *snapshot)
 {
-    const struct checkpoint *run = &snapshot->run;
-    char value[DOUBLE_TEXT_SIZE];
-    return json_pack(SNAPSHOT_FORMAT, "turn", (json_int_t)snapshot->turn, "started", run->started,
-                     "round", (json_int_t)run->round, "model", model_refs_to_json(&run->model),
-                     "whole", blob_ref_to_json(&snapshot->whole), "best",
-                     blob_ref_to_json(&snapshot->best), "evaluated_round",
-                     (json_int_t)run->standing.evaluated_round, "best_round",
-                     (json_int_t)run->standing.best_round, "best_value",
-                     text_from_double(run->standing.best_value, value), "misses",
-                     (json_int_t)run->standing.misses, "members", members_to_json(&run->members));
+    json_t *json = checkpoint_to_json(&snapshot->run);
+    json_t *more =
+        json_pack("{sI so so}", "turn", (json_int_t)snapshot->turn, "whole",
+                  blob_ref_to_json(&snapshot->whole), "best", blob_ref_to_json(&snapshot->best));
+    if (json_object_update_new(json, more) != 0) {
+        json_decref(json);
+        return NULL;
+    }
+    return json;
 }
 
 enum status snapshot_write(const char *dir, const struct snapshot *snapshot, struct error *err)
@@ -86,62 +66,18 @@ enum status snapshot_write(const char *dir, const struct snapshot *snapshot, str
     return status;
 }
 
-static bool member_from_json(json_t *json, struct member_record *out)
-{
-    const char *name;
-    int left;
-    int dismissed;
-    json_int_t pace_ms;
-    json_int_t round;
-    json_t *update;
-    if (json_unpack(json, MEMBER_FORMAT, &name, &left, &dismissed, &pace_ms, &round, &update) !=
-        0) {
-        return false;
-    }
-    *out = (struct member_record){
-        .left = left, .dismissed = dismissed, .pace_ms = pace_ms, .receipt.round = (uint32_t)round};
-    text_copy(out->name, sizeof out->name, name);
-    return name_is_valid(name) && digest_from_json(update, &out->receipt.update);
-}
-
 /* STATUS_DAMAGED comes without a message, here and in the next. */
 static enum status snapshot_from_json(json_t *json, struct snapshot *out, struct error *err)
 {
-    json_int_t turn;
-    json_int_t round;
-    json_int_t evaluated_round;
-    json_int_t best_round;
-    json_int_t misses;
-    int started;
-    const char *value;
-    json_t *model;
-    json_t *whole;
-    json_t *best;
-    json_t *list;
-    if (json_unpack(json, SNAPSHOT_FORMAT, "turn", &turn, "started", &started, "round", &round,
-                    "model", &model, "whole", &whole, "best", &best, "evaluated_round",
-                    &evaluated_round, "best_round", &best_round, "best_value", &value, "misses",
-                    &misses, "members", &list) != 0) {
+    json_t *turn = json_object_get(json, "turn");
+    out->turn = (uint32_t)json_integer_value(turn);
+    if (!json_is_integer(turn) ||
+        !blob_ref_from_json(json_object_get(json, "whole"), &out->whole) ||
+        !blob_ref_from_json(json_object_get(json, "best"), &out->best)) {
         return STATUS_DAMAGED;
     }
-    struct member_record *members = calloc(json_array_size(list) + 1, sizeof *members);
-    if (members == NULL) {
-        return FAIL_MEMORY(err);
-    }
-    out->turn = (uint32_t)turn;
-    out->run = (struct checkpoint){.started = started,
-                                   .round = (uint32_t)round,
-                                   .standing = {.evaluated_round = (uint32_t)evaluated_round,
-                                                .best_round = (uint32_t)best_round,
-                                                .misses = (uint32_t)misses},
-                                   .members = {members, json_array_size(list)}};
-    bool sound = model_refs_from_json(model, &out->run.model) &&
-                 blob_ref_from_json(whole, &out->whole) && blob_ref_from_json(best, &out->best) &&
-                 text_to_double(value, &out->run.standing.best_value);
-    for (size_t i = 0; sound && i < json_array_size(list); i++) {
-        sound = member_from_json(json_array_get(list, i), &members[i]);
-    }
-    return sound ? STATUS_OK : STATUS_DAMAGED;
+    enum status status = checkpoint_from_json(json, &out->run, err);
+    return status == STATUS_INVALID ? STATUS_DAMAGED : status;
 }
 
 static enum status snapshot_from_text(const char *text, size_t size, struct snapshot *out,
