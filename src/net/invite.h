@@ -15,6 +15,8 @@ struct invite_terms {
     const char *name;
     const char *const *tags;
     size_t tag_count;
+    /* Higher for each later invite to this name, and below 2^63; 0 if the invite has none. */
+    uint64_t serial;
     const char *address;
     /* Whom TLS must lead to: NULL for the run's own key, "system", or certificates as PEM. */
     const char *ca;
@@ -41,7 +43,7 @@ enum status invite_parse(const char *bytes, size_t size, const char *name, struc
                          struct error *err);
 
 /* For transports; these too live as long as `invite`. The credential is the part that a site shows:
- * its name, tags and public key, signed by the run. */
+ * its name, tags, serial and public key, signed by the run. */
 const uint8_t *invite_run_key(const struct invite *invite);
 const struct key *invite_site_key(const struct invite *invite);
 const json_t *invite_credential(const struct invite *invite);

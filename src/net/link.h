@@ -1,4 +1,5 @@
-/* A site's way to the node that its invite names: send a message, put a blob, get a blob.
+/* A site's way to the node that its invite names, or a peer's way to another: send a message, put
+ * a blob, get a blob.
  *
  * Calls block. Messages and blobs use separate connections, so one thread may send messages while
  * another moves blobs. Any call joins first if the link has no live session. Failures:
@@ -12,8 +13,7 @@
 #ifndef ROUNDEL_NET_LINK_H
 #define ROUNDEL_NET_LINK_H
 
-#include "net/intake.h"
-#include "net/invite.h"
+#include "net/service.h"
 
 struct link;
 
@@ -21,6 +21,35 @@ enum lane { LANE_MESSAGES, LANE_BLOBS, LANE_COUNT };
 
 /* Dials nobody yet. `invite` must outlive the link. */
 enum status link_create(const struct invite *invite, struct link **out, struct error *err);
+
+/* Whom a peer's link is to. */
+struct link_target {
+    const char *address; /* As address_parse takes it. */
+    const char *name;    /* Or NULL for any peer of the run but this one. */
+    /* Optional. Asked before the link says who it is, and again before every request, on the
+     * calling thread and with no lock held: STATUS_REFUSED if that invite is barred. */
+    enum status (*admit)(void *context, const struct caller *peer, struct error *err);
+    void *context;
+};
+
+/* Like link_create, to a peer's server; the strings are copied. Whoever is false, barred or of
+ * another name is only STATUS_UNREACHABLE, and is told nothing. So STATUS_REFUSED and
+ * STATUS_SUPERSEDED are always the word of a genuine peer. The link follows a peer that is invited
+ * again or loses its folder.
+ *
+ * To a server, each link that joins is a process, and supersedes the one before it. So use one at
+ * a time for each peer. */
+enum status link_create_to(const struct invite *invite, const struct link_target *target,
+                           struct link **out, struct error *err);
+
+/* Finds out which peer is at the address, on the lane for messages. It neither joins nor says who
+ * asks, so it disturbs no other link. `out->instance` is 0. */
+enum status link_identify(struct link *link, int64_t timeout_ms, struct caller *out,
+                          struct error *err);
+
+/* The peer that the link last joined; false if there is none. Any thread. */
+bool link_reached(struct link *link, struct caller *out);
+
 void link_destroy(struct link *link); /* NULL is fine. No call may be running. */
 
 /* One request and its answer, which the caller frees and which ends in a NUL. */

@@ -16,15 +16,19 @@ enum status server_open(const struct endpoint *listen, struct server **out, stru
 uint16_t server_port(const struct server *server);
 
 struct server_options {
+    /* One of these two: a coordinator's server has the run's key, and a peer's has its invite. */
     const struct key *run_key;
-    bool plain;              /* No TLS: behind a proxy that ends it. */
-    uint64_t first_instance; /* Above every instance that an earlier process gave out. */
+    const struct invite *invite;
+    bool plain; /* No TLS: behind a proxy that ends it. Not for a peer. */
+    /* Above every instance that an earlier process gave out. A peer, which may have lost its
+     * folder, leaves it at 0, and the wall clock is used. */
+    uint64_t first_instance;
     const char *welcome;     /* JSON text, handed to each caller when it joins. */
     struct service service;
     struct logger logger; /* Called on the server's threads, at a bounded rate. */
 };
 
-/* The key and the contexts must outlive the server; the rest is copied. */
+/* The key or invite, and the contexts, must outlive the server; the rest is copied. */
 enum status server_start(struct server *server, const struct server_options *options,
                          struct error *err);
 

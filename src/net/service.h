@@ -14,6 +14,7 @@
 struct caller {
     char name[NAME_SIZE];
     char invite_id[INVITE_ID_SIZE];
+    uint64_t serial; /* Of the invite. */
     /* Given to a process when it first joins, and kept when it joins again. A later process has a
      * higher one. The transport refuses all but a name's highest with STATUS_SUPERSEDED. */
     uint64_t instance;
