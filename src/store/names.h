@@ -22,5 +22,8 @@
 #define RUN_MODEL "model.safetensors"
 #define RUN_BEST "best.safetensors"
 #define RUN_SITES "sites"
+#define RUN_PEER "peer.json"
+#define RUN_VOTES "votes.json"
+#define RUN_OWN_SITE "site" /* A peer's site folder. */
 
 #endif

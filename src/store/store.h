@@ -27,7 +27,7 @@ enum status store_begin(struct store *store, const char *job, uint32_t *out_turn
                         struct error *err);
 
 /* Opens a blob of a committed model. With `verify`, reads it first: STATUS_DAMAGED names the file.
- */
+ * Any thread. */
 enum status store_blob(struct store *store, const struct blob_ref *ref, bool verify,
                        struct blob **out, struct error *err);
 
@@ -59,6 +59,49 @@ enum status store_commit(struct store *store, const struct round_record *round,
 enum status store_evaluate(struct store *store, const struct evaluation_record *evaluation,
                            struct error *err);
 enum status store_end(struct store *store, const struct ending_record *ending, struct error *err);
+
+/* How a swarm's run stands, by a decision that may come long after the one before. */
+struct adoption {
+    const struct checkpoint *run;
+    struct blob_ref best;           /* The weights of its best round; size 0 if there is none. */
+    const struct tally *updates;    /* Of `run->round`, or NULL if they are not known; */
+    const struct tally *evaluation; /* likewise. */
+    int64_t took_ms;
+    /* Writes the model file that has these weights. NULL if the weights are the model file. */
+    enum status (*write_whole)(void *context, const struct blob *weights, const struct sink *sink,
+                               struct error *err);
+    void *context;
+};
+
+/* Like store_commit, for any round. All its blobs are stored. store/recap.h fills in the results
+ * that it skips. */
+enum status store_adopt(struct store *store, const struct adoption *adoption, struct error *err);
+
+/* Holds keep blobs that no round uses, also through store_begin. They are counted, end with the
+ * store, and work on any thread. A call that fails holds nothing. */
+
+/* Fails as store_blob does. */
+enum status store_hold(struct store *store, const struct blob_ref *ref, bool verify,
+                       struct error *err);
+
+/* Never waits for the disk: an unused blob goes with the next store_tidy or transaction. */
+void store_let_go(struct store *store, const struct blob_ref *ref);
+void store_tidy(struct store *store); /* On the writing thread. */
+
+/* Like store_write, and holds the blob. */
+enum status store_write_held(struct store *store, const struct blob_source *source,
+                             struct blob_ref *out, struct error *err);
+
+/* A file for an intake. Once that has verified all of it, and before `out->release`,
+ * store_keep_draft makes it a durable, held blob. Otherwise releasing removes it. */
+enum status store_draft(struct store *store, const struct blob_ref *ref, struct blob_parts *out,
+                        struct error *err);
+enum status store_keep_draft(struct store *store, const struct blob_parts *draft,
+                             struct error *err);
+
+/* Opens any stored blob, unread. STATUS_NOT_FOUND if there is none. */
+enum status store_find(struct store *store, const struct digest *digest, struct blob **out,
+                       struct error *err);
 
 /* The calls below belong to one thread, which may differ from that of the calls above. */
 
