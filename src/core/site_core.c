@@ -30,6 +30,11 @@ static void notify(struct site_actions *out, enum log_level level, const char *f
     out->level = level;
 }
 
+static const char *counterpart(const struct site_core *core)
+{
+    return core->setup.swarm ? "the swarm" : "the coordinator";
+}
+
 static bool has_ended(const struct order *order)
 {
     return order->kind == ORDER_FINISHED || order->kind == ORDER_STOPPED;
@@ -134,7 +139,7 @@ static void on_order(struct site_core *core, const struct order *order, struct s
         return; /* A repeat, or the answer to a report that has been replaced. */
     }
     if (core->retry_pause_ms > 0 && core->has_order) {
-        notify(out, LOG_INFO, "the coordinator answers again");
+        notify(out, LOG_INFO, "%s answers again", counterpart(core));
     }
     if (order->fingerprint != core->order.fingerprint || core->retry_pause_ms > 0) {
         core->remind_ms = core->now_ms + FIRST_REMINDER_MS;
@@ -185,8 +190,8 @@ static void on_no_answer(struct site_core *core, const struct site_event *event,
     if (core->now_ms >= core->remind_ms && core->farewell == FAREWELL_NONE) {
         char left[DURATION_TEXT_SIZE];
         int64_t left_ms = core->contact_ms + core->setup.give_up_ms - core->now_ms;
-        notify(out, LOG_WARNING, "waiting for the coordinator: %s; giving up in %s", core->why,
-               duration_format((left_ms + 999) / 1000 * 1000, left));
+        notify(out, LOG_WARNING, "waiting for %s: %s; giving up in %s", counterpart(core),
+               core->why, duration_format((left_ms + 999) / 1000 * 1000, left));
         core->remind_ms = core->now_ms + REMINDER_EVERY_MS;
     }
 }
@@ -430,16 +435,17 @@ static void check_timers(struct site_core *core, struct site_actions *out)
             char failure[sizeof core->failure] = "";
             char waited[DURATION_TEXT_SIZE];
             text_append(failure, sizeof failure,
-                        "gave up after %s without the coordinator: %s; start the site again once "
-                        "it is back",
-                        duration_format(core->setup.give_up_ms, waited), core->why);
+                        "gave up after %s without %s: %s; start the site again once it is back",
+                        duration_format(core->setup.give_up_ms, waited), counterpart(core),
+                        core->why);
             take_leave(core, FAREWELL_GONE, STATUS_FAILED, failure);
             core->over = true;
         }
     } else if (core->task != TASK_NONE) {
         core->remind_ms = core->now_ms + FIRST_REMINDER_MS;
     } else if (core->now_ms >= core->remind_ms && out->notice[0] == '\0') {
-        notify(out, LOG_INFO, "%s", core->has_order ? core->why : "waiting for the coordinator");
+        notify(out, LOG_INFO, "%s%s", core->has_order ? core->why : "waiting for ",
+               core->has_order ? "" : counterpart(core));
         core->remind_ms = core->now_ms + REMINDER_EVERY_MS;
     }
 }

@@ -85,6 +85,7 @@ struct site_actions {
 struct site_setup {
     int64_t give_up_ms;
     bool evaluates;
+    bool swarm;             /* Its own peer stands for the coordinator. Only the wording differs. */
     struct blob_ref frozen; /* The site's own frozen tensors, as a blob. */
 };
 

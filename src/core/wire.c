@@ -47,33 +47,39 @@ static json_t *evaluation_to_json(const struct evaluation *evaluation)
         metrics_to_json(&evaluation->metrics), "failure", text_to_json(evaluation->failure));
 }
 
+json_t *report_to_json(const struct report *report)
+{
+    return json_pack("{s:I, s:I, s:s, s:I, s:o, s:b, s:b, s:o, s:o, s:s, s:o, s:o}", "sequence",
+                     (json_int_t)report->sequence, "seen", (json_int_t)report->seen, "activity",
+                     activities[report->activity], "working_on", (json_int_t)report->working_on,
+                     "layout", digest_to_json(&report->layout), "evaluates", report->evaluates,
+                     "retired", report->retired, "result", result_to_json(&report->result),
+                     "evaluation", evaluation_to_json(&report->evaluation), "farewell",
+                     farewells[report->farewell], "reason", text_to_json(report->reason), "trace",
+                     text_to_json(report->trace));
+}
+
+json_t *order_to_json(const struct order *order)
+{
+    return json_pack("{s:I, s:I, s:s, s:I, s:o, s:b, s:I, s:I, s:{s:I, s:o}, s:I, s:o, s:s}",
+                     "answers", (json_int_t)order->answers, "fingerprint",
+                     (json_int_t)order->fingerprint, "kind", order_kinds[order->kind], "committed",
+                     (json_int_t)order->committed, "model", model_refs_to_json(&order->model),
+                     "evaluate", order->evaluate, "wanted", (json_int_t)order->wanted, "spent",
+                     (json_int_t)order->spent, "receipt", "round", (json_int_t)order->receipt.round,
+                     "update", digest_to_json(&order->receipt.update), "pause_ms",
+                     (json_int_t)order->pause_ms, "rejection", text_to_json(order->rejection),
+                     "why", order->why);
+}
+
 enum status report_encode(const struct report *report, char **out, struct error *err)
 {
-    return dump(json_pack("{s:I, s:I, s:s, s:I, s:o, s:b, s:b, s:o, s:o, s:s, s:o, s:o}",
-                          "sequence", (json_int_t)report->sequence, "seen",
-                          (json_int_t)report->seen, "activity", activities[report->activity],
-                          "working_on", (json_int_t)report->working_on, "layout",
-                          digest_to_json(&report->layout), "evaluates", report->evaluates,
-                          "retired", report->retired, "result", result_to_json(&report->result),
-                          "evaluation", evaluation_to_json(&report->evaluation), "farewell",
-                          farewells[report->farewell], "reason", text_to_json(report->reason),
-                          "trace", text_to_json(report->trace)),
-                out, err);
+    return dump(report_to_json(report), out, err);
 }
 
 enum status order_encode(const struct order *order, char **out, struct error *err)
 {
-    return dump(json_pack("{s:I, s:I, s:s, s:I, s:o, s:b, s:I, s:I, s:{s:I, s:o}, s:I, s:o, s:s}",
-                          "answers", (json_int_t)order->answers, "fingerprint",
-                          (json_int_t)order->fingerprint, "kind", order_kinds[order->kind],
-                          "committed", (json_int_t)order->committed, "model",
-                          model_refs_to_json(&order->model), "evaluate", order->evaluate, "wanted",
-                          (json_int_t)order->wanted, "spent", (json_int_t)order->spent, "receipt",
-                          "round", (json_int_t)order->receipt.round, "update",
-                          digest_to_json(&order->receipt.update), "pause_ms",
-                          (json_int_t)order->pause_ms, "rejection", text_to_json(order->rejection),
-                          "why", order->why),
-                out, err);
+    return dump(order_to_json(order), out, err);
 }
 
 /* Reads the fields of one message and remembers the first that is wrong. A field that is missing or
@@ -83,14 +89,12 @@ struct reader {
     enum status status;
 };
 
-static json_t *parse(struct reader *reader, const char *text, size_t size)
+/* Text that is not JSON gives NULL, which no reader accepts. */
+static enum status parse(const char *text, size_t size, json_t **out, struct error *err)
 {
     json_error_t problem;
-    json_t *json = json_parse(text, size, 0, &problem);
-    if (json == NULL && json_ran_out_of_memory(&problem)) {
-        reader->status = STATUS_NO_MEMORY;
-    }
-    return json;
+    *out = json_parse(text, size, 0, &problem);
+    return *out == NULL && json_ran_out_of_memory(&problem) ? FAIL_MEMORY(err) : STATUS_OK;
 }
 
 static void expect(struct reader *reader, bool good, const char *key)
@@ -187,12 +191,10 @@ static enum status conclude(const struct reader *reader, const json_t *json, str
     return STATUS_OK;
 }
 
-enum status report_decode(const char *text, size_t size, struct decoded_report *out,
-                          struct error *err)
+enum status report_from_json(json_t *json, struct decoded_report *out, struct error *err)
 {
     struct reader reader = {0};
-    *out = (struct decoded_report){.json = parse(&reader, text, size)};
-    const json_t *json = out->json;
+    *out = (struct decoded_report){.json = json_incref(json)};
     struct report *report = &out->report;
     report->sequence = read_number(&reader, json, "sequence", INT64_MAX);
     expect(&reader, report->sequence > 0, "sequence");
@@ -216,12 +218,10 @@ enum status report_decode(const char *text, size_t size, struct decoded_report *
     return conclude(&reader, json, err);
 }
 
-enum status order_decode(const char *text, size_t size, struct decoded_order *out,
-                         struct error *err)
+enum status order_from_json(json_t *json, struct decoded_order *out, struct error *err)
 {
     struct reader reader = {0};
-    *out = (struct decoded_order){.json = parse(&reader, text, size)};
-    const json_t *json = out->json;
+    *out = (struct decoded_order){.json = json_incref(json)};
     struct order *order = &out->order;
     order->answers = read_number(&reader, json, "answers", INT64_MAX);
     order->fingerprint = read_number(&reader, json, "fingerprint", INT64_MAX);
@@ -244,6 +244,28 @@ enum status order_decode(const char *text, size_t size, struct decoded_order *ou
     bool has_weights = order->model.weights.size > 0;
     expect(&reader, has_weights ? order->model.layout.size > 0 : !needs_weights, "model");
     return conclude(&reader, json, err);
+}
+
+enum status report_decode(const char *text, size_t size, struct decoded_report *out,
+                          struct error *err)
+{
+    json_t *json;
+    *out = (struct decoded_report){0};
+    TRY(parse(text, size, &json, err));
+    enum status status = report_from_json(json, out, err);
+    json_decref(json);
+    return status;
+}
+
+enum status order_decode(const char *text, size_t size, struct decoded_order *out,
+                         struct error *err)
+{
+    json_t *json;
+    *out = (struct decoded_order){0};
+    TRY(parse(text, size, &json, err));
+    enum status status = order_from_json(json, out, err);
+    json_decref(json);
+    return status;
 }
 
 void decoded_report_clear(struct decoded_report *decoded)

@@ -26,6 +26,13 @@ enum status report_decode(const char *text, size_t size, struct decoded_report *
 enum status order_decode(const char *text, size_t size, struct decoded_order *out,
                          struct error *err);
 
+/* The same, for a message that travels inside another. Writing gives a new reference, or NULL if
+ * memory is short. Reading takes a reference of its own. */
+json_t *report_to_json(const struct report *report);
+json_t *order_to_json(const struct order *order);
+enum status report_from_json(json_t *json, struct decoded_report *out, struct error *err);
+enum status order_from_json(json_t *json, struct decoded_order *out, struct error *err);
+
 void decoded_report_clear(struct decoded_report *decoded);
 void decoded_order_clear(struct decoded_order *decoded);
 

@@ -190,7 +190,10 @@ static enum status start(struct site *site, struct error *err)
     TRY(site_model_hash_frozen(&site->model, &site->frozen, err));
     TRY(site_folder_prepare(&site->folder, err));
     site->had_finished = site_folder_has_final(&site->folder, &site->final);
-    struct site_setup setup = {site->job->rules.give_up_ms, site->evaluates, site->frozen};
+    struct site_setup setup = {.give_up_ms = site->job->rules.give_up_ms,
+                               .evaluates = site->evaluates,
+                               .swarm = site->job->mode == MODE_SWARM,
+                               .frozen = site->frozen};
     return site_network_start(site->invite, site->model.layout, &site->folder, &setup,
                               &site->network, err);
 }
