@@ -36,3 +36,9 @@ target_compile_options(saboteur PRIVATE -fno-profile-arcs -fno-test-coverage -fn
 
 include(cmake/fault.cmake OPTIONAL)
 include(cmake/fuzz.cmake OPTIONAL)
+
+# What scripts/test builds without sanitizers, since it runs the others only with them.
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+list(FILTER targets EXCLUDE REGEX "^(test|fuzz)_")
+add_custom_target(all_but_unit_tests)
+add_dependencies(all_but_unit_tests ${targets})

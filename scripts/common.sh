@@ -117,7 +117,22 @@ require_venv() {
             quietly python3 -m venv --clear .venv
         fi
         quietly .venv/bin/python -m pip install --no-compile -r requirements-dev.txt
+        # Compiles the part that is used, once, where the test workers would each do it.
+        PYTHONDONTWRITEBYTECODE='' quietly .venv/bin/python -c 'import pytest, torch'
         printf '%s\n' "$wanted" >"$stamp"
     fi
     export PATH="$PWD/.venv/bin:$PATH"
+}
+
+# Installs all that the tests need, and any further lines of packages.sh.
+# shellcheck disable=SC2120
+require_test_tools() {
+    require_packages "${python_packages[@]}"
+    # Nothing passes through this pipe. It runs pip beside apt, such that Ctrl-C reaches both, both
+    # are awaited, and the failure of either counts.
+    require_venv | {
+        require_packages "${test_packages[@]}" "$@"
+        require_unpacked "${unpacked_test_packages[@]}"
+    }
+    require_venv # For the path.
 }

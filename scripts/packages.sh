@@ -24,17 +24,22 @@ demo_packages=(
     "dataset-fashion-mnist   test -d /usr/share/datasets/fashion-mnist"
 )
 
-developer_packages=(
-    "${build_packages[@]}"
-    "git                     command -v git"
-    "libcmocka-dev           pkg-config cmocka"
+python_packages=(
     "python3-dev             has_python_headers"
     "python3-venv            has_python_module ensurepip"
+)
+
+developer_packages=(
+    "${build_packages[@]}"
+    "${python_packages[@]}"
+    "git                     command -v git"
+    "libcmocka-dev           pkg-config cmocka"
 )
 
 test_packages=(
     "${demo_packages[@]}"
     "${developer_packages[@]}"
+    "ccache                  command -v ccache"
     "fortunes-min            test -f /usr/share/games/fortunes/riddles"
     "iproute2                command -v ip"
     "libfaketime             has_faketime"
