@@ -23,7 +23,7 @@ static enum status execute(const struct args *args, struct error *err)
     if (status == STATUS_OK) {
         const struct rules *rules = &job->rules;
         printf("%s is valid: %u round%s of %s with %u site%s\n", job->name, rules->rounds,
-               rules->rounds == 1 ? "" : "s", job->strategy->name, rules->sites,
+               rules->rounds == 1 ? "" : "s", job->method.strategy->name, rules->sites,
                rules->sites == 1 ? "" : "s");
     }
     job_destroy(job);

@@ -24,6 +24,7 @@ void job_destroy(struct job *job)
     json_decref(job->config);
     json_decref(job->canonical);
     free(job->founders);
+    free(job->method.weights);
     free(job->model_path);
     free(job->network.layers);
     free(job->data.label);

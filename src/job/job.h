@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "data/spec.h"
 #include "nn/spec.h"
+#include "policy/method.h"
 #include "policy/rules.h"
-#include "policy/strategy.h"
 
 enum optimizer_state { OPTIMIZER_STATE_DEFAULT, OPTIMIZER_STATE_RESET, OPTIMIZER_STATE_KEEP };
 
@@ -29,7 +29,7 @@ struct job {
     char address[ADDRESS_SIZE];
     struct endpoint endpoint; /* Of `address`. */
     uint32_t keep;
-    const struct strategy *strategy;
+    struct method method;
     json_t *config;      /* Always an object. */
     uint32_t sync_every; /* Steps between rounds; 0 without a `sync` section. */
     enum optimizer_state optimizer_state;

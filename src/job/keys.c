@@ -7,8 +7,6 @@
 #include "base/clock.h"
 #include "job/schema.h"
 
-enum { STRATEGIES_MAX = 64 };
-
 static enum status read_name(struct reader *reader, struct slot *slot)
 {
     if (!name_is_valid(slot->node->text)) {
@@ -74,40 +72,6 @@ static enum status read_config(struct reader *reader, struct slot *slot)
     reader->job->config = json_incref(slot->canonical);
     return STATUS_OK;
 }
-
-static enum status read_strategy_name(struct reader *reader, struct slot *slot)
-{
-    static const char *const planned[] = {
-        "fedavgm", "fedadam", "fedyogi",    "fedadagrad", "fedprox",      "scaffold",
-        "feddyn",  "fednova", "qfedavg",    "fedbuff",    "fedgft",       "diloco",
-        "median",  "krum",    "multi_krum", "geomedian",  "trimmed_mean",
-    };
-    const char *text = slot->node->text;
-    const char *names[STRATEGIES_MAX] = {0};
-    size_t count = 0;
-    for (; count < STRATEGIES_MAX && strategy_at(count) != NULL; count++) {
-        names[count] = strategy_at(count)->name;
-    }
-    for (size_t i = 0; strategy_find(text) == NULL && i < COUNT_OF(planned); i++) {
-        if (strcmp(text, planned[i]) == 0) {
-            return REFUSE(reader, slot->line,
-                          "this version cannot use the strategy \"%s\"; use fedavg", text);
-        }
-    }
-    size_t index = 0;
-    TRY(slot_choose(reader, slot, names, count, &index));
-    reader->job->strategy = strategy_at(index);
-    return slot_keep(reader, slot, json_string(text));
-}
-
-static const struct field strategy_fields[] = {
-    {.key = "python",
-     .read = read_unavailable,
-     .first = true,
-     .unavailable = "run a strategy written in Python; use fedavg"},
-    {.key = "name", .read = read_strategy_name, .fallback = "fedavg", .first = true},
-};
-static const struct section strategy_section = {FIELDS(strategy_fields), .shorthand = "name"};
 
 static enum status read_metric(struct reader *reader, struct slot *slot)
 {
@@ -351,7 +315,7 @@ static const struct field job_fields[] = {
      .max = LIMIT_ROUNDS,
      .fallback = "2",
      .may_change = true},
-    {.key = "strategy", .read = read_section, .section = &strategy_section, .fallback = ""},
+    {.key = "strategy", .read = read_strategy, .section = &strategy_section, .fallback = ""},
     {.key = "evaluate_every",
      .read = read_count,
      IN_JOB(rules.evaluate_every),

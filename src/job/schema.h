@@ -64,6 +64,7 @@ extern const struct section job_section;
 extern const struct section model_section;
 extern const struct section train_section;
 extern const struct section data_section;
+extern const struct section strategy_section; /* Without the strategy's own settings. */
 extern const struct section swarm_section;
 
 /* Readers, with what they write. */
@@ -77,6 +78,7 @@ enum status read_word(struct reader *reader, struct slot *slot);        /* nothi
 enum status read_path(struct reader *reader, struct slot *slot);        /* char * */
 enum status read_unavailable(struct reader *reader, struct slot *slot); /* nothing: refuses */
 enum status read_model(struct reader *reader, struct slot *slot);       /* the job */
+enum status read_strategy(struct reader *reader, struct slot *slot);    /* the job */
 
 /* Obstacles. */
 const char *needs_layers(const struct job *job);

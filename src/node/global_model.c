@@ -1,6 +1,9 @@
 #include "node/global_model.h"
 
+#include <string.h>
+
 #include "base/clock.h"
+#include "base/file.h"
 
 static enum status open_parts(struct store *store, const struct model_refs *refs, bool verify,
                               struct global_model *out, struct error *err)
@@ -9,6 +12,9 @@ static enum status open_parts(struct store *store, const struct model_refs *refs
     TRY(layout_decode(out->layout_blob, &out->layout, err));
     if (refs->frozen.size > 0) {
         TRY(store_blob(store, &refs->frozen, verify, &out->frozen, err));
+    }
+    if (refs->state.size > 0) {
+        TRY(store_blob(store, &refs->state, verify, &out->state, err));
     }
     return store_blob(store, &refs->weights, verify, &out->weights, err);
 }
@@ -30,6 +36,7 @@ void global_model_clear(struct global_model *model)
     blob_release(model->layout_blob);
     blob_release(model->frozen);
     blob_release(model->weights);
+    blob_release(model->state);
     *model = (struct global_model){0};
 }
 
@@ -37,7 +44,8 @@ struct model_refs global_model_refs(const struct global_model *model)
 {
     return (struct model_refs){.layout = *blob_ref(model->layout_blob),
                                .frozen = *blob_ref(model->frozen),
-                               .weights = *blob_ref(model->weights)};
+                               .weights = *blob_ref(model->weights),
+                               .state = *blob_ref(model->state)};
 }
 
 static enum status write_whole(void *context, const struct sink *sink, struct error *err)
@@ -56,6 +64,20 @@ static enum status commit(struct store *store, struct global_model *model,
         TRY(store_write(store, &(struct blob_source){write_whole, model}, &stored.whole, err));
     }
     return store_commit(store, round, &stored, err);
+}
+
+static enum status keep_in_store(void *store, const struct blob_source *source,
+                                 struct stored_blob *out, struct error *err)
+{
+    return store_write(store, source, out, err);
+}
+
+static enum status keep(const struct blob_keeper *keeper, struct blob_source source,
+                        struct stored_blob *out, struct blob_ref *out_ref, struct error *err)
+{
+    TRY(keeper->keep(keeper->context, &source, out, err));
+    *out_ref = out->ref;
+    return STATUS_OK;
 }
 
 struct founded_part {
@@ -79,26 +101,31 @@ static enum status write_layout(void *context, const struct sink *sink, struct e
     return status;
 }
 
+enum status global_model_write_first(const struct blob_keeper *keeper,
+                                     const struct founding *founding, struct stored_model *out,
+                                     struct error *err)
+{
+    struct founded_part part = {founding, layout_frozen(founding_layout(founding))};
+    struct blob_source source = {write_founded_part, &part};
+    *out = (struct stored_model){0};
+    TRY(keep(keeper, (struct blob_source){write_layout, &part}, &out->whole, &out->refs.layout,
+             err));
+    if (part.manifest != NULL) {
+        TRY(keep(keeper, source, &out->whole, &out->refs.frozen, err));
+    }
+    part.manifest = layout_weights(founding_layout(founding));
+    return keep(keeper, source, &out->whole, &out->refs.weights, err);
+}
+
 static enum status found(struct store *store, const struct founding *founding,
                          const struct round_record *round, struct global_model *out,
                          struct error *err)
 {
-    struct founded_part part = {founding, layout_frozen(founding_layout(founding))};
-    struct blob_source source = {write_founded_part, &part};
-    struct stored_blob layout;
-    struct stored_blob frozen = {0};
-    struct stored_blob weights;
-    TRY(store_write(store, &(struct blob_source){write_layout, &part}, &layout, err));
-    if (part.manifest != NULL) {
-        TRY(store_write(store, &source, &frozen, err));
-    }
-    part.manifest = layout_weights(founding_layout(founding));
-    TRY(store_write(store, &source, &weights, err));
-    TRY(open_parts(
-        store,
-        &(struct model_refs){.layout = layout.ref, .frozen = frozen.ref, .weights = weights.ref},
-        false, out, err));
-    return commit(store, out, &weights, round, err);
+    struct stored_model first;
+    TRY(global_model_write_first(&(struct blob_keeper){keep_in_store, store}, founding, &first,
+                                 err));
+    TRY(open_parts(store, &first.refs, false, out, err));
+    return commit(store, out, &first.whole, round, err);
 }
 
 enum status global_model_found(struct store *store, const struct founding *founding,
@@ -113,35 +140,115 @@ enum status global_model_found(struct store *store, const struct founding *found
     return status;
 }
 
-struct next_weights {
-    const struct strategy *strategy;
-    struct aggregation aggregation;
+static enum status write_next_weights(void *advance, const struct sink *sink, struct error *err)
+{
+    return method_write_weights(advance, sink, err);
+}
+
+static enum status write_next_state(void *advance, const struct sink *sink, struct error *err)
+{
+    return method_write_state(advance, sink, err);
+}
+
+enum status global_model_write_next(const struct blob_keeper *keeper,
+                                    const struct global_model *model, const struct method *method,
+                                    const struct shard *shards, size_t shard_count,
+                                    struct stored_model *out, struct error *err)
+{
+    struct advance advance = {method,       model->layout, model->weights,
+                              model->state, shards,        shard_count};
+    *out = (struct stored_model){.refs = global_model_refs(model)};
+    if (method_has_step(method)) {
+        TRY(keep(keeper, (struct blob_source){write_next_state, &advance}, &out->whole,
+                 &out->refs.state, err));
+    }
+    return keep(keeper, (struct blob_source){write_next_weights, &advance}, &out->whole,
+                &out->refs.weights, err);
+}
+
+/* Without a step, the reduced values are the next weights, and go straight into their blob. */
+static enum status write_reduced(void *context, const struct sink *sink, struct error *err)
+{
+    const struct aggregation *round = context;
+    struct span all = span_whole(round->layout);
+    size_t size;
+    const void *header = manifest_header(layout_weights(round->layout), &size);
+    TRY(sink->write(sink->context, header, size, err));
+    return all.begin < all.end ? method_reduce(round, all, sink, err) : STATUS_OK;
+}
+
+struct spooling {
+    struct blob_parts place;
+    uint64_t filled;
 };
 
-static enum status write_next_weights(void *context, const struct sink *sink, struct error *err)
+static enum status write_to_spool(void *context, const void *bytes, size_t size, struct error *err)
 {
-    const struct next_weights *next = context;
-    return next->strategy->aggregate(&next->aggregation, sink, err);
+    struct spooling *spooling = context;
+    uint64_t offset = spooling->filled;
+    spooling->filled += size;
+    if (spooling->place.memory == NULL) {
+        return file_write_at(spooling->place.fd, spooling->place.name, offset, bytes, size, err);
+    }
+    memcpy((char *)spooling->place.memory + offset, bytes, size);
+    return STATUS_OK;
+}
+
+/* With a step, they wait in the spool as one shard, which never travels and so needs no digest. */
+static enum status reduce_and_step(struct store *store, const struct global_model *model,
+                                   const struct aggregation *round, struct stored_model *out,
+                                   struct error *err)
+{
+    struct span all = span_whole(model->layout);
+    struct spooling spooling = {0};
+    struct blob *reduced;
+    TRY(store_spool(store, &(struct blob_ref){.size = span_blob_bytes(all)}, "the reduced updates",
+                    &spooling.place, err));
+    TRY(blob_create(&spooling.place, &reduced, err));
+    enum status status = method_reduce(round, all, &(struct sink){write_to_spool, &spooling}, err);
+    if (status == STATUS_OK) {
+        status = global_model_write_next(&(struct blob_keeper){keep_in_store, store}, model,
+                                         round->method, &(struct shard){all, reduced}, 1, out, err);
+    }
+    blob_release(reduced);
+    return status;
+}
+
+/* Leaves what it has opened in `next`, also if it fails. */
+static enum status advance(struct store *store, const struct global_model *model,
+                           struct aggregation *updates, struct round_record *round,
+                           struct global_model *next, struct error *err)
+{
+    struct stored_model written;
+    int64_t began_ms = clock_now_ms();
+    if (method_has_step(updates->method)) {
+        TRY(reduce_and_step(store, model, updates, &written, err));
+        TRY(store_blob(store, &written.refs.state, false, &next->state, err));
+    } else {
+        TRY(store_write(store, &(struct blob_source){write_reduced, updates}, &written.whole, err));
+    }
+    TRY(store_blob(store, &written.whole.ref, false, &next->weights, err));
+    round->took_ms += clock_now_ms() - began_ms;
+    return commit(store, next, &written.whole, round, err);
 }
 
 enum status global_model_advance(struct store *store, const struct global_model *model,
-                                 const struct strategy *strategy,
-                                 const struct weighted_update *updates, size_t count,
-                                 struct round_record *round, struct blob **out_weights,
+                                 const struct method *method, const struct weighted_update *updates,
+                                 size_t count, struct round_record *round,
+                                 struct blob **out_weights, struct blob **out_state,
                                  struct error *err)
 {
-    struct next_weights source = {strategy, {model->layout, model->weights, updates, count}};
-    struct stored_blob weights;
     struct global_model next = *model;
-    int64_t began_ms = clock_now_ms();
-    TRY(store_write(store, &(struct blob_source){write_next_weights, &source}, &weights, err));
-    TRY(store_blob(store, &weights.ref, false, &next.weights, err));
-    round->took_ms += clock_now_ms() - began_ms;
-    enum status status = commit(store, &next, &weights, round, err);
+    next.weights = next.state = NULL;
+    enum status status =
+        advance(store, model, &(struct aggregation){method, model->layout, updates, count}, round,
+                &next, err);
     if (status != STATUS_OK) {
         blob_release(next.weights);
+        blob_release(next.state);
         return status;
     }
     *out_weights = next.weights;
+    *out_state = next.state;
     return STATUS_OK;
 }

@@ -2,7 +2,7 @@
 #ifndef ROUNDEL_NODE_GLOBAL_MODEL_H
 #define ROUNDEL_NODE_GLOBAL_MODEL_H
 
-#include "policy/strategy.h"
+#include "policy/method.h"
 #include "store/store.h"
 #include "tensor/founding.h"
 
@@ -12,6 +12,7 @@ struct global_model {
     struct blob *layout_blob;
     struct blob *frozen;
     struct blob *weights;
+    struct blob *state; /* The method's, or NULL. */
 };
 
 /* Verifies every blob before it is used. */
@@ -21,17 +22,35 @@ void global_model_clear(struct global_model *model);
 
 struct model_refs global_model_refs(const struct global_model *model);
 
+/* Keeps one blob, as store_write does. */
+struct blob_keeper {
+    enum status (*keep)(void *context, const struct blob_source *source, struct stored_blob *out,
+                        struct error *err);
+    void *context;
+};
+
+/* These write the blobs of a model and commit nothing: the first, and the one that follows `model`
+ * by the shards of a round. `out->whole` describes the weights, which need not be the model file.
+ */
+enum status global_model_write_first(const struct blob_keeper *keeper,
+                                     const struct founding *founding, struct stored_model *out,
+                                     struct error *err);
+enum status global_model_write_next(const struct blob_keeper *keeper,
+                                    const struct global_model *model, const struct method *method,
+                                    const struct shard *shards, size_t shard_count,
+                                    struct stored_model *out, struct error *err);
+
 /* Commits round 0. */
 enum status global_model_found(struct store *store, const struct founding *founding,
                                const struct round_record *round, struct global_model *out,
                                struct error *err);
 
-/* Commits the next round and gives its weights; `model` is not changed. The time that making
- * them takes is added to the round's. */
+/* Commits the next round and gives its weights and state; `model` is not changed. The time that
+ * making them takes is added to the round's. */
 enum status global_model_advance(struct store *store, const struct global_model *model,
-                                 const struct strategy *strategy,
-                                 const struct weighted_update *updates, size_t count,
-                                 struct round_record *round, struct blob **out_weights,
+                                 const struct method *method, const struct weighted_update *updates,
+                                 size_t count, struct round_record *round,
+                                 struct blob **out_weights, struct blob **out_state,
                                  struct error *err);
 
 #endif

@@ -37,15 +37,18 @@ static enum status advance(struct hub *hub, const struct coordinator_action *act
     }
     pthread_mutex_unlock(&hub->lock);
     struct blob *weights;
-    enum status status = global_model_advance(hub->store, &hub->model, hub->job->strategy, updates,
-                                              count, round, &weights, err);
+    struct blob *state;
+    enum status status = global_model_advance(hub->store, &hub->model, &hub->job->method, updates,
+                                              count, round, &weights, &state, err);
     free(updates);
     TRY(status);
     pthread_mutex_lock(&hub->lock);
-    struct blob *old = hub->model.weights;
+    struct global_model old = hub->model;
     hub->model.weights = weights;
+    hub->model.state = state;
     pthread_mutex_unlock(&hub->lock);
-    blob_release(old);
+    blob_release(old.weights);
+    blob_release(old.state);
     return STATUS_OK;
 }
 

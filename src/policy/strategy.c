@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-static const struct strategy *const strategies[] = {&strategy_fedavg};
+static const struct strategy *const strategies[] = {&strategy_fedavg, &strategy_diloco};
 
 const struct strategy *strategy_at(size_t index)
 {

@@ -1,31 +1,76 @@
-/* How a round's updates become the next model. Any thread. */
+/* What a strategy consists of; policy/method.h runs one. A new strategy is one file and one row of
+ * the table in strategy.c. Any thread.
+ *
+ * There are two stages. *Reduce* makes one value of the updates' values for it, so a swarm can
+ * share that work out. The optional *step* then moves the model, and runs at every peer alike. Both
+ * see floating-point parameters only: all else is averaged plainly.
+ *
+ * Every processor must get the same bytes. So use + - * / and sqrt, but no pow or exp. */
 #ifndef ROUNDEL_POLICY_STRATEGY_H
 #define ROUNDEL_POLICY_STRATEGY_H
 
 #include "tensor/update.h"
 
-struct weighted_update {
-    const char *site;
-    uint64_t examples; /* From 1 to LIMIT_EXAMPLES. */
-    const struct update *update;
+enum {
+    STRATEGY_BLOCK_ELEMENTS = 16 * 1024, /* The most that either stage gets at a time. */
+    STRATEGY_SETTINGS_MAX = 8,
+    STRATEGY_SLOTS_MAX = 3,
 };
 
-struct aggregation {
-    const struct layout *layout;
-    const struct blob *weights;            /* The model that the round started from. */
-    const struct weighted_update *updates; /* In name order; at least one. */
+/* A number that the job may give. */
+struct setting {
+    const char *key;
+    const char *fallback;
+    double min;
+    double max;
+    bool above_min;
+    bool below_max;
+};
+
+struct summand {
+    const struct update *update;
+    uint64_t weight; /* Positive. */
+};
+
+struct reduction {
+    const double *settings;      /* In the order of the strategy's. */
+    const struct summand *terms; /* In name order; at least one. */
     size_t count;
+    uint64_t total; /* Of the weights. */
+    void *scratch;  /* REDUCTION_SCRATCH_BYTES, aligned for any vector. */
+};
+
+#define REDUCTION_SCRATCH_BYTES ((size_t)STRATEGY_BLOCK_ELEMENTS * 24)
+
+/* Neighbouring values of one parameter. */
+struct step {
+    const double *settings;
+    uint64_t number; /* Of steps that this parameter has taken, with this one; optimizers only. */
+    size_t count;
+    const double *reduced;
+    double *x;     /* The model that the round started from; becomes the next. */
+    double *state; /* `slots` numbers for each value, side by side; at first zero. Likewise. */
 };
 
 struct strategy {
     const char *name;
-    /* Writes the next weights blob, block by block: memory does not grow with the model. */
-    enum status (*aggregate)(const struct aggregation *round, const struct sink *sink,
-                             struct error *err);
+    const struct setting *settings;
+    size_t setting_count;
+    /* Writes `block->bytes`, which may be unaligned. */
+    enum status (*reduce)(const struct reduction *reduction, const struct block *block, void *out,
+                          struct error *err);
+    void (*step)(const struct step *step); /* Or NULL. */
+    size_t slots;
 };
 
-/* The mean of the updates, weighted by examples; docs/arithmetic.md has the exact rule. */
+#define SETTINGS(array) .settings = (array), .setting_count = sizeof(array) / sizeof(array)[0]
+
+/* The weighted mean, of any dtype; docs/arithmetic.md has the exact rule. */
+enum status reduce_mean(const struct reduction *reduction, const struct block *block, void *out,
+                        struct error *err);
+
 extern const struct strategy strategy_fedavg;
+extern const struct strategy strategy_diloco;
 
 /* The table of strategies; NULL past its end, or for an unknown name. */
 const struct strategy *strategy_at(size_t index);

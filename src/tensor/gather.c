@@ -155,6 +155,12 @@ uint64_t gather_locate(const struct gather *gather, uint64_t offset)
     return extent->source_offset + (offset - extent->offset);
 }
 
+bool gather_is_unbroken(const struct gather *gather, const struct block *block)
+{
+    const struct extent *extent = extent_holding(gather, block->offset);
+    return block->offset + block->bytes <= extent->offset + extent->bytes;
+}
+
 /* Reads ahead for small tensors that alternate with others, such as frozen and trained ones. */
 struct window {
     const struct blob *source;

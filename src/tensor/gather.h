@@ -42,6 +42,9 @@ void gather_clear(struct gather *gather);
 /* Where in its source the byte at `offset` is. */
 uint64_t gather_locate(const struct gather *gather, uint64_t offset);
 
+/* Whether the block lies in one source in one piece. */
+bool gather_is_unbroken(const struct gather *gather, const struct block *block);
+
 /* Like blob_view. */
 enum status gather_view(const struct gather *gather, const struct block *block, void *scratch,
                         const void **out, struct error *err);

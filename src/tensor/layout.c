@@ -256,6 +256,12 @@ bool layout_weights_are_whole(const struct layout *layout)
     return layout->whole == NULL;
 }
 
+bool layout_is_parameter(const struct layout *layout, const struct tensor *tensor)
+{
+    return dtype_is_float(tensor->dtype) &&
+           layout_find(layout, tensor->name)->role == ROLE_PARAMETER;
+}
+
 static enum status gather_whole(const struct layout *layout, const struct blob *const *blobs,
                                 struct gather *parts, struct error *err)
 {

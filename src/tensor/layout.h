@@ -59,6 +59,9 @@ const struct manifest *layout_whole(const struct layout *layout);
  * notes too, so this holds unless something is frozen or tied. */
 bool layout_weights_are_whole(const struct layout *layout);
 
+/* Whether a tensor of layout_weights is a floating-point parameter, which a strategy may move. */
+bool layout_is_parameter(const struct layout *layout, const struct tensor *tensor);
+
 /* Writes the model file. `frozen` may be NULL if nothing is. */
 enum status layout_assemble(const struct layout *layout, const struct blob *frozen,
                             const struct blob *weights, const struct sink *sink, struct error *err);

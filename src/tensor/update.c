@@ -43,22 +43,31 @@ static enum status check(struct update *update, const struct blob *weights, stru
     return status;
 }
 
+static struct update *update_create(struct blob *blob, const struct layout *layout)
+{
+    struct update *update = calloc(1, sizeof *update);
+    if (update != NULL) {
+        update->blob = blob_retain(blob);
+        update->values.manifest = layout_weights(layout);
+    }
+    return update;
+}
+
+static enum status hand_over(struct update *update, enum status status, struct update **out)
+{
+    if (status == STATUS_OK) {
+        *out = update;
+    } else {
+        update_close(update);
+    }
+    return status;
+}
+
 enum status update_open(struct blob *blob, const struct layout *layout, const struct blob *weights,
                         struct update **out, struct error *err)
 {
-    struct update *update = calloc(1, sizeof *update);
-    if (update == NULL) {
-        return FAIL_MEMORY(err);
-    }
-    update->blob = blob_retain(blob);
-    update->values.manifest = layout_weights(layout);
-    enum status status = check(update, weights, err);
-    if (status != STATUS_OK) {
-        update_close(update);
-        return status;
-    }
-    *out = update;
-    return STATUS_OK;
+    struct update *update = update_create(blob, layout);
+    return update != NULL ? hand_over(update, check(update, weights, err), out) : FAIL_MEMORY(err);
 }
 
 void update_close(struct update *update)
@@ -76,6 +85,58 @@ enum status update_view(const struct update *update, const struct block *block, 
                         const void **out, struct error *err)
 {
     return gather_view(&update->values, block, scratch, out, err);
+}
+
+static void release_whole(void *context)
+{
+    blob_release(context);
+}
+
+enum status update_slice(const struct update *update, struct span span, struct blob **out,
+                         struct error *err)
+{
+    static const char name[] = "a slice of the update";
+    struct block all = {.offset = span.begin, .bytes = span.end - span.begin};
+    const void *bytes;
+    if (all.bytes > 0 && blob_memory(update->blob) != NULL &&
+        gather_is_unbroken(&update->values, &all)) {
+        TRY(gather_view(&update->values, &all, NULL, &bytes, err));
+        return blob_create(&(struct blob_parts){.ref = {digest_of(bytes, all.bytes), all.bytes},
+                                                .name = name,
+                                                .memory = bytes,
+                                                .fd = -1,
+                                                .release = release_whole,
+                                                .context = blob_retain(update->blob)},
+                           out, err);
+    }
+    void *copy = calloc(span_blob_bytes(span), 1);
+    if (copy == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    enum status status =
+        all.bytes > 0 ? gather_view(&update->values, &all, copy, &bytes, err) : STATUS_OK;
+    if (status != STATUS_OK) {
+        free(copy);
+        return status;
+    }
+    return blob_adopt(copy, span_blob_bytes(span), name, out, err);
+}
+
+enum status update_open_slice(struct blob *slice, const struct layout *layout, struct span span,
+                              struct update **out, struct error *err)
+{
+    TRY(span_check_blob(span, slice, err));
+    struct update *update = update_create(slice, layout);
+    if (update == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    /* What precedes the span is nowhere. */
+    enum status status =
+        gather_add(&update->values, span.begin - span_whole(layout).begin, NULL, 0, err);
+    if (status == STATUS_OK) {
+        status = gather_add(&update->values, span.end - span.begin, slice, 0, err);
+    }
+    return hand_over(update, status, out);
 }
 
 const struct tensor *update_extra(const struct update *update, const char *name,

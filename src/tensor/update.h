@@ -2,7 +2,7 @@
 #ifndef ROUNDEL_TENSOR_UPDATE_H
 #define ROUNDEL_TENSOR_UPDATE_H
 
-#include "tensor/layout.h"
+#include "tensor/span.h"
 
 struct update;
 
@@ -18,6 +18,16 @@ void update_close(struct update *update); /* NULL is fine. */
  * holds `block->bytes`; `*out` points there or into the blob, and may be unaligned. */
 enum status update_view(const struct update *update, const struct block *block, void *scratch,
                         const void **out, struct error *err);
+
+/* Cuts out the blob of `span`. It shares the update's memory where the values lie there in one
+ * piece, and is otherwise a copy in memory. Either way it may outlive the update. */
+enum status update_slice(const struct update *update, struct span span, struct blob **out,
+                         struct error *err);
+
+/* Retains such a slice, as an update that can be viewed within `span` only and has no extras. Its
+ * maker has checked the values. STATUS_MISMATCH for a blob of another size. */
+enum status update_open_slice(struct blob *slice, const struct layout *layout, struct span span,
+                              struct update **out, struct error *err);
 
 /* The tensor that the site sent as EXTRA_PREFIX and `name`, or NULL, and the blob that holds it. */
 const struct tensor *update_extra(const struct update *update, const char *name,

@@ -14,7 +14,7 @@ static void defaults_are_filled_in(void **state)
     assert_string_equal(rules->best.metric, "");
     assert_string_equal(job->address, "https://127.0.0.1:7443");
     assert_int_equal(job->endpoint.port, 7443);
-    assert_string_equal(job->strategy->name, "fedavg");
+    assert_string_equal(job->method.strategy->name, "fedavg");
     assert_json(job->config, "{}");
     assert_int_equal(job->optimizer_state, OPTIMIZER_STATE_DEFAULT);
     assert_true(job->model_path == NULL && job->network.layer_count == 0);

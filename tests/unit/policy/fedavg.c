@@ -4,7 +4,7 @@
 #include <float.h>
 
 #include "base/random.h"
-#include "policy/strategy.h"
+#include "policy/method.h"
 
 #define F32(name, length) VECTOR(name, DTYPE_F32, length)
 #define DOUBLES(...) .values = ((const double[]){__VA_ARGS__})
@@ -31,8 +31,14 @@ static enum status average(const struct spec *model, const struct site *sites,
         ASSERT_OK(update_open(sites[count].blob, layout, sites[0].blob, &opened[count], &err));
         updates[count] = (struct weighted_update){"site", sites[count].examples, opened[count]};
     }
-    struct aggregation round = {layout, sites[0].blob, updates, count};
-    enum status status = strategy_find("fedavg")->aggregate(&round, sink, failure);
+    struct aggregation round = {&(struct method){.strategy = &strategy_fedavg}, layout, updates,
+                                count};
+    size_t header_bytes;
+    const void *header = manifest_header(layout_weights(layout), &header_bytes);
+    enum status status = sink->write(sink->context, header, header_bytes, failure);
+    if (status == STATUS_OK && span_whole(layout).end > header_bytes) {
+        status = method_reduce(&round, span_whole(layout), sink, failure);
+    }
     for (size_t i = 0; i < count; i++) {
         update_close(opened[i]);
         blob_release(sites[i].blob);

@@ -1,0 +1,68 @@
+/* The `strategy` section of a job, whose keys are those of the strategy that it names. */
+#include <assert.h>
+#include <string.h>
+
+#include "job/schema.h"
+
+enum { STRATEGIES_MAX = 64, FIXED_FIELDS = 2 };
+
+static enum status read_strategy_name(struct reader *reader, struct slot *slot)
+{
+    static const char *const planned[] = {
+        "fedavgm", "fedadam",    "fedyogi",   "fedadagrad",   "fedprox", "scaffold",
+        "feddyn",  "fednova",    "qfedavg",   "fedbuff",      "fedgft",  "median",
+        "krum",    "multi_krum", "geomedian", "trimmed_mean",
+    };
+    const char *text = slot->node->text;
+    const char *names[STRATEGIES_MAX] = {0};
+    size_t count = 0;
+    for (; count < STRATEGIES_MAX && strategy_at(count) != NULL; count++) {
+        names[count] = strategy_at(count)->name;
+    }
+    for (size_t i = 0; strategy_find(text) == NULL && i < COUNT_OF(planned); i++) {
+        if (strcmp(text, planned[i]) == 0) {
+            return REFUSE(reader, slot->line,
+                          "this version cannot use the strategy \"%s\"; use fedavg", text);
+        }
+    }
+    size_t index = 0;
+    TRY(slot_choose(reader, slot, names, count, &index));
+    reader->job->method.strategy = strategy_at(index);
+    return slot_keep(reader, slot, json_string(text));
+}
+
+static const struct field strategy_fields[FIXED_FIELDS] = {
+    {.key = "python",
+     .read = read_unavailable,
+     .first = true,
+     .unavailable = "run a strategy written in Python; use fedavg"},
+    {.key = "name", .read = read_strategy_name, .fallback = "fedavg", .first = true},
+};
+const struct section strategy_section = {FIELDS(strategy_fields), .shorthand = "name"};
+
+enum status read_strategy(struct reader *reader, struct slot *slot)
+{
+    const struct node *name = key_value(slot->node, "name");
+    const struct strategy *strategy = strategy_find(name != NULL ? name->text : slot->node->text);
+    struct field fields[FIXED_FIELDS + STRATEGY_SETTINGS_MAX];
+    struct section section = strategy_section;
+    section.fields = memcpy(fields, strategy_fields, sizeof strategy_fields);
+    for (size_t i = 0; strategy != NULL && i < strategy->setting_count; i++) {
+        assert(i < STRATEGY_SETTINGS_MAX);
+        const struct setting *setting = &strategy->settings[i];
+        fields[section.count++] =
+            (struct field){.key = setting->key,
+                           .read = read_number,
+                           .offset = offsetof(struct job, method.settings) + i * sizeof(double),
+                           .fallback = setting->fallback,
+                           .min = setting->min,
+                           .max = setting->max,
+                           .above_min = setting->above_min,
+                           .below_max = setting->below_max};
+    }
+    struct slot whole = *slot;
+    whole.field = &(struct field){.section = &section};
+    enum status status = read_section(reader, &whole);
+    slot->canonical = whole.canonical;
+    return status;
+}
