@@ -107,6 +107,8 @@
 /* A swarm */
 #define LIMIT_PEERS 256
 #define LIMIT_VOTERS 7
+#define LIMIT_PEER_SERVER_THREADS 4
+#define LIMIT_SOURCES 8
 
 /* The run folder */
 #define LIMIT_SPOOL_SMALL_BYTES (2 * MIB) /* Larger updates always go to a file. */

@@ -11,17 +11,19 @@
 
 #define JOIN_ATTEMPTS 3
 #define CALL_ATTEMPTS 3
+#define RANGE_ATTEMPTS 4
 #define PAGE_BYTES MIB /* Room for a proxy's error page. */
 
-static_assert(LANE_COUNT == SESSION_LANES, "each lane has its own counter");
+static_assert(LANE_HARVEST + 1 == SESSION_LANES, "each lane has its own counter");
 static_assert(PAGE_BYTES >= LIMIT_MESSAGE_BYTES, "an answer fits");
 
 /* Something that is not the run has answered. At first contact that is a wrong invite or address,
  * and waiting will not help. Later it may as well be a captive portal or a proxy being set up, and
- * must not end a site that has been training for days. Only for the thread that is joining. */
+ * must not end a site that has been training for days. Nor does one peer end another by being
+ * absent. Only for the thread that is joining. */
 static enum status doubt(const struct link *link)
 {
-    return link->instance.number == 0 ? STATUS_REFUSED : STATUS_UNREACHABLE;
+    return !link->to.is_peer && link->instance.number == 0 ? STATUS_REFUSED : STATUS_UNREACHABLE;
 }
 
 static bool is_from_roundel(const struct answer *answer)
@@ -33,7 +35,12 @@ static enum status fail_unexpected(const struct link *link, const struct answer 
                                    struct error *err)
 {
     if (is_from_roundel(answer) && answer->code == HTTP_UNAVAILABLE) {
-        return FAIL(err, STATUS_UNREACHABLE, "%s is shutting down", link->address);
+        return FAIL(err, STATUS_UNREACHABLE, "%s is shutting down", link->to.address);
+    }
+    if (link->to.is_peer) {
+        return FAIL(err, STATUS_UNREACHABLE,
+                    "%s answered HTTP %ld, which is no answer from a peer; check the address",
+                    link->to.address, answer->code);
     }
     const char *remedy = "check that the run is being served, and any proxy in front of it";
     if (answer->code == HTTP_TOO_LARGE) {
@@ -44,38 +51,45 @@ static enum status fail_unexpected(const struct link *link, const struct answer 
         remedy = "redirects are not followed, so the invite needs the final address";
     }
     return FAIL(err, STATUS_UNREACHABLE,
-                "%s answered HTTP %ld, which is no answer from the run; %s", link->address,
+                "%s answered HTTP %ld, which is no answer from the run; %s", link->to.address,
                 answer->code, remedy);
 }
 
 static enum status fail_false_run(const struct link *link, struct error *err)
 {
+    if (link->to.is_peer) {
+        return FAIL(err, STATUS_UNREACHABLE,
+                    "%s is no peer of this run; check the address, and that both invites come from "
+                    "the same run folder",
+                    link->to.address);
+    }
     return FAIL(err, doubt(link),
                 "%s is not the run that this invite is for; check the address, or ask for a new "
                 "invite",
-                link->address);
+                link->to.address);
 }
 
-static enum status join_ask(struct link *link, struct call *call, const char *path,
-                            const char *body, struct error *err)
+static enum status join_ask(struct link *link, struct call *call, const uint8_t *key,
+                            const char *path, const char *body, struct error *err)
 {
     struct answer *answer = &call->answer;
     struct query query = {.path = path,
+                          .peer_key = key,
                           .body = body,
                           .size = body != NULL ? strlen(body) : 0,
                           .answer_limit = LIMIT_DECISION_BYTES,
                           .patience = call->patience};
     free(answer->body);
-    enum status status = channel_ask(link->channels[call->lane], &query, answer, err);
+    enum status status = channel_ask(call->channel, &query, answer, err);
     if (status != STATUS_OK) {
         return answer->fault == FAULT_UNTRUSTED ? doubt(link) : status;
     }
     if (answer->protocol[0] != '\0' && !is_from_roundel(answer)) {
-        bool pinned = invite_terms(link->invite)->ca == NULL;
+        bool pinned = !link->to.is_peer && invite_terms(link->to.invite)->ca == NULL;
         return FAIL(err, pinned ? STATUS_REFUSED : doubt(link),
                     "%s speaks version %s of the protocol, and this Roundel speaks "
                     "version " PROTOCOL_VERSION "; upgrade the older of the two",
-                    link->address, answer->protocol);
+                    link->to.address, answer->protocol);
     }
     if (is_from_roundel(answer) && answer->code == HTTP_NOT_INVITED) {
         return fail_false_run(link, err);
@@ -84,12 +98,73 @@ static enum status join_ask(struct link *link, struct call *call, const char *pa
                                                               : fail_unexpected(link, answer, err);
 }
 
+static void key_of(const struct caller *peer, uint8_t out[KEY_BYTES])
+{
+    (void)hex_parse(peer->invite_id, out, KEY_BYTES);
+}
+
+static enum status peer_admit(const struct link *link, const struct caller *peer, struct error *err)
+{
+    struct error why;
+    if (link->admit == NULL || link->admit(link->context, peer, &why) == STATUS_OK) {
+        return STATUS_OK;
+    }
+    return FAIL(err, STATUS_UNREACHABLE, "%s at %s is not trusted: %s", peer->name,
+                link->to.address, why.message);
+}
+
+/* Anybody may claim a key. From then on TLS must lead to that key, and the run must vouch for it.
+ */
+enum status call_meet(struct link *link, struct call *call, struct caller *out, struct error *err)
+{
+    const struct answer *answer = &call->answer;
+    const uint8_t *run_key = invite_run_key(link->to.invite);
+    uint8_t key[KEY_BYTES];
+    char knock[KNOCK_TEXT_SIZE];
+    TRY(join_ask(link, call, NULL, PATH_KEY, NULL, err));
+    if (!hex_parse(answer->body, key, KEY_BYTES)) {
+        return fail_unexpected(link, answer, err);
+    }
+    if (!knock_make(run_key, key, knock)) {
+        return FAIL_MEMORY(err);
+    }
+    TRY(join_ask(link, call, key, PATH_KNOCK, knock, err));
+    enum status status = credential_read(answer->body, answer->size, run_key, key, out, err);
+    TRY(status == STATUS_REFUSED ? fail_false_run(link, err) : status);
+    if (link->name[0] != '\0' && strcmp(link->name, out->name) != 0) {
+        return FAIL(err, STATUS_UNREACHABLE, "%s is %s, not %s; check the addresses of both",
+                    link->to.address, out->name, link->name);
+    }
+    return peer_admit(link, out, err);
+}
+
+/* Fills in whom the application is for. */
+static enum status join_address(struct link *link, struct call *call, struct caller *out_peer,
+                                struct application *application, struct error *err)
+{
+    TRY(call_meet(link, call, out_peer, err));
+    if (strcmp(out_peer->name, invite_terms(link->to.invite)->name) == 0) {
+        return FAIL(err, STATUS_UNREACHABLE, "%s is %s itself; give the address of another peer",
+                    link->to.address, out_peer->name);
+    }
+    key_of(out_peer, application->to);
+    if (strcmp(out_peer->invite_id, link->peer.invite_id) != 0) {
+        application->instance = (struct instance){0}; /* Another key gave the voucher. */
+    }
+    return STATUS_OK;
+}
+
 static enum status join_once(struct link *link, struct call *call, struct decision *out,
-                             struct error *err)
+                             struct caller *out_peer, struct error *err)
 {
     const struct answer *answer = &call->answer;
     struct application application = {.instance = link->instance};
-    TRY(join_ask(link, call, PATH_CHALLENGE, NULL, err));
+    const uint8_t *key = invite_run_key(link->to.invite);
+    if (link->to.is_peer) {
+        TRY(join_address(link, call, out_peer, &application, err));
+        key = application.to;
+    }
+    TRY(join_ask(link, call, key, PATH_CHALLENGE, NULL, err));
     if (!hex_parse(answer->body, application.challenge, NONCE_BYTES)) {
         return fail_unexpected(link, answer, err);
     }
@@ -97,22 +172,21 @@ static enum status join_once(struct link *link, struct call *call, struct decisi
         return FAIL_MEMORY(err);
     }
     char *text;
-    TRY(application_write(&application, link->invite, &text, err));
-    enum status status = join_ask(link, call, PATH_JOIN, text, err);
+    TRY(application_write(&application, link->to.invite, &text, err));
+    enum status status = join_ask(link, call, key, PATH_JOIN, text, err);
     free(text);
     TRY(status);
-    status = decision_read(answer->body, answer->size, application.nonce,
-                           invite_run_key(link->invite), out, err);
+    status = decision_read(answer->body, answer->size, application.nonce, key, out, err);
     return status == STATUS_REFUSED ? fail_false_run(link, err) : status;
 }
 
 static enum status join(struct link *link, struct call *call, struct decision *out,
-                        struct error *err)
+                        struct caller *out_peer, struct error *err)
 {
     /* A challenge goes stale if the node restarts, or another process uses the invite meanwhile. */
     out->status = STATUS_TIMEOUT;
     for (int attempt = 0; attempt < JOIN_ATTEMPTS && out->status == STATUS_TIMEOUT; attempt++) {
-        TRY(join_once(link, call, out, err));
+        TRY(join_once(link, call, out, out_peer, err));
     }
     if (out->status == STATUS_OK) {
         return STATUS_OK;
@@ -125,11 +199,11 @@ static enum status join(struct link *link, struct call *call, struct decision *o
 static enum status join_await(struct link *link, const struct call *call, struct error *err)
 {
     while (link->joining) {
-        TRY(channel_check(link->channels[call->lane], err));
+        TRY(channel_check(call->channel, err));
         int64_t left_ms = call->patience.deadline_ms - clock_now_ms();
         if (left_ms <= 0) {
             return FAIL(err, STATUS_UNREACHABLE, "no answer from %s; check the network",
-                        link->address);
+                        link->to.address);
         }
         thread_wait_ms(&link->changed, &link->mutex, left_ms < 1000 ? left_ms : 1000);
     }
@@ -137,15 +211,16 @@ static enum status join_await(struct link *link, const struct call *call, struct
 }
 
 static enum status session_get(struct link *link, struct call *call, struct session *out,
-                               struct error *err)
+                               struct caller *out_peer, struct error *err)
 {
     pthread_mutex_lock(&link->mutex);
     enum status status = join_await(link, call, err);
     if (status == STATUS_OK && !link->live) {
         struct decision decision = {0};
+        struct caller peer = {0};
         link->joining = true;
         pthread_mutex_unlock(&link->mutex);
-        status = join(link, call, &decision, err);
+        status = join(link, call, &decision, &peer, err);
         pthread_mutex_lock(&link->mutex);
         link->joining = false;
         pthread_cond_broadcast(&link->changed);
@@ -154,16 +229,18 @@ static enum status session_get(struct link *link, struct call *call, struct sess
             link->welcome = decision.welcome;
             link->session = decision.session;
             link->instance = decision.instance;
+            link->peer = peer;
             link->live = true;
             link->joins++;
         }
     }
     *out = link->session;
+    *out_peer = link->peer;
     pthread_mutex_unlock(&link->mutex);
     return status;
 }
 
-/* The other lane may have replaced the session already. */
+/* Another lane may have replaced the session already. */
 static void session_drop(struct link *link, const struct session *session)
 {
     pthread_mutex_lock(&link->mutex);
@@ -173,17 +250,18 @@ static void session_drop(struct link *link, const struct session *session)
     pthread_mutex_unlock(&link->mutex);
 }
 
-static enum status call_send(struct link *link, struct call *call, struct proof *proof,
+static enum status call_send(struct call *call, struct proof *proof, const uint8_t *peer_key,
                              struct error *err)
 {
     char action[ACTION_SIZE] = "POST " PATH_MESSAGE;
     char text[PROOF_TEXT_SIZE];
     if (call->message == NULL) {
-        const struct blob_ref *ref =
-            call->put != NULL ? blob_ref(call->put) : intake_ref(call->get);
+        const struct digest *wanted = call->put != NULL   ? &blob_ref(call->put)->digest
+                                      : call->get != NULL ? &intake_ref(call->get)->digest
+                                                          : call->copy;
         char digest[DIGEST_TEXT_SIZE];
         (void)snprintf(action, sizeof action, "%s " PATH_BLOB "%s",
-                       call->put != NULL ? "PUT" : "GET", digest_format(&ref->digest, digest));
+                       call->put != NULL ? "PUT" : "GET", digest_format(wanted, digest));
     }
     if ((call->message != NULL && !crypto_hash(call->message, call->size, proof->body)) ||
         !proof_sign(proof, action, text)) {
@@ -192,6 +270,7 @@ static enum status call_send(struct link *link, struct call *call, struct proof 
     struct range_sender sender = {0};
     struct range_receiver receiver = {0};
     struct query query = {.path = strchr(action, '/'),
+                          .peer_key = peer_key,
                           .proof = text,
                           .body = call->message,
                           .size = call->size,
@@ -203,14 +282,18 @@ static enum status call_send(struct link *link, struct call *call, struct proof 
     } else if (call->get != NULL) {
         query.receiver = &receiver;
         TRY(range_receiver_open(&receiver, call->get, proof, err));
+    } else if (call->copy != NULL) {
+        query.receiver = &receiver;
+        range_receiver_open_memory(&receiver, call->memory, proof);
     }
     int64_t started_ms = clock_now_ms();
     free(call->answer.body);
-    enum status status = channel_ask(link->channels[call->lane], &query, &call->answer, err);
+    enum status status = channel_ask(call->channel, &query, &call->answer, err);
     call->took_ms = clock_now_ms() - started_ms;
     if (status == STATUS_OK && call->answer.streamed) {
         status = range_receiver_finish(&receiver, err);
     }
+    call->intact = receiver.intact;
     range_sender_close(&sender);
     range_receiver_close(&receiver);
     return status;
@@ -226,7 +309,7 @@ static enum status verdict_take(const struct link *link, struct call *call,
     if (!verdict_verify(proof, answer->verdict, answer->body, answer->size, &call->verdict)) {
         return FAIL(err, STATUS_UNREACHABLE,
                     "an answer from %s was damaged on its way; check any proxy in between",
-                    link->address);
+                    link->to.address);
     }
     if (call->verdict.status != STATUS_OK) {
         return FAIL(err, call->verdict.status, "%s", answer->body);
@@ -242,11 +325,25 @@ enum status call_make(struct link *link, struct call *call, struct error *err)
                               .counter = ++link->counters[call->lane],
                               .offset = call->offset,
                               .size = call->size};
-        TRY(channel_check(link->channels[call->lane], err));
-        TRY(session_get(link, call, &proof.session, err));
-        enum status status = call_send(link, call, &proof, err);
+        TRY(channel_check(call->channel, err));
+        struct caller peer;
+        uint8_t peer_key[KEY_BYTES] = {0};
+        TRY(session_get(link, call, &proof.session, &peer, err));
+        enum status status = link->to.is_peer ? peer_admit(link, &peer, err) : STATUS_OK;
+        bool barred = status != STATUS_OK;
+        if (!barred) {
+            key_of(&peer, peer_key);
+            status = call_send(call, &proof, peer_key, err);
+        }
         bool may_repeat = attempt < CALL_ATTEMPTS;
         if (status != STATUS_OK) {
+            /* The peer may have come back with a new invite. */
+            if (barred || (link->to.is_peer && answer->fault == FAULT_UNTRUSTED)) {
+                session_drop(link, &proof.session);
+                if (may_repeat) {
+                    continue;
+                }
+            }
             if (may_repeat && answer->fault == FAULT_CUT && answer->reused &&
                 call->message != NULL) {
                 continue;
@@ -263,4 +360,57 @@ enum status call_make(struct link *link, struct call *call, struct error *err)
             return verdict_take(link, call, &proof, err);
         }
     }
+}
+
+/* Learns from a range that did not count, and says whether to try again within this call. */
+static bool range_may_repeat(struct pace *pace, const struct call *call, enum status status,
+                             unsigned *failures)
+{
+    const struct answer *answer = &call->answer;
+    if (status != STATUS_UNREACHABLE) {
+        return false;
+    }
+    if (call->put != NULL && answer->code == HTTP_TOO_LARGE) {
+        return pace_refused(pace, call->size);
+    }
+    switch (answer->fault) {
+    case FAULT_DIAL:
+    case FAULT_UNTRUSTED:
+        return false;
+    case FAULT_SILENCE:
+        if (call->size > 0) {
+            pace_stalled(pace, call->size);
+        }
+        return answer->reused && ++*failures < RANGE_ATTEMPTS;
+    case FAULT_CUT:
+        /* Some proxies refuse a large body by hanging up. Halving ends by itself. */
+        if (pace_cut(pace, call->size)) {
+            return true;
+        }
+        break;
+    case FAULT_NONE:
+        if (answer->code == HTTP_OK) { /* Damaged; a shorter range has a better chance. */
+            (void)pace_cut(pace, call->size);
+        }
+        break;
+    }
+    return ++*failures < RANGE_ATTEMPTS;
+}
+
+enum status call_reconsider(const struct link *link, const struct call *call, enum status status,
+                            struct pace *pace, unsigned *failures, struct error *err)
+{
+    if (status == STATUS_OK) {
+        status = FAIL(err, STATUS_UNREACHABLE,
+                      "bytes keep being damaged between here and %s; check any proxy in between",
+                      link->to.address);
+    }
+    return range_may_repeat(pace, call, status, failures) ? STATUS_OK : status;
+}
+
+void link_stir(struct link *link)
+{
+    pthread_mutex_lock(&link->mutex);
+    pthread_cond_broadcast(&link->changed);
+    pthread_mutex_unlock(&link->mutex);
 }

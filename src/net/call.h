@@ -9,13 +9,17 @@
 #include "net/link.h"
 #include "net/pace.h"
 
+#define LANE_HARVEST LANE_COUNT /* Its channel belongs to the harvest. */
+
 struct link {
-    const struct invite *invite;
-    const char *address;
+    struct destination to;
+    char name[NAME_SIZE]; /* Of the peer that is expected, or empty. */
+    enum status (*admit)(void *context, const struct caller *peer, struct error *err);
+    void *context;
 
     /* Each belongs to the thread that uses the lane. */
     struct channel *channels[LANE_COUNT];
-    uint64_t counters[LANE_COUNT];
+    uint64_t counters[SESSION_LANES];
 
     /* These belong to the thread that moves blobs. */
     struct pace get_pace;
@@ -24,31 +28,49 @@ struct link {
 
     pthread_mutex_t mutex;
     pthread_cond_t changed; /* A join has ended, or a lane was cancelled. */
+    /* Each address that it has had, since a call may still be reading an old one. */
+    struct known_address *addresses;
     bool joining;
     bool live;
     uint64_t joins;
     struct session session;
     struct instance instance;
+    struct caller peer; /* Who gave those two, if it was a peer. */
     char *welcome;
 };
 
 struct call {
-    enum lane lane;
+    unsigned lane;
+    struct channel *channel;
     struct patience patience;
 
-    /* One of these three. */
+    /* One of these four. */
     const char *message;
     struct blob *put;
     struct intake *get;
+    const struct digest *copy; /* Gets the range into `memory`. */
+    void *memory;
     uint64_t offset;
     uint64_t size;
 
     /* The caller frees `answer.body`, whatever the status. */
     struct answer answer;
     struct verdict verdict;
+    bool intact; /* The range came whole, with the right seal. */
     int64_t took_ms;
 };
 
+/* Learns who is at a peer's address, and that it is whom the link is for. Says nothing of itself.
+ */
+enum status call_meet(struct link *link, struct call *call, struct caller *out, struct error *err);
+
 enum status call_make(struct link *link, struct call *call, struct error *err);
+
+/* For a call that moved a range which did not count: the failure, or STATUS_OK to try again. */
+enum status call_reconsider(const struct link *link, const struct call *call, enum status status,
+                            struct pace *pace, unsigned *failures, struct error *err);
+
+/* Makes lanes that wait for a join look whether they were cancelled. */
+void link_stir(struct link *link);
 
 #endif

@@ -15,9 +15,10 @@
 #include "base/text.h"
 #include "net/dial.h"
 #include "net/http.h"
+#include "net/tether.h"
 
 struct channel {
-    const struct invite *invite;
+    const struct destination *to;
     CURLM *multi;
     CURL *easy;
     atomic_bool cancelled;
@@ -42,7 +43,7 @@ struct channel {
 
 static const char *address_of(const struct channel *channel)
 {
-    return invite_terms(channel->invite)->address;
+    return channel->to->address;
 }
 
 /* Leaves `out` alone unless the line is that header and its value fits. */
@@ -152,7 +153,7 @@ static curl_socket_t on_open(void *context, curlsocktype purpose, struct curl_so
 {
     (void)purpose;
     struct channel *channel = context;
-    int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    int fd = tether_socket(address->family, address->socktype, address->protocol);
     if (fd >= 0) {
         channel->socket_count++;
         channel->socket_mix ^= fd;
@@ -188,7 +189,7 @@ static bool callbacks_set(struct channel *channel)
            DIAL_SET(easy, CURLOPT_RESOLVER_START_DATA, channel);
 }
 
-enum status channel_create(const struct invite *invite, bool bulk, struct channel **out,
+enum status channel_create(const struct destination *to, bool bulk, struct channel **out,
                            struct error *err)
 {
     struct channel *channel = calloc(1, sizeof *channel);
@@ -196,11 +197,11 @@ enum status channel_create(const struct invite *invite, bool bulk, struct channe
         free(channel);
         return FAIL_MEMORY(err);
     }
-    channel->invite = invite;
+    channel->to = to;
     channel->multi = curl_multi_init();
     channel->easy = curl_easy_init();
     enum status status = channel->multi != NULL && channel->easy != NULL && callbacks_set(channel)
-                             ? dial_configure(channel->easy, invite, bulk, err)
+                             ? dial_configure(channel->easy, to, bulk, err)
                              : FAIL_MEMORY(err);
     if (status != STATUS_OK) {
         channel_destroy(channel);
@@ -251,7 +252,8 @@ static bool query_set(const struct channel *channel, const struct query *query)
     CURL *easy = channel->easy;
     char url[ADDRESS_SIZE + ACTION_SIZE];
     (void)snprintf(url, sizeof url, "%s%s", address_of(channel), query->path);
-    if (!DIAL_SET(easy, CURLOPT_URL, url) || !DIAL_SET(easy, CURLOPT_HTTPGET, 1L)) {
+    if (!DIAL_SET(easy, CURLOPT_URL, url) || !DIAL_SET(easy, CURLOPT_HTTPGET, 1L) ||
+        (channel->to->is_peer && !dial_pin(easy, query->peer_key))) {
         return false;
     }
     if (query->sender != NULL) {
@@ -316,7 +318,7 @@ static enum status channel_conclude(struct channel *channel, struct error *err)
     TRY(channel->failure);
     /* A proxy that refuses a body says so and hangs up while we are still sending. */
     if (result != CURLE_OK && answer->code != HTTP_TOO_LARGE) {
-        return dial_explain(channel->easy, result, channel->detail, channel->invite, &answer->fault,
+        return dial_explain(channel->easy, result, channel->detail, channel->to, &answer->fault,
                             err);
     }
     answer->size = channel->body.size;

@@ -1,5 +1,5 @@
-/* One HTTPS connection to the address in an invite, dialled again whenever it is needed. One thread
- * at a time, except for cancelling. */
+/* One HTTPS connection to a node, dialled again whenever it is needed. One thread at a time, except
+ * for cancelling. */
 #ifndef ROUNDEL_NET_CHANNEL_H
 #define ROUNDEL_NET_CHANNEL_H
 
@@ -8,8 +8,14 @@
 
 struct channel;
 
-/* `bulk` asks for large buffers. The invite must outlive the channel. */
-enum status channel_create(const struct invite *invite, bool bulk, struct channel **out,
+struct destination {
+    const struct invite *invite;
+    const char *_Atomic address; /* Any thread may point it elsewhere, for the next query. */
+    bool is_peer; /* Then each query says whom TLS must lead to; otherwise the invite does. */
+};
+
+/* `bulk` asks for large buffers. `to` must outlive the channel. */
+enum status channel_create(const struct destination *to, bool bulk, struct channel **out,
                            struct error *err);
 void channel_destroy(struct channel *channel); /* NULL is fine. */
 
@@ -28,6 +34,7 @@ struct patience {
 
 struct query {
     const char *path;
+    const uint8_t *peer_key;         /* With NULL, a peer's channel talks to anybody. */
     const char *proof;               /* Or NULL. */
     const char *body;                /* Makes it a POST. */
     size_t size;                     /* Of the body. */

@@ -43,18 +43,26 @@ static const char *system_bundle(void)
     return bundle;
 }
 
-static enum status trust_set(CURL *easy, const struct invite *invite, struct error *err)
+/* A connection that was made without a pin is never used again. */
+bool dial_pin(CURL *easy, const uint8_t *key)
 {
-    const char *ca = invite_terms(invite)->ca;
+    char pin[KEY_PIN_SIZE];
+    struct error ignored;
+    return (key == NULL || key_pin(key, pin, &ignored) == STATUS_OK) &&
+           DIAL_SET(easy, CURLOPT_PINNEDPUBLICKEY, key != NULL ? pin : NULL) &&
+           DIAL_SET(easy, CURLOPT_FORBID_REUSE, (long)(key == NULL));
+}
+
+static enum status trust_set(CURL *easy, const struct destination *to, struct error *err)
+{
+    const char *ca = to->is_peer ? NULL : invite_terms(to->invite)->ca;
     const char *bundle = system_bundle();
     const char *folder = variable("SSL_CERT_DIR");
     /* The proxy's bundle is read only if the proxy itself speaks TLS. */
     bool set = DIAL_SET(easy, CURLOPT_CAINFO, NULL) && DIAL_SET(easy, CURLOPT_CAPATH, NULL) &&
                (bundle == NULL || DIAL_SET(easy, CURLOPT_PROXY_CAINFO, bundle));
     if (ca == NULL) {
-        char pin[KEY_PIN_SIZE];
-        TRY(key_pin(invite_run_key(invite), pin, err));
-        set = set && DIAL_SET(easy, CURLOPT_PINNEDPUBLICKEY, pin) &&
+        set = set && dial_pin(easy, invite_run_key(to->invite)) &&
               DIAL_SET(easy, CURLOPT_SSL_VERIFYPEER, 0L) &&
               DIAL_SET(easy, CURLOPT_SSL_VERIFYHOST, 0L);
     } else if (strcmp(ca, "system") != 0) {
@@ -74,7 +82,7 @@ static enum status trust_set(CURL *easy, const struct invite *invite, struct err
                       "and use a libcurl that is built with OpenSSL");
 }
 
-enum status dial_configure(CURL *easy, const struct invite *invite, bool bulk, struct error *err)
+enum status dial_configure(CURL *easy, const struct destination *to, bool bulk, struct error *err)
 {
     /* QUICK_EXIT lets a cancelled call leave a name lookup behind instead of waiting for it. */
     bool set = DIAL_SET(easy, CURLOPT_NOSIGNAL, 1L) && DIAL_SET(easy, CURLOPT_QUICK_EXIT, 1L) &&
@@ -99,7 +107,7 @@ enum status dial_configure(CURL *easy, const struct invite *invite, bool bulk, s
     /* Only a preference, which not every TLS library takes. */
     (void)DIAL_SET(easy, CURLOPT_TLS13_CIPHERS,
                    "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
-    return trust_set(easy, invite, err);
+    return trust_set(easy, to, err);
 }
 
 const char *dial_proxy_hint(void)
@@ -132,9 +140,9 @@ static enum status explain_proxy(long code, const char *address, struct error *e
 /* libcurl's own detail may quote the proxy's address with its password, so it is passed on only
  * where it is about a certificate. */
 enum status dial_explain(CURL *easy, CURLcode result, const char *detail,
-                         const struct invite *invite, enum fault *out_fault, struct error *err)
+                         const struct destination *to, enum fault *out_fault, struct error *err)
 {
-    const char *address = invite_terms(invite)->address;
+    const char *address = to->address;
     const char *cause = curl_easy_strerror(result);
     const char *remedy = "check the address and the network";
     char reason[128];
@@ -151,6 +159,12 @@ enum status dial_explain(CURL *easy, CURLcode result, const char *detail,
         return FAIL_MEMORY(err);
     case CURLE_SSL_PINNEDPUBKEYNOTMATCH:
         *out_fault = FAULT_UNTRUSTED;
+        if (to->is_peer) {
+            return FAIL(err, STATUS_UNREACHABLE,
+                        "%s is no peer of this run, since it shows another key than it claims; "
+                        "check the address, and that no proxy ends TLS there",
+                        address);
+        }
         return FAIL(
             err, STATUS_UNREACHABLE,
             "%s is not the run that this invite is for, since it shows another key; check that it "
@@ -172,11 +186,14 @@ enum status dial_explain(CURL *easy, CURLcode result, const char *detail,
         break;
     case CURLE_COULDNT_CONNECT:
         cause = number != 0 ? strerror_r((int)number, reason, sizeof reason) : "no connection";
-        remedy = "check that the run is being served there";
+        remedy = to->is_peer ? "check that the peer is running, and listens there"
+                             : "check that the run is being served there";
         break;
     case CURLE_SSL_CONNECT_ERROR:
         cause = "the TLS handshake failed";
-        remedy = "check that the address leads to the run, or with --plain to its proxy";
+        remedy = to->is_peer
+                     ? "check that the address leads to the peer"
+                     : "check that the address leads to the run, or with --plain to its proxy";
         break;
     case CURLE_SEND_ERROR:
     case CURLE_RECV_ERROR:
@@ -185,7 +202,8 @@ enum status dial_explain(CURL *easy, CURLcode result, const char *detail,
     case CURLE_SEND_FAIL_REWIND:
         *out_fault = FAULT_CUT;
         cause = "the connection was cut";
-        remedy = "check that the run is still being served";
+        remedy = to->is_peer ? "check that the peer is still running"
+                             : "check that the run is still being served";
         break;
     default:
         break;

@@ -16,6 +16,7 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/thread.h"
+#include "net/tether.h"
 
 /* When there is no room, a stranger makes way once it has had a fair chance to join. That chance is
  * shorter if many strangers come from its address, so a flood mostly displaces itself. */
@@ -290,8 +291,8 @@ static bool admit_one(struct gate *gate, int64_t now_ms)
         return false;
     }
     guest->address_size = sizeof guest->address;
-    guest->fd = accept4(options->listen_fd, (struct sockaddr *)&guest->address,
-                        &guest->address_size, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    guest->fd =
+        tether_accept(options->listen_fd, (struct sockaddr *)&guest->address, &guest->address_size);
     if (guest->fd < 0) {
         int number = errno;
         free(guest);

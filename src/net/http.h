@@ -6,6 +6,8 @@
 
 #define PATH_HEALTH "/healthz"
 #define PATH_ROOT "/v" PROTOCOL_VERSION "/"
+#define PATH_KEY PATH_ROOT "key"
+#define PATH_KNOCK PATH_ROOT "knock"
 #define PATH_CHALLENGE PATH_ROOT "challenge"
 #define PATH_JOIN PATH_ROOT "join"
 #define PATH_MESSAGE PATH_ROOT "message"

@@ -32,6 +32,9 @@ static enum status terms_check(const struct invite_terms *terms, struct error *e
         return FAIL(err, STATUS_INVALID, "\"%s\" cannot name a site; a name " NAME_RULE,
                     terms->name);
     }
+    if (terms->serial > INT64_MAX) {
+        return FAIL(err, STATUS_INVALID, "an invite's serial must be below 2^63; check the clock");
+    }
     if (terms->tag_count > LIMIT_TAGS) {
         return FAIL(err, STATUS_INVALID, "%zu tags are too many; give a site at most %d",
                     terms->tag_count, LIMIT_TAGS);
@@ -79,6 +82,9 @@ static enum status credential_make(const struct key *run_key, const struct key *
                      document_hex(key_public(site_key), KEY_BYTES));
     json_t *tags = json_object_get(*out, "tags");
     bool made = tags != NULL;
+    if (made && terms->serial != 0) {
+        made = json_object_set_new(*out, "serial", json_integer((json_int_t)terms->serial)) == 0;
+    }
     for (size_t i = 0; made && i < terms->tag_count; i++) {
         made = json_array_append_new(tags, json_string(terms->tags[i])) == 0;
     }
@@ -157,12 +163,14 @@ enum status invite_issue(const struct key *run_key, const struct invite_terms *t
 }
 
 enum status credential_check(json_t *credential, const uint8_t run_key[KEY_BYTES],
-                             const char **out_name, uint8_t out_site_key[KEY_BYTES],
-                             struct error *err)
+                             struct credential *out, struct error *err)
 {
-    *out_name = json_string_value(json_object_get(credential, "name"));
-    if (*out_name == NULL || !name_is_valid(*out_name) ||
-        !document_bytes(credential, "key", out_site_key, KEY_BYTES)) {
+    const json_t *serial = json_object_get(credential, "serial");
+    out->name = json_string_value(json_object_get(credential, "name"));
+    out->serial = (uint64_t)json_integer_value(serial);
+    if (out->name == NULL || !name_is_valid(out->name) ||
+        (serial != NULL && json_integer_value(serial) <= 0) ||
+        !document_bytes(credential, "key", out->key, KEY_BYTES)) {
         return FAIL(err, STATUS_REFUSED, "the credential is incomplete");
     }
     return document_verify(credential, CREDENTIAL_PURPOSE, run_key, err);
@@ -261,7 +269,7 @@ static enum status invite_unpack(struct invite *invite, struct error *err)
     struct invite_terms *terms = &invite->terms;
     struct endpoint endpoint;
     uint8_t seed[KEY_BYTES];
-    uint8_t site_key[KEY_BYTES];
+    struct credential shown;
     terms->details = json_object_get(document, "details");
     if (!document_bytes(document, "run", invite->run_key, KEY_BYTES) || address == NULL ||
         !json_is_object(terms->details) || json_array_size(tags) > LIMIT_TAGS ||
@@ -272,10 +280,12 @@ static enum status invite_unpack(struct invite *invite, struct error *err)
     explicit_bzero(seed, sizeof seed);
     TRY(status);
     TRY(document_verify(document, INVITE_PURPOSE, invite->run_key, err));
-    TRY(credential_check(credential, invite->run_key, &terms->name, site_key, err));
-    if (memcmp(site_key, key_public(invite->site_key), KEY_BYTES) != 0) {
+    TRY(credential_check(credential, invite->run_key, &shown, err));
+    if (memcmp(shown.key, key_public(invite->site_key), KEY_BYTES) != 0) {
         return STATUS_INVALID;
     }
+    terms->name = shown.name;
+    terms->serial = shown.serial;
     terms->tags = invite->tags;
     terms->tag_count = json_array_size(tags);
     for (size_t i = 0; i < terms->tag_count; i++) {

@@ -48,9 +48,14 @@ const uint8_t *invite_run_key(const struct invite *invite);
 const struct key *invite_site_key(const struct invite *invite);
 const json_t *invite_credential(const struct invite *invite);
 
-/* STATUS_REFUSED unless `run_key` signed it. `*out_name` lives as long as `credential`. */
+struct credential {
+    const char *name; /* Lives as long as the JSON. */
+    uint8_t key[KEY_BYTES];
+    uint64_t serial;
+};
+
+/* STATUS_REFUSED unless `run_key` signed it. */
 enum status credential_check(json_t *credential, const uint8_t run_key[KEY_BYTES],
-                             const char **out_name, uint8_t out_site_key[KEY_BYTES],
-                             struct error *err);
+                             struct credential *out, struct error *err);
 
 #endif

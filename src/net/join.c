@@ -6,6 +6,7 @@
 #include "base/json_text.h"
 #include "net/document.h"
 
+#define KNOCK_PURPOSE "roundel knock 1"
 #define APPLICATION_PURPOSE "roundel application 1"
 #define DECISION_PURPOSE "roundel decision 1"
 
@@ -35,6 +36,46 @@ static enum status malformed_is_refused(enum status status)
     return status == STATUS_INVALID ? STATUS_REFUSED : status;
 }
 
+/* In a swarm no server shows the run's public key, so only those who were invited know it. */
+bool knock_make(const uint8_t run_key[KEY_BYTES], const uint8_t peer_key[KEY_BYTES],
+                char out[KNOCK_TEXT_SIZE])
+{
+    uint8_t text[sizeof KNOCK_PURPOSE + KEY_BYTES] = KNOCK_PURPOSE;
+    uint8_t mac[HASH_BYTES];
+    memcpy(text + sizeof KNOCK_PURPOSE, peer_key, KEY_BYTES);
+    if (!crypto_mac(run_key, text, sizeof text, mac)) {
+        return false;
+    }
+    hex_format(mac, sizeof mac, out);
+    return true;
+}
+
+static struct caller caller_of(const struct credential *credential)
+{
+    struct caller caller = {.serial = credential->serial};
+    text_copy(caller.name, sizeof caller.name, credential->name);
+    hex_format(credential->key, KEY_BYTES, caller.invite_id);
+    return caller;
+}
+
+enum status credential_read(const char *text, size_t size, const uint8_t run_key[KEY_BYTES],
+                            const uint8_t peer_key[KEY_BYTES], struct caller *out,
+                            struct error *err)
+{
+    json_t *document;
+    struct credential shown;
+    TRY(malformed_is_refused(document_parse(text, size, &document, NULL, err)));
+    enum status status = credential_check(document, run_key, &shown, err);
+    if (status == STATUS_OK && memcmp(shown.key, peer_key, KEY_BYTES) != 0) {
+        status = FAIL(err, STATUS_REFUSED, "the credential is for another key");
+    }
+    if (status == STATUS_OK) {
+        *out = caller_of(&shown);
+    }
+    json_decref(document);
+    return status;
+}
+
 enum status application_write(const struct application *application, const struct invite *invite,
                               char **out, struct error *err)
 {
@@ -44,6 +85,12 @@ enum status application_write(const struct application *application, const struc
                                  document_hex(application->nonce, NONCE_BYTES), "instance",
                                  (json_int_t)application->instance.number, "voucher",
                                  document_hex(application->instance.voucher, HASH_BYTES));
+    static const uint8_t nobody[KEY_BYTES];
+    if (memcmp(application->to, nobody, KEY_BYTES) != 0 &&
+        json_object_set_new(document, "to", document_hex(application->to, KEY_BYTES)) != 0) {
+        json_decref(document);
+        document = NULL;
+    }
     return sign_and_print(document, APPLICATION_PURPOSE, invite_site_key(invite), out, err);
 }
 
@@ -51,18 +98,18 @@ static enum status application_unpack(json_t *document, const uint8_t run_key[KE
                                       struct application *out, struct caller *out_caller,
                                       struct error *err)
 {
-    if (!document_bytes(document, "challenge", out->challenge, NONCE_BYTES) ||
+    memset(out->to, 0, KEY_BYTES);
+    if ((json_object_get(document, "to") != NULL &&
+         !document_bytes(document, "to", out->to, KEY_BYTES)) ||
+        !document_bytes(document, "challenge", out->challenge, NONCE_BYTES) ||
         !document_bytes(document, "nonce", out->nonce, NONCE_BYTES) ||
         !instance_read(document, &out->instance)) {
         return FAIL(err, STATUS_REFUSED, "the application is incomplete");
     }
-    const char *name;
-    uint8_t site_key[KEY_BYTES];
-    TRY(credential_check(json_object_get(document, "credential"), run_key, &name, site_key, err));
-    TRY(document_verify(document, APPLICATION_PURPOSE, site_key, err));
-    *out_caller = (struct caller){0};
-    text_copy(out_caller->name, sizeof out_caller->name, name);
-    hex_format(site_key, sizeof site_key, out_caller->invite_id);
+    struct credential shown;
+    TRY(credential_check(json_object_get(document, "credential"), run_key, &shown, err));
+    TRY(document_verify(document, APPLICATION_PURPOSE, shown.key, err));
+    *out_caller = caller_of(&shown);
     return STATUS_OK;
 }
 
@@ -77,7 +124,7 @@ enum status application_read(const char *text, size_t size, const uint8_t run_ke
 }
 
 enum status decision_write(const struct decision *decision, const uint8_t nonce[NONCE_BYTES],
-                           const struct key *run_key, char **out, struct error *err)
+                           const struct key *node_key, char **out, struct error *err)
 {
     json_t *document;
     if (decision->status != STATUS_OK) {
@@ -91,15 +138,15 @@ enum status decision_write(const struct decision *decision, const uint8_t nonce[
             (json_int_t)decision->instance.number, "voucher",
             document_hex(decision->instance.voucher, HASH_BYTES), "welcome", decision->welcome);
     }
-    return sign_and_print(document, DECISION_PURPOSE, run_key, out, err);
+    return sign_and_print(document, DECISION_PURPOSE, node_key, out, err);
 }
 
 static enum status decision_unpack(json_t *document, const uint8_t nonce[NONCE_BYTES],
-                                   const uint8_t run_key[KEY_BYTES], struct decision *out,
+                                   const uint8_t node_key[KEY_BYTES], struct decision *out,
                                    struct error *err)
 {
     uint8_t echo[NONCE_BYTES];
-    TRY(document_verify(document, DECISION_PURPOSE, run_key, err));
+    TRY(document_verify(document, DECISION_PURPOSE, node_key, err));
     if (!document_bytes(document, "nonce", echo, sizeof echo) ||
         !crypto_equal(echo, nonce, sizeof echo)) {
         return FAIL(err, STATUS_REFUSED, "the decision answers another application");
@@ -122,12 +169,13 @@ static enum status decision_unpack(json_t *document, const uint8_t nonce[NONCE_B
 }
 
 enum status decision_read(const char *text, size_t size, const uint8_t nonce[NONCE_BYTES],
-                          const uint8_t run_key[KEY_BYTES], struct decision *out, struct error *err)
+                          const uint8_t node_key[KEY_BYTES], struct decision *out,
+                          struct error *err)
 {
     json_t *document;
     out->welcome = NULL;
     TRY(malformed_is_refused(document_parse(text, size, &document, NULL, err)));
-    enum status status = decision_unpack(document, nonce, run_key, out, err);
+    enum status status = decision_unpack(document, nonce, node_key, out, err);
     json_decref(document);
     return status;
 }

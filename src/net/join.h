@@ -1,4 +1,5 @@
-/* The two documents of joining, on any transport: a site's application and the run's decision. */
+/* The documents of joining, on any transport: a site's application and the node's decision, and
+ * before them, between peers, a knock and the credential that answers it. */
 #ifndef ROUNDEL_NET_JOIN_H
 #define ROUNDEL_NET_JOIN_H
 
@@ -7,7 +8,19 @@
 
 #define NONCE_BYTES 32
 
-/* A process's number, and the run's word that it gave that number to this invite. */
+/* Shows the peer with this key that the caller knows the run, and nothing about who it is. It opens
+ * no other peer's door. False if memory is short. */
+#define KNOCK_TEXT_SIZE (2 * HASH_BYTES + 1)
+bool knock_make(const uint8_t run_key[KEY_BYTES], const uint8_t peer_key[KEY_BYTES],
+                char out[KNOCK_TEXT_SIZE]);
+
+/* STATUS_REFUSED unless it is the credential that this run gave to that key. Leaves the instance at
+ * 0. */
+enum status credential_read(const char *text, size_t size, const uint8_t run_key[KEY_BYTES],
+                            const uint8_t peer_key[KEY_BYTES], struct caller *out,
+                            struct error *err);
+
+/* A process's number, and the node's word that it gave that number to this invite. */
 struct instance {
     uint64_t number; /* 0 before the first join. */
     uint8_t voucher[HASH_BYTES];
@@ -17,6 +30,7 @@ struct application {
     uint8_t challenge[NONCE_BYTES]; /* The node's nonce. */
     uint8_t nonce[NONCE_BYTES];     /* The site's. */
     struct instance instance;
+    uint8_t to[KEY_BYTES]; /* The key of the peer that it is for; all zero for a coordinator. */
 };
 
 /* The caller frees `*out`. */
@@ -38,11 +52,11 @@ struct decision {
 
 /* The caller frees `*out`. */
 enum status decision_write(const struct decision *decision, const uint8_t nonce[NONCE_BYTES],
-                           const struct key *run_key, char **out, struct error *err);
+                           const struct key *node_key, char **out, struct error *err);
 
-/* STATUS_REFUSED unless the run signed it for this nonce. The caller frees `out->welcome`. */
+/* STATUS_REFUSED unless that node signed it for this nonce. The caller frees `out->welcome`. */
 enum status decision_read(const char *text, size_t size, const uint8_t nonce[NONCE_BYTES],
-                          const uint8_t run_key[KEY_BYTES], struct decision *out,
+                          const uint8_t node_key[KEY_BYTES], struct decision *out,
                           struct error *err);
 
 #endif

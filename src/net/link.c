@@ -1,35 +1,75 @@
 #include "net/link.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/address.h"
 #include "base/clock.h"
 #include "net/call.h"
-#include "net/http.h"
 
-#define RANGE_ATTEMPTS 4
+struct known_address {
+    struct known_address *next;
+    char text[];
+};
 
-enum status link_create(const struct invite *invite, struct link **out, struct error *err)
+enum status link_move(struct link *link, const char *address, struct error *err)
+{
+    char url[ADDRESS_SIZE];
+    struct endpoint endpoint;
+    TRY(address_parse(address, url, &endpoint, err));
+    pthread_mutex_lock(&link->mutex);
+    struct known_address *known = link->addresses;
+    while (known != NULL && strcmp(known->text, url) != 0) {
+        known = known->next;
+    }
+    if (known == NULL && (known = malloc(sizeof *known + strlen(url) + 1)) != NULL) {
+        memcpy(known->text, url, strlen(url) + 1);
+        known->next = link->addresses;
+        link->addresses = known;
+    }
+    if (known != NULL) {
+        link->to.address = known->text;
+    }
+    pthread_mutex_unlock(&link->mutex);
+    return known != NULL ? STATUS_OK : FAIL_MEMORY(err);
+}
+
+/* `target` is NULL for the node that the invite names. */
+enum status link_create_to(const struct invite *invite, const struct link_target *target,
+                           struct link **out, struct error *err)
 {
     struct link *link = calloc(1, sizeof *link);
     if (link == NULL) {
         return FAIL_MEMORY(err);
     }
-    link->invite = invite;
-    link->address = invite_terms(invite)->address;
+    link->to.invite = invite;
+    link->to.is_peer = target != NULL;
+    if (target != NULL) {
+        text_copy(link->name, sizeof link->name, target->name != NULL ? target->name : "");
+        link->admit = target->admit;
+        link->context = target->context;
+    }
     link->get_pace = pace_start();
     link->put_pace = pace_start();
     pthread_mutex_init(&link->mutex, NULL);
     pthread_cond_init(&link->changed, NULL);
-    for (int lane = 0; lane < LANE_COUNT; lane++) {
-        enum status status = channel_create(invite, lane == LANE_BLOBS, &link->channels[lane], err);
-        if (status != STATUS_OK) {
-            link_destroy(link);
-            return status;
-        }
+    enum status status =
+        link_move(link, target != NULL ? target->address : invite_terms(invite)->address, err);
+    for (int lane = 0; lane < LANE_COUNT && status == STATUS_OK; lane++) {
+        status = channel_create(&link->to, lane == LANE_BLOBS, &link->channels[lane], err);
+    }
+    if (status != STATUS_OK) {
+        link_destroy(link);
+        return status;
     }
     *out = link;
     return STATUS_OK;
+}
+
+enum status link_create(const struct invite *invite, struct link **out, struct error *err)
+{
+    return link_create_to(invite, NULL, out, err);
 }
 
 void link_destroy(struct link *link)
@@ -42,8 +82,41 @@ void link_destroy(struct link *link)
     }
     pthread_cond_destroy(&link->changed);
     pthread_mutex_destroy(&link->mutex);
+    while (link->addresses != NULL) {
+        struct known_address *next = link->addresses->next;
+        free(link->addresses);
+        link->addresses = next;
+    }
     free(link->welcome);
     free(link);
+}
+
+static struct call message_call(const struct link *link, int64_t timeout_ms)
+{
+    int64_t now_ms = clock_now_ms();
+    int64_t deadline_ms = timeout_ms < TIME_NEVER - now_ms ? now_ms + timeout_ms : TIME_NEVER;
+    return (struct call){.lane = LANE_MESSAGES,
+                         .channel = link->channels[LANE_MESSAGES],
+                         .patience = {deadline_ms, TIME_NEVER}};
+}
+
+enum status link_identify(struct link *link, int64_t timeout_ms, struct caller *out,
+                          struct error *err)
+{
+    assert(link->to.is_peer);
+    struct call call = message_call(link, timeout_ms);
+    TRY(channel_begin(call.channel, err));
+    enum status status = call_meet(link, &call, out, err);
+    free(call.answer.body);
+    return status;
+}
+
+bool link_reached(struct link *link, struct caller *out)
+{
+    pthread_mutex_lock(&link->mutex);
+    *out = link->peer;
+    pthread_mutex_unlock(&link->mutex);
+    return out->name[0] != '\0';
 }
 
 enum status link_message(struct link *link, const char *body, size_t size, int64_t timeout_ms,
@@ -54,13 +127,10 @@ enum status link_message(struct link *link, const char *body, size_t size, int64
         return FAIL(err, STATUS_INVALID, "a message is larger than the limit of %s; send less",
                     text_from_bytes(LIMIT_MESSAGE_BYTES, limit));
     }
-    TRY(channel_begin(link->channels[LANE_MESSAGES], err));
-    int64_t now_ms = clock_now_ms();
-    int64_t deadline_ms = timeout_ms < TIME_NEVER - now_ms ? now_ms + timeout_ms : TIME_NEVER;
-    struct call call = {.lane = LANE_MESSAGES,
-                        .patience = {deadline_ms, TIME_NEVER},
-                        .message = size > 0 ? body : "",
-                        .size = size};
+    struct call call = message_call(link, timeout_ms);
+    call.message = size > 0 ? body : "";
+    call.size = size;
+    TRY(channel_begin(call.channel, err));
     enum status status = call_make(link, &call, err);
     if (status != STATUS_OK) {
         free(call.answer.body);
@@ -88,10 +158,12 @@ enum status link_welcome(struct link *link, uint64_t *version, char **out, struc
     return status;
 }
 
-static struct call range_call(const struct pace *pace, uint64_t offset, uint64_t total)
+static struct call range_call(const struct link *link, const struct pace *pace, uint64_t offset,
+                              uint64_t total)
 {
     uint64_t left = total - offset;
     return (struct call){.lane = LANE_BLOBS,
+                         .channel = link->channels[LANE_BLOBS],
                          .patience = {TIME_NEVER, LIMIT_STALL_MS},
                          .offset = offset,
                          .size = left < pace->range_bytes ? left : pace->range_bytes};
@@ -105,55 +177,13 @@ static enum status range_make(struct link *link, struct call *call, struct error
     return status;
 }
 
-static enum status fail_damaged(const struct link *link, struct error *err)
-{
-    return FAIL(err, STATUS_UNREACHABLE,
-                "bytes keep being damaged between here and %s; check any proxy in between",
-                link->address);
-}
-
-/* Learns from a range that did not count, and says whether to try again within this call. */
-static bool range_may_repeat(struct pace *pace, const struct call *call, enum status status,
-                             unsigned *failures)
-{
-    const struct answer *answer = &call->answer;
-    if (status != STATUS_UNREACHABLE) {
-        return false;
-    }
-    if (call->put != NULL && answer->code == HTTP_TOO_LARGE) {
-        return pace_refused(pace, call->size);
-    }
-    switch (answer->fault) {
-    case FAULT_DIAL:
-    case FAULT_UNTRUSTED:
-        return false;
-    case FAULT_SILENCE:
-        if (call->size > 0) {
-            pace_stalled(pace, call->size);
-        }
-        return answer->reused && ++*failures < RANGE_ATTEMPTS;
-    case FAULT_CUT:
-        /* Some proxies refuse a large body by hanging up. Halving ends by itself. */
-        if (pace_cut(pace, call->size)) {
-            return true;
-        }
-        break;
-    case FAULT_NONE:
-        if (answer->code == HTTP_OK) { /* Damaged; a shorter range has a better chance. */
-            (void)pace_cut(pace, call->size);
-        }
-        break;
-    }
-    return ++*failures < RANGE_ATTEMPTS;
-}
-
 enum status link_get(struct link *link, struct intake *intake, struct error *err)
 {
     uint64_t total = intake_ref(intake)->size;
     unsigned failures = 0;
     TRY(channel_begin(link->channels[LANE_BLOBS], err));
     for (uint64_t offset; (offset = intake_verified_bytes(intake)) < total;) {
-        struct call call = range_call(&link->get_pace, offset, total);
+        struct call call = range_call(link, &link->get_pace, offset, total);
         call.get = intake;
         enum status status = range_make(link, &call, err);
         if (status == STATUS_OK && intake_verified_bytes(intake) > offset) {
@@ -161,10 +191,7 @@ enum status link_get(struct link *link, struct intake *intake, struct error *err
             failures = 0;
             continue;
         }
-        status = status == STATUS_OK ? fail_damaged(link, err) : status;
-        if (!range_may_repeat(&link->get_pace, &call, status, &failures)) {
-            return status;
-        }
+        TRY(call_reconsider(link, &call, status, &link->get_pace, &failures, err));
     }
     return STATUS_OK;
 }
@@ -175,7 +202,7 @@ enum status link_put(struct link *link, const struct blob *blob, struct error *e
     unsigned failures = 0;
     TRY(channel_begin(link->channels[LANE_BLOBS], err));
     for (uint64_t offset = 0; offset < ref->size;) {
-        struct call call = range_call(&link->put_pace, offset, ref->size);
+        struct call call = range_call(link, &link->put_pace, offset, ref->size);
         call.put = (struct blob *)blob; /* Only its count of references changes. */
         /* After a failure an empty range asks where to go on, and mends the session if need be. */
         if (digest_equal(&link->put_unsure, &ref->digest)) {
@@ -193,11 +220,8 @@ enum status link_put(struct link *link, const struct blob *blob, struct error *e
             if (call.size == 0 || offset > call.offset) {
                 continue;
             }
-            status = fail_damaged(link, err);
         }
-        if (!range_may_repeat(&link->put_pace, &call, status, &failures)) {
-            return status;
-        }
+        TRY(call_reconsider(link, &call, status, &link->put_pace, &failures, err));
     }
     return STATUS_OK;
 }
@@ -205,9 +229,7 @@ enum status link_put(struct link *link, const struct blob *blob, struct error *e
 void link_cancel(struct link *link, enum lane lane)
 {
     channel_cancel(link->channels[lane], true);
-    pthread_mutex_lock(&link->mutex);
-    pthread_cond_broadcast(&link->changed);
-    pthread_mutex_unlock(&link->mutex);
+    link_stir(link);
 }
 
 void link_resume(struct link *link, enum lane lane)

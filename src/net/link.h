@@ -42,6 +42,9 @@ struct link_target {
 enum status link_create_to(const struct invite *invite, const struct link_target *target,
                            struct link **out, struct error *err);
 
+/* Later requests go to this address, from the same instance. Any thread, also during calls. */
+enum status link_move(struct link *link, const char *address, struct error *err);
+
 /* Finds out which peer is at the address, on the lane for messages. It neither joins nor says who
  * asks, so it disturbs no other link. `out->instance` is 0. */
 enum status link_identify(struct link *link, int64_t timeout_ms, struct caller *out,

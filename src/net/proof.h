@@ -8,7 +8,7 @@
 #include "net/crypto.h"
 
 #define SESSION_ID_BYTES 16
-#define SESSION_LANES 2
+#define SESSION_LANES 3 /* The two of a link, and one for a harvest. */
 
 struct session {
     uint8_t id[SESSION_ID_BYTES];

@@ -78,6 +78,12 @@ void range_sender_close(struct range_sender *sender)
     *sender = (struct range_sender){0};
 }
 
+void range_receiver_open_memory(struct range_receiver *receiver, void *memory,
+                                const struct proof *proof)
+{
+    *receiver = (struct range_receiver){.memory = memory, .proof = *proof};
+}
+
 enum status range_receiver_open(struct range_receiver *receiver, struct intake *intake,
                                 const struct proof *proof, struct error *err)
 {
@@ -97,6 +103,9 @@ enum status range_receiver_write(struct range_receiver *receiver, const void *by
         memcpy(receiver->seal + (receiver->position + data - end), (const char *)bytes + data,
                size - data);
     }
+    if (receiver->memory != NULL && data > 0) {
+        memcpy(receiver->memory + receiver->position, bytes, data);
+    }
     receiver->position += size;
     if (receiver->inflow == NULL || data == 0) {
         return STATUS_OK;
@@ -110,16 +119,20 @@ enum status range_receiver_write(struct range_receiver *receiver, const void *by
 
 enum status range_receiver_finish(struct range_receiver *receiver, struct error *err)
 {
-    if (receiver->inflow == NULL || receiver->position != receiver->proof.size + SEAL_BYTES) {
+    if ((receiver->inflow == NULL && receiver->memory == NULL) ||
+        receiver->position != receiver->proof.size + SEAL_BYTES) {
         return STATUS_OK;
     }
     uint8_t seal[SEAL_BYTES];
-    struct digest digest = inflow_digest(receiver->inflow);
+    struct digest digest = receiver->inflow != NULL
+                               ? inflow_digest(receiver->inflow)
+                               : digest_of(receiver->memory, receiver->proof.size);
     if (!seal_make(&receiver->proof, &digest, seal)) {
         return FAIL_MEMORY(err);
     }
-    bool intact = crypto_equal(seal, receiver->seal, sizeof seal);
-    return intact ? inflow_commit(receiver->inflow, err) : STATUS_OK;
+    receiver->intact = crypto_equal(seal, receiver->seal, sizeof seal);
+    return receiver->intact && receiver->inflow != NULL ? inflow_commit(receiver->inflow, err)
+                                                        : STATUS_OK;
 }
 
 void range_receiver_close(struct range_receiver *receiver)

@@ -27,10 +27,16 @@ void range_sender_close(struct range_sender *sender);
 
 struct range_receiver {
     struct inflow *inflow; /* NULL if the intake has no need of the range, which is then dropped. */
+    char *memory;          /* In place of an intake. */
+    bool intact;           /* Set by range_receiver_finish. */
     struct proof proof;
     uint64_t position;
     uint8_t seal[SEAL_BYTES];
 };
+
+/* `memory` holds the size of the range. */
+void range_receiver_open_memory(struct range_receiver *receiver, void *memory,
+                                const struct proof *proof);
 
 enum status range_receiver_open(struct range_receiver *receiver, struct intake *intake,
                                 const struct proof *proof, struct error *err);

@@ -20,11 +20,13 @@ struct member {
 };
 
 struct roster {
-    const struct key *run_key;
+    const struct key *key;
+    const uint8_t *run_key;
+    uint8_t to[KEY_BYTES]; /* What applications must say. */
     struct service service;
     char *welcome;
     uint8_t challenge_secret[SECRET_BYTES]; /* Dies with the process, and old challenges with it. */
-    uint8_t voucher_secret[SECRET_BYTES];   /* Lasts as long as the run. */
+    uint8_t voucher_secret[SECRET_BYTES];   /* Lasts as long as the key. */
     uint64_t stamp_mask;                    /* Hides the machine's uptime. */
 
     pthread_mutex_t mutex;
@@ -41,7 +43,7 @@ static bool secrets_make(struct roster *roster, struct error *err)
 {
     static const char purpose[] = "roundel voucher 1";
     uint8_t seed[KEY_BYTES];
-    bool made = key_seed(roster->run_key, seed, err) == STATUS_OK &&
+    bool made = key_seed(roster->key, seed, err) == STATUS_OK &&
                 crypto_mac(seed, purpose, strlen(purpose), roster->voucher_secret) &&
                 crypto_random(roster->challenge_secret, SECRET_BYTES) &&
                 crypto_random(&roster->stamp_mask, sizeof roster->stamp_mask);
@@ -49,7 +51,8 @@ static bool secrets_make(struct roster *roster, struct error *err)
     return made;
 }
 
-enum status roster_create(const struct key *run_key, uint64_t first_instance, const char *welcome,
+enum status roster_create(const struct key *key, const uint8_t run_key[KEY_BYTES],
+                          uint64_t first_instance, const char *welcome,
                           const struct service *service, struct roster **out, struct error *err)
 {
     if (strlen(welcome) > LIMIT_MESSAGE_BYTES) {
@@ -62,7 +65,11 @@ enum status roster_create(const struct key *run_key, uint64_t first_instance, co
         return FAIL_MEMORY(err);
     }
     pthread_mutex_init(&roster->mutex, NULL);
+    roster->key = key;
     roster->run_key = run_key;
+    if (memcmp(key_public(key), run_key, KEY_BYTES) != 0) {
+        memcpy(roster->to, key_public(key), KEY_BYTES);
+    }
     roster->service = *service;
     roster->next_instance = first_instance > 0 ? first_instance : 1;
     roster->welcome = strdup(welcome);
@@ -248,11 +255,15 @@ enum status roster_join(struct roster *roster, int64_t now_ms, const char *text,
 {
     struct application application;
     struct caller caller;
-    TRY(application_read(text, size, key_public(roster->run_key), &application, &caller, err));
+    TRY(application_read(text, size, roster->run_key, &application, &caller, err));
+    /* Or the peer that it was for could pass it on, and read the session's key in the answer. */
+    if (memcmp(application.to, roster->to, KEY_BYTES) != 0) {
+        return FAIL(err, STATUS_REFUSED, "the application is for somebody else");
+    }
     struct decision decision = {.welcome = roster->welcome};
     decision.status = decide(roster, now_ms, &application, &caller, &decision);
     *out_member = decision.status == STATUS_OK ? roster_member(&decision.session) : NO_MEMBER;
-    return decision_write(&decision, application.nonce, roster->run_key, out_decision, err);
+    return decision_write(&decision, application.nonce, roster->key, out_decision, err);
 }
 
 /* Needs the lock. */

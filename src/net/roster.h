@@ -7,8 +7,10 @@
 
 struct roster;
 
-/* Uses only the service's `admit`. The key must outlive the roster. */
-enum status roster_create(const struct key *run_key, uint64_t first_instance, const char *welcome,
+/* Uses only the service's `admit`. `key` is the run's or a peer's. Both keys must outlive the
+ * roster. */
+enum status roster_create(const struct key *key, const uint8_t run_key[KEY_BYTES],
+                          uint64_t first_instance, const char *welcome,
                           const struct service *service, struct roster **out, struct error *err);
 void roster_destroy(struct roster *roster); /* NULL is fine. */
 
@@ -20,8 +22,8 @@ size_t roster_member(const struct session *session);
 #define NO_MEMBER SIZE_MAX
 
 /* Answers an application with a signed decision, which the caller frees. `*out_member` is NO_MEMBER
- * unless it is a yes. STATUS_REFUSED, and no decision, for somebody who has no invite to this run.
- */
+ * unless it is a yes. STATUS_REFUSED, and no decision, for somebody who has no invite to this run,
+ * or whose application is for another node. */
 enum status roster_join(struct roster *roster, int64_t now_ms, const char *text, size_t size,
                         char **out_decision, size_t *out_member, struct error *err);
 

@@ -12,7 +12,7 @@
 #define SEND_BYTES (64 * KIB)
 #define WARNING_GAP_MS 10000
 
-enum route { ROUTE_NONE, ROUTE_JOIN, ROUTE_MESSAGE, ROUTE_GET, ROUTE_PUT };
+enum route { ROUTE_NONE, ROUTE_KNOCK, ROUTE_JOIN, ROUTE_MESSAGE, ROUTE_GET, ROUTE_PUT };
 
 /* A member has a pass for each lane, and one for a connection that has only just joined. */
 enum { JOIN_PASS = SESSION_LANES, PASSES_EACH };
@@ -148,6 +148,23 @@ static void answer_unknown(struct request *request, const char *path)
                    "only protocol version " PROTOCOL_VERSION " is spoken\n");
 }
 
+static void answer_uninvited(struct request *request)
+{
+    warn(request->routes, NULL, "refused a caller whose invite is not for this run");
+    answer_plainly(request, HTTP_NOT_INVITED, "not invited\n");
+}
+
+static void finish_knock(struct request *request)
+{
+    const struct routes *routes = request->routes;
+    if (request->body.size == strlen(routes->knock) &&
+        crypto_equal(request->body.bytes, routes->knock, request->body.size)) {
+        answer_plainly(request, HTTP_OK, routes->credential);
+    } else {
+        answer_uninvited(request);
+    }
+}
+
 static void finish_join(struct request *request, struct MHD_Connection *connection)
 {
     struct error err;
@@ -156,8 +173,7 @@ static void finish_join(struct request *request, struct MHD_Connection *connecti
     enum status status = roster_join(request->routes->roster, clock_now_ms(), request->body.bytes,
                                      request->body.size, &decision, &member, &err);
     if (status == STATUS_REFUSED) {
-        warn(request->routes, NULL, "refused a caller whose invite is not for this run");
-        answer_plainly(request, HTTP_NOT_INVITED, "not invited\n");
+        answer_uninvited(request);
     } else if (status == STATUS_OK) {
         if (member != NO_MEMBER) {
             worker_trust(request->worker, connection, member * PASSES_EACH + JOIN_PASS, false);
@@ -313,6 +329,7 @@ static void request_start(struct request *request, struct MHD_Connection *connec
 {
     bool is_get = strcmp(method, "GET") == 0;
     bool is_post = strcmp(method, "POST") == 0;
+    bool is_peer = request->routes->credential != NULL;
     struct digest digest;
     if (is_post && strcmp(path, PATH_MESSAGE) == 0) {
         request->route = ROUTE_MESSAGE;
@@ -328,6 +345,11 @@ static void request_start(struct request *request, struct MHD_Connection *connec
     } else if (is_post && strcmp(path, PATH_JOIN) == 0) {
         request->route = ROUTE_JOIN;
         request->allowance = LIMIT_APPLICATION_BYTES;
+    } else if (is_peer && is_post && strcmp(path, PATH_KNOCK) == 0) {
+        request->route = ROUTE_KNOCK;
+        request->allowance = KNOCK_TEXT_SIZE;
+    } else if (is_peer && is_get && strcmp(path, PATH_KEY) == 0) {
+        answer_plainly(request, HTTP_OK, request->routes->key);
     } else if (is_get && strcmp(path, PATH_CHALLENGE) == 0) {
         answer_challenge(request);
     } else if ((is_get || strcmp(method, "HEAD") == 0) && strcmp(path, PATH_HEALTH) == 0) {
@@ -384,7 +406,8 @@ static enum MHD_Result on_body(struct request *request, const char *bytes, size_
         return MHD_NO;
     }
     request->allowance -= size;
-    if (request->route == ROUTE_JOIN || request->route == ROUTE_MESSAGE) {
+    if (request->route == ROUTE_KNOCK || request->route == ROUTE_JOIN ||
+        request->route == ROUTE_MESSAGE) {
         struct sink sink = buffer_sink(&request->body);
         return sink.write(sink.context, bytes, size, &err) == STATUS_OK ? MHD_YES : MHD_NO;
     }
@@ -415,7 +438,9 @@ static enum MHD_Result on_end(struct request *request, struct MHD_Connection *co
         return request_respond(request, connection);
     }
     bool handed_over = false;
-    if (route == ROUTE_JOIN) {
+    if (route == ROUTE_KNOCK) {
+        finish_knock(request);
+    } else if (route == ROUTE_JOIN) {
         finish_join(request, connection);
     } else if (route == ROUTE_MESSAGE) {
         handed_over = finish_message(request);

@@ -17,6 +17,11 @@ struct routes {
     struct roster *roster;
     struct gate *gate;
 
+    /* Only a peer has these. */
+    char key[INVITE_ID_SIZE];
+    char knock[KNOCK_TEXT_SIZE];
+    char *credential;
+
     atomic_bool draining;
     pthread_rwlock_t serving;  /* Read-locked around each call into the service. */
     atomic_size_t in_progress; /* Requests with a good proof that have not been answered in full. */

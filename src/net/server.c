@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/json_text.h"
 #include "base/thread.h"
+#include "net/tether.h"
 #include "net/worker.h"
 
 #define FAREWELL_MS 1000
@@ -28,6 +30,10 @@ enum status server_open(const struct endpoint *listen, struct server **out, stru
         return FAIL_MEMORY(err);
     }
     enum status status = gate_listen(listen, "--listen", &server->listen_fd, &server->port, err);
+    if (status == STATUS_OK && !tether_add(server->listen_fd)) {
+        close(server->listen_fd);
+        status = FAIL_MEMORY(err);
+    }
     if (status != STATUS_OK) {
         free(server);
         return status;
@@ -64,22 +70,41 @@ static size_t connection_limit(void)
     return files.rlim_cur / 4 * 3;
 }
 
+static enum status door_make(struct routes *routes, const struct invite *invite, struct error *err)
+{
+    const uint8_t *key = key_public(invite_site_key(invite));
+    hex_format(key, KEY_BYTES, routes->key);
+    routes->credential = json_print(invite_credential(invite), JSON_COMPACT);
+    return routes->credential != NULL && knock_make(invite_run_key(invite), key, routes->knock)
+               ? STATUS_OK
+               : FAIL_MEMORY(err);
+}
+
 enum status server_start(struct server *server, const struct server_options *options,
                          struct error *err)
 {
     struct routes *routes = &server->routes;
-    assert(routes->roster == NULL);
+    const struct invite *invite = options->invite;
+    assert(routes->roster == NULL && (invite == NULL) != (options->run_key == NULL));
+    assert(invite == NULL || !options->plain);
+    const struct key *key = invite != NULL ? invite_site_key(invite) : options->run_key;
+    uint64_t first_instance = options->first_instance;
     routes->service = options->service;
     routes->logger = options->logger;
-    TRY(roster_create(options->run_key, options->first_instance,
-                      options->welcome != NULL ? options->welcome : "{}", &options->service,
-                      &routes->roster, err));
+    if (invite != NULL) {
+        TRY(door_make(routes, invite, err));
+        first_instance = first_instance != 0 ? first_instance : (uint64_t)(clock_wall_s() * 1e6);
+    }
+    TRY(roster_create(key, invite != NULL ? invite_run_key(invite) : key_public(key),
+                      first_instance, options->welcome != NULL ? options->welcome : "{}",
+                      &options->service, &routes->roster, err));
     if (!options->plain) {
-        TRY(key_to_pem(options->run_key, &server->tls.key, err));
-        TRY(key_certificate(options->run_key, &server->tls.certificate, err));
+        TRY(key_to_pem(key, &server->tls.key, err));
+        TRY(key_certificate(key, &server->tls.certificate, err));
     }
     size_t processors = thread_processors();
-    while (server->worker_count < processors && server->worker_count < LIMIT_SERVER_THREADS) {
+    size_t most = invite != NULL ? LIMIT_PEER_SERVER_THREADS : LIMIT_SERVER_THREADS;
+    while (server->worker_count < processors && server->worker_count < most) {
         TRY(worker_open(routes, &server->tls, &server->workers[server->worker_count], err));
         server->worker_count++;
     }
@@ -128,6 +153,7 @@ void server_close(struct server *server)
     }
     gate_close(routes->gate);
     roster_destroy(routes->roster);
+    free(routes->credential);
     pthread_rwlock_destroy(&routes->serving);
     if (server->tls.key != NULL) {
         explicit_bzero(server->tls.key, strlen(server->tls.key));

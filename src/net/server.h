@@ -23,7 +23,7 @@ struct server_options {
     /* Above every instance that an earlier process gave out. A peer, which may have lost its
      * folder, leaves it at 0, and the wall clock is used. */
     uint64_t first_instance;
-    const char *welcome;     /* JSON text, handed to each caller when it joins. */
+    const char *welcome; /* JSON text, handed to each caller when it joins. */
     struct service service;
     struct logger logger; /* Called on the server's threads, at a bounded rate. */
 };

@@ -85,6 +85,20 @@ static bool try_application(const char *text, size_t size)
     return true;
 }
 
+static bool try_credential(const char *text, size_t size)
+{
+    struct error err;
+    struct caller peer;
+    const uint8_t *run_key = key_public(fuzz_key(FUZZ_RUN_KEY));
+    const uint8_t *peer_key = key_public(fuzz_key(FUZZ_SITE_KEY));
+    if (!ACCEPTS(credential_read(text, size, run_key, peer_key, &peer, &err), STATUS_REFUSED)) {
+        return false;
+    }
+    CHECK(name_is_valid(peer.name) && peer.serial <= INT64_MAX);
+    CHECK(credential_read(text, size, run_key, run_key, &peer, &err) == STATUS_REFUSED);
+    return true;
+}
+
 static bool try_decision(const char *text, size_t size)
 {
     static const uint8_t nonce[NONCE_BYTES];
@@ -113,8 +127,12 @@ static bool try_signed(json_t *document)
     struct error err;
     const struct key *run_key = fuzz_key(FUZZ_RUN_KEY);
     json_t *credential = json_object_get(document, "credential");
-    bool applies = json_is_object(credential);
-    if (applies) {
+    bool (*reader)(const char *, size_t) = try_decision;
+    if (json_object_get(document, "nonce") == NULL) {
+        reader = try_credential;
+        MUST(document_sign(document, "roundel credential 1", run_key, &err));
+    } else if (json_is_object(credential)) {
+        reader = try_application;
         MUST(document_sign(credential, "roundel credential 1", run_key, &err));
         MUST(document_sign(document, "roundel application 1", fuzz_key(FUZZ_SITE_KEY), &err));
     } else {
@@ -122,7 +140,7 @@ static bool try_signed(json_t *document)
     }
     char *text = json_dumps(document, 0);
     CHECK(text != NULL);
-    bool accepted = (applies ? try_application : try_decision)(text, strlen(text));
+    bool accepted = reader(text, strlen(text));
     free(text);
     return accepted;
 }
@@ -147,12 +165,12 @@ bool fuzz_one(const uint8_t *bytes, size_t size)
 {
     const char *raw = (const char *)bytes;
     /* The corpus holds no good signature, and none can be guessed. */
-    CHECK(!try_application(raw, size) && !try_decision(raw, size));
+    CHECK(!try_application(raw, size) && !try_decision(raw, size) && !try_credential(raw, size));
     bool accepted = try_report(raw, size);
     accepted = try_order(raw, size) || accepted;
 
     json_t *document = json_loadb(raw, size, 0, NULL);
-    if (json_object_get(document, "nonce") != NULL) {
+    if (json_object_get(document, "nonce") != NULL || json_object_get(document, "key") != NULL) {
         accepted = try_signed(document) || accepted;
     }
     json_decref(document);

@@ -24,6 +24,7 @@
 /* It echoes messages, but holds "hold" and fails "fail". Only the site "a" may move blobs. */
 struct node {
     struct key *key;
+    struct invite *invite; /* In place of the key, it makes this a peer. */
     struct server *server;
     uint16_t port;
 
@@ -32,6 +33,9 @@ struct node {
     struct reply *_Atomic held;
     const char *_Atomic revoked_id;
     _Atomic uint64_t last_instance;
+    _Atomic uint64_t last_serial;
+    atomic_int last_range; /* If not 0, it loses the blob after giving so many ranges. */
+    atomic_bool stuck;     /* Keeps a range waiting. */
     atomic_int admissions;
     atomic_int messages;
     atomic_int ranges;
@@ -54,6 +58,7 @@ static inline void node_message(void *context, const struct caller *caller, cons
 {
     struct node *node = context;
     node->last_instance = caller->instance;
+    node->last_serial = caller->serial;
     node->messages++;
     if (size == 4 && memcmp(body, "hold", 4) == 0) {
         node->held = reply;
@@ -72,8 +77,11 @@ static inline enum status node_blob(void *context, const struct caller *caller,
 {
     struct node *node = context;
     struct blob *blob = node->offered;
-    node->ranges++;
-    if (strcmp(caller->name, "a") != 0 || !digest_equal(digest, &blob_ref(blob)->digest)) {
+    bool lost = ++node->ranges > node->last_range && node->last_range != 0;
+    while (node->stuck) {
+        clock_sleep_ms(1);
+    }
+    if (lost || strcmp(caller->name, "a") != 0 || !digest_equal(digest, &blob_ref(blob)->digest)) {
         return FAIL(err, STATUS_NOT_FOUND, "no such blob for %s", caller->name);
     }
     *out = blob_retain(blob);
@@ -108,11 +116,12 @@ static inline void node_start(struct node *node, const char *host, bool plain, c
     struct error err;
     struct endpoint endpoint = {.port = node->port};
     text_copy(endpoint.host, sizeof endpoint.host, host);
-    if (node->key == NULL) {
+    if (node->key == NULL && node->invite == NULL) {
         ASSERT_OK(key_generate(&node->key, &err));
     }
     struct server_options options = {
         .run_key = node->key,
+        .invite = node->invite,
         .plain = plain,
         .first_instance = 100,
         .welcome = welcome,
@@ -137,6 +146,7 @@ static inline void node_destroy(struct node *node)
     blob_release(node->offered);
     intake_release(node->wanted);
     key_destroy(node->key);
+    invite_destroy(node->invite);
 }
 
 struct site {
@@ -164,6 +174,32 @@ static inline struct site site_of(const struct node *node, const char *name)
     char address[64];
     (void)snprintf(address, sizeof address, "https://127.0.0.1:%u", node->port);
     return site_create(node->key, name, address, NULL);
+}
+
+static inline struct invite *invite_of(const struct key *run_key, const char *name, uint64_t serial)
+{
+    struct error err;
+    struct invite_terms terms = {.name = name, .serial = serial, .address = "127.0.0.1:1"};
+    struct invite *invite;
+    char id[INVITE_ID_SIZE];
+    char *text;
+    ASSERT_OK(invite_issue(run_key, &terms, &text, id, &err));
+    ASSERT_OK(invite_parse(text, strlen(text), name, &invite, &err));
+    free(text);
+    return invite;
+}
+
+/* `target` needs no address. */
+static inline struct link *link_to(const struct invite *invite, uint16_t port,
+                                   struct link_target target)
+{
+    struct error err;
+    struct link *link;
+    char address[32];
+    (void)snprintf(address, sizeof address, "127.0.0.1:%u", port);
+    target.address = address;
+    ASSERT_OK(link_create_to(invite, &target, &link, &err));
+    return link;
 }
 
 static inline void site_destroy(struct site *site)
@@ -227,18 +263,22 @@ static inline struct intake *intake_for(const struct blob *blob, enum place plac
     return intake;
 }
 
-/* Compares bytes, not digests. `original` is in memory. */
-static inline void assert_holds(struct intake *intake, const struct blob *original)
+/* Compares bytes, not digests, and releases `copy`. `original` is in memory. */
+static inline void assert_copies(struct blob *copy, const struct blob *original)
 {
     struct error err;
     size_t size = blob_ref(original)->size;
-    struct blob *copy = intake_blob(intake);
     char *bytes = malloc(size);
-    REQUIRE(copy != NULL && bytes != NULL, "the intake is not whole");
+    REQUIRE(copy != NULL && bytes != NULL, "the copy is not whole");
     ASSERT_OK(blob_read(copy, 0, bytes, size, &err));
     assert_int_equal(memcmp(bytes, blob_memory(original), size), 0);
     free(bytes);
     blob_release(copy);
+}
+
+static inline void assert_holds(struct intake *intake, const struct blob *original)
+{
+    assert_copies(intake_blob(intake), original);
 }
 
 /* The machine's own proxy must play no part. */

@@ -23,8 +23,13 @@ static int issued_setup(void **state)
     issued->details = json_pack("{s:s, s:[f,f,i,b,n], s:s}", "job", "x-ray", "values", 0.1, 1e22,
                                 -3, 1, "signature", "Z\xc3\xbcrich \xf0\x9f\x8f\xa5");
     const char *const tags[] = {"region=eu", "gpu"};
-    struct invite_terms terms = {"clinic-b",          tags,           2, "fl.example.org:7443",
-                                 issued->certificate, issued->details};
+    struct invite_terms terms = {.name = "clinic-b",
+                                 .tags = tags,
+                                 .tag_count = 2,
+                                 .serial = 1790000000123,
+                                 .address = "fl.example.org:7443",
+                                 .ca = issued->certificate,
+                                 .details = issued->details};
     ASSERT_OK(invite_issue(issued->key, &terms, &issued->text, issued->id, &err));
     const char *secret = strstr(issued->text, "\"secret\": \"");
     REQUIRE(secret != NULL, "no secret");
@@ -54,6 +59,7 @@ static void assert_reads_back(const struct issued *issued, const char *bytes, si
     assert_string_equal(terms->name, "clinic-b");
     assert_string_equal(terms->address, "https://fl.example.org:7443");
     assert_int_equal(terms->tag_count, 2);
+    assert_int_equal(terms->serial, 1790000000123);
     assert_string_equal(terms->tags[0], "region=eu");
     assert_string_equal(terms->ca, issued->certificate);
     assert_true(json_equal(terms->details, issued->details));

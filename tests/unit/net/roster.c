@@ -29,7 +29,8 @@ static void roster_restart(struct world *world)
     struct error err;
     struct service service = {.context = world, .admit = on_admit};
     roster_destroy(world->roster);
-    ASSERT_OK(roster_create(world->node.key, 7, "{}", &service, &world->roster, &err));
+    ASSERT_OK(roster_create(world->node.key, key_public(world->node.key), 7, "{}", &service,
+                            &world->roster, &err));
 }
 
 static int world_setup(void **state)
