@@ -107,6 +107,7 @@
 /* A swarm */
 #define LIMIT_PEERS 256
 #define LIMIT_VOTERS 7
+#define LIMIT_DECREE_METRICS_BYTES (256 * KIB) /* A decree has to fit in one message. */
 #define LIMIT_PEER_SERVER_THREADS 4
 #define LIMIT_SOURCES 8
 

@@ -73,6 +73,7 @@ struct bulletin {
     struct process to; /* As last heard; all zero if never. */
     uint64_t sequence; /* Rises within one process. */
     struct digest job;
+    struct digest origin; /* Of the decrees that it knows; all zero if none. */
     char address[ENDPOINT_TEXT_SIZE];
     bool dials_you; /* Its own calls to you get through. */
     bool in_step;   /* It has caught up, and takes part. */

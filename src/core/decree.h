@@ -14,6 +14,8 @@ struct process {
     uint32_t turn;   /* From 1, and higher for each later owner of that folder. */
 };
 
+bool process_equal(const struct process *a, const struct process *b);
+
 struct decree_peer {
     char name[NAME_SIZE];
     char address[ENDPOINT_TEXT_SIZE]; /* Empty if it only dials out. */
@@ -24,11 +26,13 @@ struct decree_peer {
 enum decree_kind { DECREE_PEERS, DECREE_ROUND, DECREE_EVALUATION, DECREE_ENDING, DECREE_COUNT };
 
 struct decree {
-    uint64_t slot;     /* Counts a swarm's decisions from 1. */
-    struct digest id;  /* Tells it from every other proposal. */
-    struct digest job; /* That it was made under, */
-    uint32_t rounds;   /* and that job's `rounds`. */
+    uint64_t slot;        /* Counts a swarm's decisions from 1. */
+    struct digest id;     /* Tells it from every other proposal. */
+    struct digest origin; /* The id of the first. */
+    struct digest job;    /* That it was made under, */
+    uint32_t rounds;      /* and that job's `rounds`. */
     struct checkpoint run;
+    struct digest plan;   /* That made its model. */
     struct blob_ref best; /* The weights of `run.standing.best_round`; size 0 if none. */
 
     /* Everyone who has ever taken part. A peer keeps its place in this list for good. */
@@ -37,9 +41,9 @@ struct decree {
 
     /* What has changed. */
     enum decree_kind kind;
-    struct tally tally; /* Of `run.round`: its updates or its evaluation. Otherwise empty. */
-    int64_t took_ms;    /* Of a round, */
-    struct digest plan; /* and the plan that made its model. */
+    struct tally tally;      /* Of `run.round`: its updates or its evaluation. Otherwise empty. */
+    int64_t took_ms;         /* Of a round, */
+    bool evaluation_follows; /* and whether its model will be evaluated, as far as is known. */
     enum run_state ending;
     const char *reason; /* Of an ending. Never NULL. */
 };
