@@ -233,3 +233,11 @@ enum status address_parse(const char *text, char url[ADDRESS_SIZE], struct endpo
     text_copy(url, ADDRESS_SIZE, normal);
     return STATUS_OK;
 }
+
+bool endpoint_is_loopback(const struct endpoint *endpoint)
+{
+    const char *host = endpoint->host;
+    bool numeric = host[strspn(host, "0123456789.")] == '\0';
+    return (numeric && strncmp(host, "127.", 4) == 0) || strcmp(host, "::1") == 0 ||
+           strcmp(host, "localhost") == 0;
+}

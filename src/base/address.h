@@ -2,6 +2,8 @@
 #ifndef ROUNDEL_BASE_ADDRESS_H
 #define ROUNDEL_BASE_ADDRESS_H
 
+#include <stdbool.h>
+
 #include "base/error.h"
 #include "base/limits.h"
 
@@ -18,6 +20,9 @@ enum status endpoint_parse(const char *text, struct endpoint *out, struct error 
 
 #define ENDPOINT_TEXT_SIZE 272
 const char *endpoint_format(const struct endpoint *endpoint, char out[ENDPOINT_TEXT_SIZE]);
+
+/* Whether it names this machine, and is reached from no other. */
+bool endpoint_is_loopback(const struct endpoint *endpoint);
 
 /* What sites dial: "https://HOST[:PORT][/PREFIX]", or "HOST:PORT" for the same. Writes the normal
  * spelling, without a closing slash, to `url`, and the host and port (443 if none) to `endpoint`.

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/text.h"
 
@@ -19,4 +20,14 @@ void log_write(const struct logger *logger, enum log_level level, const char *si
     va_end(arguments);
     text_clean(line, sizeof line, raw);
     logger->write(logger->context, level, site, line);
+}
+
+void log_write_lines(const struct logger *logger, enum log_level level, const char *site,
+                     const char *text)
+{
+    while (text != NULL && *text != '\0') {
+        size_t length = strcspn(text, "\n");
+        log_write(logger, level, site, "%.*s", (int)length, text);
+        text += length + (text[length] == '\n');
+    }
 }

@@ -17,4 +17,8 @@ struct logger {
 void log_write(const struct logger *logger, enum log_level level, const char *site,
                const char *format, ...) PRINTF_LIKE(4, 5);
 
+/* Writes each line of `text`, which may be NULL. */
+void log_write_lines(const struct logger *logger, enum log_level level, const char *site,
+                     const char *text);
+
 #endif

@@ -77,6 +77,8 @@ void site_destroy(struct site *site)
     invite_destroy(site->invite);
     free(site->indices);
     free(site->config);
+    free(site->listen);
+    free(site->advertise);
     free(site);
 }
 
@@ -130,6 +132,33 @@ enum status site_add_note(struct site *site, const char *key, const char *value,
 void site_offer_evaluation(struct site *site)
 {
     site->evaluates = true;
+}
+
+static enum status keep_address(char **slot, const char *what, const char *text, struct error *err)
+{
+    struct endpoint endpoint;
+    if (text == NULL) {
+        return STATUS_OK;
+    }
+    enum status status = endpoint_parse(text, &endpoint, err);
+    if (status != STATUS_OK) {
+        return FAIL(err, status, "%s: %s", what, err->message);
+    }
+    free(*slot);
+    *slot = strdup(text);
+    return *slot != NULL ? STATUS_OK : FAIL_MEMORY(err);
+}
+
+enum status site_set_addresses(struct site *site, const char *listen, const char *advertise,
+                               struct error *err)
+{
+    TRY(site_check_usable(site, err));
+    if (site->network != NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "the addresses cannot change after joining; set them first");
+    }
+    TRY(keep_address(&site->listen, "listen", listen, err));
+    return keep_address(&site->advertise, "advertise", advertise, err);
 }
 
 void site_deliver_notices(struct site *site)

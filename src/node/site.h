@@ -36,6 +36,10 @@ enum status site_add_tie(struct site *site, const char *name, const char *origin
 enum status site_add_note(struct site *site, const char *key, const char *value, struct error *err);
 void site_offer_evaluation(struct site *site);
 
+/* Where a peer of a swarm listens, and what the others dial. NULL leaves either as it is. */
+enum status site_set_addresses(struct site *site, const char *listen, const char *advertise,
+                               struct error *err);
+
 enum status site_join(struct site *site, struct error *err);
 
 enum site_task { SITE_DONE, SITE_TRAIN, SITE_EVALUATE };

@@ -11,6 +11,8 @@ struct site {
     struct invite *invite;
     struct job *job;
     char dir[PATH_MAX];
+    char *listen; /* Both for a peer, and NULL unless given. */
+    char *advertise;
     struct site_folder folder;
     struct site_hooks hooks;
     struct site_model model;
