@@ -107,12 +107,9 @@
 /* A swarm */
 #define LIMIT_PEERS 256
 #define LIMIT_VOTERS 7
-<<<<<<< HEAD
 #define LIMIT_DECREE_METRICS_BYTES (256 * KIB) /* A decree has to fit in one message. */
-=======
 #define LIMIT_SCRATCH_MEMORY_BYTES (256 * MIB) /* Further slices and shards go to files. */
 #define LIMIT_LEASE_MS 30000
->>>>>>> 100fff5 (Add the limits and small helpers of a peer's driver)
 #define LIMIT_PEER_SERVER_THREADS 4
 #define LIMIT_SOURCES 8
 
