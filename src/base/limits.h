@@ -112,6 +112,7 @@
 #define LIMIT_LEASE_MS 30000
 #define LIMIT_PEER_SERVER_THREADS 4
 #define LIMIT_SOURCES 8
+#define LIMIT_BARS 4096
 
 /* The run folder */
 #define LIMIT_SPOOL_SMALL_BYTES (2 * MIB) /* Larger updates always go to a file. */

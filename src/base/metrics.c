@@ -108,6 +108,14 @@ enum status metrics_from_json(json_t *json, struct metrics *out, struct error *e
         return FAIL(err, STATUS_INVALID, "metrics must be a map of at most %d numbers",
                     LIMIT_METRICS);
     }
+    return means_from_json(json, out, err);
+}
+
+enum status means_from_json(json_t *json, struct metrics *out, struct error *err)
+{
+    if (!json_is_object(json)) {
+        return FAIL(err, STATUS_INVALID, "metrics must be a map of numbers");
+    }
     const char *name;
     json_t *item;
     json_object_foreach (json, name, item) {

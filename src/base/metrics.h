@@ -38,4 +38,7 @@ bool json_to_double(const json_t *json, double *out);
 json_t *metrics_to_json(const struct metrics *metrics);
 enum status metrics_from_json(json_t *json, struct metrics *out, struct error *err);
 
+/* Likewise, but takes any number: the means of a round hold every name that some site sent. */
+enum status means_from_json(json_t *json, struct metrics *out, struct error *err);
+
 #endif

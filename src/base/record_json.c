@@ -182,7 +182,7 @@ enum status tally_from_json(json_t *json, struct tally *out, struct error *err)
     struct metrics *metrics = calloc(count + 1, sizeof *metrics);
     *out = (struct tally){items, count, metrics};
     enum status status = items != NULL && metrics != NULL
-                             ? metrics_from_json(json_object_get(json, "means"), metrics, err)
+                             ? means_from_json(json_object_get(json, "means"), metrics, err)
                              : FAIL_MEMORY(err);
     for (size_t i = 0; status == STATUS_OK && i < count; i++) {
         status = contribution_from_json(json_array_get(list, i), &items[i], &metrics[i + 1], err);

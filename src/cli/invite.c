@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/job_args.h"
 #include "cli/progress.h"
+#include "node/local_swarm.h"
 #include "node/run_setup.h"
 #include "store/folder.h"
 #include "store/history.h"
@@ -17,6 +18,7 @@ struct request {
     const char *tags[LIMIT_TAGS];
     char address[ADDRESS_SIZE];
     char *ca;
+    struct founder *founders; /* Of a swarm under `roundel run`. */
 };
 
 static enum status read_request(const struct args *args, const struct job *job,
@@ -50,6 +52,42 @@ static enum status read_request(const struct args *args, const struct job *job,
         TRY(file_read(invitation->ca, LIMIT_INVITE_BYTES / 2, &request->ca, &size, err));
         invitation->ca = request->ca;
     }
+    return STATUS_OK;
+}
+
+static enum status read_swarm_request(const struct args *args, const struct job *job,
+                                      const char *dir, struct request *request, struct error *err)
+{
+    struct invitation *invitation = &request->invitation;
+    if (invitation->ca != NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "--ca is for a proxy in front of a coordinator; peers know each other by their "
+                    "keys, so leave it out, and forward their ports without ending TLS");
+    }
+    if (strcmp(invitation->name, OBSERVER_NAME) == 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "a swarm keeps the name " OBSERVER_NAME " for itself; choose another");
+    }
+    TRY(local_swarm_founders(dir, &request->founders, &invitation->founder_count, err));
+    invitation->founders = request->founders;
+    if (request->founders == NULL) {
+        invitation->founders = job->founders;
+        invitation->founder_count = job->founder_count;
+    }
+    if (invitation->founder_count == 0) {
+        return FAIL(
+            err, STATUS_INVALID,
+            "the job does not say where its peers find each other; add the founders, as in "
+            "`swarm: {peers: {%s: \"HOST:7444\", ...}}`, or use `roundel run`, which needs none",
+            invitation->name);
+    }
+    if (args_option(args, "--address") == NULL) {
+        invitation->address = run_first_address(invitation, request->address);
+    }
+    struct blob *model;
+    TRY(run_open_model_file(job, &model, err));
+    invitation->model = *blob_ref(model);
+    blob_release(model);
     return STATUS_OK;
 }
 
@@ -100,7 +138,7 @@ static void warn_if_finished(const struct job *job, const char *dir)
     run_summary_clear(&summary);
 }
 
-static enum status issue(struct job *job, const char *dir, const struct invitation *invitation,
+static enum status issue(struct job *job, const char *dir, struct invitation *invitation,
                          struct error *err)
 {
     enum status status = folder_check(dir, err);
@@ -108,7 +146,11 @@ static enum status issue(struct job *job, const char *dir, const struct invitati
     uint32_t rounds;
     struct key *key;
     struct issued_invite invite;
+    TRY(run_check_inviter(dir, err));
     TRY(run_adopt_job(job, dir, &rounds, err));
+    if (job->mode == MODE_SWARM) {
+        TRY(run_next_serial(dir, invitation->name, false, &invitation->serial, err));
+    }
     TRY(run_read_key(dir, &key, err));
     status = run_issue_invite(job, key, invitation, &invite, err);
     key_destroy(key);
@@ -117,7 +159,7 @@ static enum status issue(struct job *job, const char *dir, const struct invitati
     /* Printed first: an invite that nobody gets must not cancel the one before. */
     status = print_privately(invite.text, err);
     free(invite.text);
-    return status == STATUS_OK ? folder_invite(dir, invitation->name, invite.id, err) : status;
+    return status == STATUS_OK ? run_record_invite(dir, invitation, &invite, err) : status;
 }
 
 static enum status invite(const struct args *args, struct job *job, const char *dir,
@@ -125,9 +167,17 @@ static enum status invite(const struct args *args, struct job *job, const char *
 {
     struct request request = {0};
     enum status status = read_request(args, job, &request, err);
+    if (status == STATUS_OK && job->mode == MODE_SWARM) {
+        status = read_swarm_request(args, job, dir, &request, err);
+    }
     if (status == STATUS_OK) {
         status = issue(job, dir, &request.invitation, err);
     }
+    if (status == STATUS_OK && request.invitation.model.size > 0) {
+        log_write(&(struct logger){progress_log, NULL}, LOG_INFO, NULL,
+                  "the swarm starts from %s; put a copy beside this invite", job->model_path);
+    }
+    free(request.founders);
     free(request.ca);
     return status;
 }
@@ -144,7 +194,8 @@ const struct command command_invite = {
     .options = {DIR_OPTION,
                 {.name = "--address",
                  .value = "URL",
-                 .help = "What this site dials. The default is the job's address."},
+                 .help = "What this site dials; in a swarm, any peer. The default is the job's "
+                         "address, or the founders'."},
                 {.name = "--tag",
                  .value = "TAG",
                  .help = "A label for the site, signed with its name.",

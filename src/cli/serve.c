@@ -80,6 +80,12 @@ static enum status serve(const struct args *args, struct job *job, const char *d
     struct progress progress;
     struct hub *hub;
     struct endpoint prometheus;
+    if (job->mode == MODE_SWARM) {
+        return FAIL(
+            err, STATUS_INVALID,
+            "a swarm has no coordinator to serve; make an invite for each peer with "
+            "`roundel invite` and start the peers, or try it on this machine with `roundel run`");
+    }
     TRY(choose_endpoint(args, job, &options.listen, err));
     if (args_option(args, "--prometheus") != NULL) {
         TRY(parse_endpoint(args, "--prometheus", &prometheus, err));

@@ -17,7 +17,7 @@
 #include "store/damage.h"
 #include "store/seal.h"
 
-enum { STATEMENTS_MAX = 40, COLUMNS_MAX = 12, BUSY_MS = 10000, WAL_HEADER_BYTES = 32 };
+enum { STATEMENTS_MAX = 64, COLUMNS_MAX = 12, BUSY_MS = 10000, WAL_HEADER_BYTES = 32 };
 #define BATCH_BYTES (4 * MIB)
 
 struct db {

@@ -227,7 +227,9 @@ static enum status furnish(const char *dir, const char *job, const char *key_pem
     }
     TRY(ledger_create(dir, err));
     TRY(write_entry(dir, RUN_LOCK, "", err));
-    TRY(write_entry(dir, RUN_KEY, key_pem, err));
+    if (key_pem != NULL) {
+        TRY(write_entry(dir, RUN_KEY, key_pem, err));
+    }
     return write_entry(dir, RUN_JOB, job, err);
 }
 
@@ -297,6 +299,11 @@ void folder_restore_subfolders(const char *dir)
             (void)mkdir(path, 0700);
         }
     }
+}
+
+bool folder_has_key(const char *dir)
+{
+    return has_entry(dir, RUN_KEY);
 }
 
 enum status folder_read_key(const char *dir, char **out, struct error *err)

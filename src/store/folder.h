@@ -14,12 +14,14 @@
 enum status folder_check(const char *dir, struct error *err);
 
 /* Makes the run, all or nothing, unless it exists. Of several processes that race, one creates and
- * all succeed. `job` is the job's canonical JSON. */
+ * all succeed. `job` is the job's canonical JSON. A peer's folder has a NULL `key_pem`. */
 enum status folder_create(const char *dir, const char *job, const char *key_pem, bool *out_created,
                           struct error *err);
 
 /* Some ways of copying leave out empty folders. A failure shows when the folder is used. */
 void folder_restore_subfolders(const char *dir);
+
+bool folder_has_key(const char *dir);
 
 /* The caller frees `*out`. */
 enum status folder_read_key(const char *dir, char **out, struct error *err);

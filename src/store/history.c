@@ -107,15 +107,21 @@ enum status history_summary(const char *dir, struct run_summary *out, struct err
     struct run_row run = {.summary = out};
     TRY(folder_check(dir, err));
     TRY(read_run_and_owner(dir, &run, err));
+    TRY(history_folder_kind(dir, &out->kind, err));
     bool open = out->state == RUN_WAITING || out->state == RUN_RUNNING;
     const char *reason = NULL;
     if (out->owner.ticket != 0 && out->owner.ticket != run.ticket) {
         out->state = RUN_WAITING; /* However the last turn ended, another is about to begin. */
-        reason = "the coordinator is starting";
+        reason = out->kind == FOLDER_COORDINATOR ? "the coordinator is starting"
+                                                 : "the peer is starting";
     } else if (open && out->owner.ticket != 0) {
         return add_live_status(dir, out, err);
     } else if (open && run.turn == 0) {
-        reason = "no coordinator has started yet; start one with `roundel serve`";
+        static const char *const reasons[] = {
+            [FOLDER_COORDINATOR] = "no coordinator has started yet; start one with `roundel serve`",
+            [FOLDER_PEER] = "its peer has not started yet",
+            [FOLDER_INVITER] = INVITER_ADVICE};
+        reason = reasons[out->kind];
     } else if (open) {
         out->state = RUN_INTERRUPTED;
         reason = "its process ended without closing the run; the same command resumes it";
@@ -132,20 +138,46 @@ void run_summary_clear(struct run_summary *summary)
     summary->waiting_for = NULL;
 }
 
+/* NULL if it is not JSON. */
+static enum status read_job(const char *dir, json_t **out, struct error *err)
+{
+    char *text;
+    TRY(folder_read_job(dir, &text, err));
+    json_error_t problem;
+    *out = json_parse(text, strlen(text), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
+    free(text);
+    return *out == NULL && json_ran_out_of_memory(&problem) ? FAIL_MEMORY(err) : STATUS_OK;
+}
+
+/* A damaged job is for those to name who need more of it. */
+enum status history_folder_kind(const char *dir, enum folder_kind *out, struct error *err)
+{
+    char path[PATH_MAX];
+    json_t *job;
+    TRY(path_join(path, dir, RUN_PEER, err));
+    *out = access(path, F_OK) == 0 ? FOLDER_PEER : FOLDER_COORDINATOR;
+    if (*out == FOLDER_PEER) {
+        return STATUS_OK;
+    }
+    enum status status = read_job(dir, &job, err);
+    if (status != STATUS_OK) {
+        return status == STATUS_NO_MEMORY ? status : STATUS_OK;
+    }
+    const char *mode = json_string_value(json_object_get(job, "mode"));
+    if (mode != NULL && strcmp(mode, "swarm") == 0) {
+        *out = folder_has_key(dir) ? FOLDER_INVITER : FOLDER_PEER;
+    }
+    json_decref(job);
+    return STATUS_OK;
+}
+
 enum status history_job(const char *dir, char out_name[NAME_SIZE], uint32_t *out_rounds,
                         struct error *err)
 {
     char path[PATH_MAX];
-    char *text;
+    json_t *job;
     TRY(path_join(path, dir, RUN_JOB, err));
-    TRY(folder_read_job(dir, &text, err));
-    json_error_t problem;
-    json_t *job =
-        json_parse(text, strlen(text), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
-    free(text);
-    if (job == NULL && json_ran_out_of_memory(&problem)) {
-        return FAIL_MEMORY(err);
-    }
+    TRY(read_job(dir, &job, err));
     const char *name = json_string_value(json_object_get(job, "name"));
     double rounds = json_number_value(json_object_get(job, "rounds"));
     bool sound = name != NULL && name_is_valid(name) && rounds >= 1 && rounds <= LIMIT_ROUNDS;
@@ -211,7 +243,6 @@ struct result_walk {
     void *context;
 };
 
-/* Unlike metrics_from_json, takes any number: the means hold every name that some site sent. */
 static enum status parse_metrics(const char *path, const char *text, struct metrics *out,
                                  struct error *err)
 {
@@ -220,16 +251,7 @@ static enum status parse_metrics(const char *path, const char *text, struct metr
     if (json == NULL && json_ran_out_of_memory(&problem)) {
         return FAIL_MEMORY(err);
     }
-    enum status status = json_is_object(json) ? STATUS_OK : STATUS_INVALID;
-    const char *name;
-    json_t *item;
-    json_object_foreach (json, name, item) {
-        double value;
-        status = json_to_double(item, &value) ? metrics_set(out, name, value, err) : STATUS_INVALID;
-        if (status != STATUS_OK) {
-            break;
-        }
-    }
+    enum status status = means_from_json(json, out, err);
     json_decref(json);
     return status == STATUS_INVALID ? schema_fail_damaged(path, err) : status;
 }
@@ -262,12 +284,13 @@ enum status history_results(const char *dir, uint32_t first, uint32_t last, hist
 {
     struct result_walk walk = {.visit = visit, .context = context};
     TRY(path_join(walk.path, dir, RUN_DATABASE, err));
-    return db_scan(
-        walk.path,
-        "SELECT round, kind, site, excluded, time, metrics, round.took_ms, sha256,"
-        " result.seal IS " RESULT_SEAL " AND round.seal IS " ROUND_SEAL
-        " FROM result CROSS JOIN round ON number = round"
-        " WHERE (round, kind, site) > (?, ?, ?) AND round <= ? ORDER BY round, kind, site",
-        DB_ARGS(db_integer(first > 0 ? first : 1), db_integer(-1), db_text(""), db_integer(last)),
-        3, read_result, &walk, err);
+    return db_scan(walk.path,
+                   "SELECT round, kind, site, excluded, time, metrics, round.took_ms, sha256,"
+                   " result.seal IS " RESULT_SEAL " AND round.seal IS " ROUND_SEAL
+                   " FROM result CROSS JOIN round ON number = round"
+                   " WHERE (round, kind, site) > (?, ?, ?) AND round <= ? AND kind IS NOT ?"
+                   " ORDER BY round, kind, site",
+                   DB_ARGS(db_integer(first > 0 ? first : 1), db_integer(-1), db_text(""),
+                           db_integer(last), db_integer(RESULT_DOUBT)),
+                   3, read_result, &walk, err);
 }

@@ -10,7 +10,21 @@
 /* How `roundel status` and the database spell a state. */
 const char *run_state_name(enum run_state state);
 
+enum folder_kind {
+    FOLDER_COORDINATOR,
+    FOLDER_PEER,    /* A swarm's run, as one peer or `roundel run` keeps it. */
+    FOLDER_INVITER, /* It has a swarm's key, and no part in its run. */
+};
+
+enum status history_folder_kind(const char *dir, enum folder_kind *out, struct error *err);
+
+/* Says where to look for the run of a FOLDER_INVITER. */
+#define INVITER_ADVICE                                                                             \
+    "this folder only makes the swarm's invites; each peer keeps the run in its own, by default "  \
+    "runs/JOB-PEER"
+
 struct run_summary {
+    enum folder_kind kind;
     enum run_state state;
     struct owner owner;
     char reason[LIMIT_LOG_LINE_BYTES]; /* Why it waits, or why it ended. Clean; may be empty. */

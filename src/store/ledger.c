@@ -5,12 +5,11 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "base/clock.h"
 #include "base/file.h"
-#include "base/json_text.h"
 #include "store/damage.h"
 #include "store/history.h"
 #include "store/names.h"
+#include "store/rows.h"
 
 /* For a row that has its seal, and so was written by something other than Roundel. */
 static enum status fail_damaged(struct error *err)
@@ -83,12 +82,28 @@ static enum status read_run(void *context, const struct db_value *row, struct er
                                                                          : fail_damaged(err);
 }
 
-/* Fills in all but the model and the members. */
+/* Fills in all but the model, the members and the interval. */
 static enum status find_run(struct db *db, struct checkpoint *out, struct error *err)
 {
     *out = (struct checkpoint){0};
     return db_query(db, "SELECT round, evaluated_round, best_round, best_value, misses FROM run",
                     DB_NO_ARGS, read_run, out, err);
+}
+
+static enum status read_sync(void *context, const struct db_value *row, struct error *err)
+{
+    struct standing *standing = context;
+    standing->sync_steps = (uint32_t)row[0].integer;
+    return text_to_double(row[1].text, &standing->sync_value) ? STATUS_OK : fail_damaged(err);
+}
+
+static enum status find_sync(struct db *db, struct standing *standing, struct error *err)
+{
+    bool exists;
+    TRY(schema_has_sync(db, &exists, err));
+    return exists
+               ? db_query(db, "SELECT steps, value FROM sync", DB_NO_ARGS, read_sync, standing, err)
+               : STATUS_OK;
 }
 
 struct member_list {
@@ -124,6 +139,8 @@ static enum status find_checkpoint(struct db *db, struct checkpoint *out, struct
     TRY(find_blob(db, out->round, "layout", &out->model.layout, err));
     TRY(find_blob(db, out->round, "frozen", &out->model.frozen, err));
     TRY(find_blob(db, out->round, "weights", &out->model.weights, err));
+    TRY(find_blob(db, out->round, "state", &out->model.state, err));
+    TRY(find_sync(db, &out->standing, err));
     if (out->model.weights.size == 0) {
         return fail_damaged(err);
     }
@@ -159,6 +176,15 @@ enum status ledger_snapshot(struct db *db, struct snapshot *out, struct error *e
     return find_checkpoint(db, &out->run, err);
 }
 
+enum status ledger_find_model(struct db *db, uint32_t round, const struct blob_ref *weights,
+                              struct blob_ref *out, struct error *err)
+{
+    struct blob_ref kept;
+    *out = (struct blob_ref){0};
+    TRY(find_blob(db, round, "weights", &kept, err));
+    return blob_ref_equal(&kept, weights) ? find_blob(db, round, "model", out, err) : STATUS_OK;
+}
+
 enum status ledger_uses_blob(struct db *db, const struct digest *digest, bool *out,
                              struct error *err)
 {
@@ -178,86 +204,14 @@ static enum status report_dropped(void *context, const struct db_value *row, str
                                               : fail_damaged(err);
 }
 
+/* Nobody resumes from the best round, so it needs no state. */
 static enum status prune(struct db *db, const struct retention *retention, struct error *err)
 {
     return db_query(db,
                     "DELETE FROM blob WHERE round <= (SELECT round FROM run) - ?"
-                    " AND round IS NOT (SELECT nullif(best_round, 0) FROM run) RETURNING digest",
+                    " AND (kind = 'state' OR round IS NOT (SELECT nullif(best_round, 0) FROM run))"
+                    " RETURNING digest",
                     DB_ARGS(db_integer(retention->keep)), report_dropped, (void *)retention, err);
-}
-
-static enum status put_members(struct db *db, const struct member_changes *members,
-                               struct error *err)
-{
-    for (size_t i = 0; i < members->count; i++) {
-        const struct member_record *member = &members->items[i];
-        char update[DIGEST_TEXT_SIZE];
-        TRY(db_run(
-            db, "REPLACE INTO member VALUES (?, ?, ?, ?, ?, ?, seal(?1, ?2, ?3, ?4, ?5, ?6))",
-            DB_ARGS(db_text(member->name), db_integer(member->left), db_integer(member->dismissed),
-                    db_integer(member->pace_ms), db_integer(member->receipt.round),
-                    db_text(digest_format(&member->receipt.update, update))),
-            err));
-    }
-    return STATUS_OK;
-}
-
-static enum status put_result(struct db *db, uint32_t round, enum result_kind kind, double time_s,
-                              const struct contribution *item, struct error *err)
-{
-    json_t *json = item->metrics != NULL ? metrics_to_json(item->metrics) : json_object();
-    char *metrics = json_print(json, JSON_COMPACT);
-    json_decref(json);
-    if (metrics == NULL) {
-        return FAIL_MEMORY(err);
-    }
-    enum status status =
-        db_run(db,
-               "REPLACE INTO result VALUES (?, ?, ?, ?, ?, ?, ?, ?,"
-               " seal(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8))",
-               DB_ARGS(db_integer(round), db_integer(kind), db_text(item->site),
-                       db_text(item->excluded), db_integer((int64_t)item->examples),
-                       db_integer(item->took_ms), db_real(time_s), db_text(metrics)),
-               err);
-    free(metrics);
-    return status;
-}
-
-static enum status put_tally(struct db *db, uint32_t round, enum result_kind kind,
-                             const struct tally *tally, struct error *err)
-{
-    double time_s = (double)(int64_t)(clock_wall_s() * 1000) / 1000;
-    struct contribution means = {.site = "", .metrics = tally->means};
-    TRY(db_run(db, "DELETE FROM result WHERE round = ? AND kind = ?",
-               DB_ARGS(db_integer(round), db_integer(kind)), err));
-    TRY(put_result(db, round, kind, time_s, &means, err));
-    for (size_t i = 0; i < tally->count; i++) {
-        TRY(put_result(db, round, kind, time_s, &tally->items[i], err));
-    }
-    return STATUS_OK;
-}
-
-static enum status put_blob(struct db *db, uint32_t round, const char *kind,
-                            const struct blob_ref *ref, struct error *err)
-{
-    char digest[DIGEST_TEXT_SIZE];
-    if (ref->size == 0) {
-        return STATUS_OK;
-    }
-    return db_run(db, "REPLACE INTO blob VALUES (?, ?, ?, ?, seal(?1, ?2, ?3, ?4))",
-                  DB_ARGS(db_integer(round), db_text(kind),
-                          db_text(digest_format(&ref->digest, digest)),
-                          db_integer((int64_t)ref->size)),
-                  err);
-}
-
-static enum status put_blobs(struct db *db, uint32_t round, const struct model_refs *refs,
-                             const struct blob_ref *whole, struct error *err)
-{
-    TRY(put_blob(db, round, "layout", &refs->layout, err));
-    TRY(put_blob(db, round, "frozen", &refs->frozen, err));
-    TRY(put_blob(db, round, "weights", &refs->weights, err));
-    return put_blob(db, round, "model", whole, err);
 }
 
 /* Ends a transaction, any of which may have changed the run's row. */
@@ -302,6 +256,24 @@ enum status ledger_reopen(struct db *db, uint32_t patience, struct error *err)
     return finish(db, put_reopening(db, patience, err), err);
 }
 
+static enum status put_updates(struct db *db, uint32_t round, int64_t took_ms,
+                               const struct stored_model *model, const struct tally *updates,
+                               struct error *err)
+{
+    char sha256[2 * sizeof model->whole.sha256 + 1];
+    hex_format(model->whole.sha256, sizeof model->whole.sha256, sha256);
+    TRY(rows_put_round(db, round, took_ms, sha256, err));
+    return rows_put_tally(db, round, RESULT_UPDATE, 0, updates, err);
+}
+
+static enum status put_model(struct db *db, uint32_t round, const struct stored_model *model,
+                             const struct retention *retention, struct error *err)
+{
+    TRY(db_query(db, "DELETE FROM blob WHERE round = ? RETURNING digest",
+                 DB_ARGS(db_integer(round)), report_dropped, (void *)retention, err));
+    return rows_put_blobs(db, round, &model->refs, &model->whole.ref, err);
+}
+
 static enum status put_round(struct db *db, const struct round_record *round,
                              const struct stored_model *model, const struct retention *retention,
                              struct error *err)
@@ -315,18 +287,11 @@ static enum status put_round(struct db *db, const struct round_record *round,
         return FAIL(err, STATUS_FAILED, "round %u cannot be committed before the one it follows",
                     round->number);
     }
-    char sha256[2 * sizeof model->whole.sha256 + 1];
-    hex_format(model->whole.sha256, sizeof model->whole.sha256, sha256);
-    TRY(db_run(db, "REPLACE INTO round VALUES (?, ?, ?, seal(?1, ?2, ?3))",
-               DB_ARGS(db_integer(round->number), db_integer(round->took_ms), db_text(sha256)),
-               err));
+    TRY(put_updates(db, round->number, round->took_ms, model, &round->updates, err));
     TRY(db_run(db, "UPDATE run SET round = ?, state = iif(state = 'waiting', 'running', state)",
                DB_ARGS(db_integer(round->number)), err));
-    TRY(put_tally(db, round->number, RESULT_UPDATE, &round->updates, err));
-    TRY(put_members(db, &round->members, err));
-    TRY(db_query(db, "DELETE FROM blob WHERE round = ? RETURNING digest",
-                 DB_ARGS(db_integer(round->number)), report_dropped, (void *)retention, err));
-    TRY(put_blobs(db, round->number, &model->refs, &model->whole.ref, err));
+    TRY(rows_put_members(db, &round->members, err));
+    TRY(put_model(db, round->number, model, retention, err));
     return prune(db, retention, err);
 }
 
@@ -336,17 +301,6 @@ enum status ledger_commit(struct db *db, const struct round_record *round,
 {
     TRY(db_begin(db, err));
     return finish(db, put_round(db, round, model, retention, err), err);
-}
-
-static enum status put_standing(struct db *db, const struct standing *standing, struct error *err)
-{
-    char value[DOUBLE_TEXT_SIZE];
-    return db_run(db,
-                  "UPDATE run SET evaluated_round = ?, best_round = ?, best_value = ?, misses = ?",
-                  DB_ARGS(db_integer(standing->evaluated_round), db_integer(standing->best_round),
-                          db_text(text_from_double(standing->best_value, value)),
-                          db_integer(standing->misses)),
-                  err);
 }
 
 static enum status put_evaluation(struct db *db, const struct evaluation_record *evaluation,
@@ -364,8 +318,9 @@ static enum status put_evaluation(struct db *db, const struct evaluation_record 
         return FAIL(err, STATUS_FAILED, "round %u cannot be the best: its model is not kept",
                     standing->best_round);
     }
-    TRY(put_standing(db, standing, err));
-    TRY(put_tally(db, standing->evaluated_round, RESULT_EVALUATION, &evaluation->evaluations, err));
+    TRY(rows_put_standing(db, standing, err));
+    TRY(rows_put_tally(db, standing->evaluated_round, RESULT_EVALUATION, 0,
+                       &evaluation->evaluations, err));
     return prune(db, retention, err);
 }
 
@@ -376,12 +331,75 @@ enum status ledger_evaluate(struct db *db, const struct evaluation_record *evalu
     return finish(db, put_evaluation(db, evaluation, retention, err), err);
 }
 
+/* Only a peer that has lost its votes is ever ahead of a decision. */
+static enum status forget_from(struct db *db, uint32_t round, const struct retention *retention,
+                               struct error *err)
+{
+    const struct db_value *args = DB_ARGS(db_integer(round));
+    TRY(db_run(db, "DELETE FROM round WHERE number >= ?", args, err));
+    TRY(db_run(db, "DELETE FROM result WHERE round >= ?", args, err));
+    return db_query(db, "DELETE FROM blob WHERE round >= ? RETURNING digest", args, report_dropped,
+                    (void *)retention, err);
+}
+
+static enum status put_adopted_results(struct db *db, const struct checkpoint *before,
+                                       const struct adoption *adoption,
+                                       const struct adopted_models *models, struct error *err)
+{
+    const struct checkpoint *run = adoption->run;
+    if (models->hashed) {
+        TRY(put_updates(db, run->round, adoption->took_ms, &models->last, adoption->updates, err));
+    }
+    if (adoption->evaluation != NULL) {
+        TRY(rows_put_tally(db, run->round, RESULT_EVALUATION, 0, adoption->evaluation, err));
+        TRY(rows_drop_doubt(db, run->round, err));
+    }
+    /* Rounds that were skipped show by their absence. An evaluation does not. */
+    bool missed = before->standing.evaluated_round < before->round &&
+                  run->standing.evaluated_round >= before->round;
+    return missed ? rows_put_doubt(db, before->round, err) : STATUS_OK;
+}
+
+static enum status put_adoption(struct db *db, const struct adoption *adoption,
+                                const struct adopted_models *models,
+                                const struct retention *retention, struct error *err)
+{
+    const struct checkpoint *run = adoption->run;
+    struct checkpoint before;
+    TRY(find_run(db, &before, err));
+    TRY(forget_from(db, run->started ? run->round + 1 : 0, retention, err));
+    TRY(db_run(db,
+               "UPDATE run SET round = ?1,"
+               " state = iif(state = 'waiting' AND ?1 IS NOT NULL, 'running', state)",
+               DB_ARGS(run->started ? db_integer(run->round) : db_text(NULL)), err));
+    TRY(rows_put_standing(db, &run->standing, err));
+    TRY(db_run(db, "DELETE FROM member", DB_NO_ARGS, err));
+    TRY(rows_put_members(db, &run->members, err));
+    if (!run->started) {
+        return STATUS_OK;
+    }
+    if (models->best.whole.ref.size > 0) {
+        TRY(put_model(db, run->standing.best_round, &models->best, retention, err));
+    }
+    TRY(put_model(db, run->round, &models->last, retention, err));
+    TRY(put_adopted_results(db, &before, adoption, models, err));
+    return prune(db, retention, err);
+}
+
+enum status ledger_adopt(struct db *db, const struct adoption *adoption,
+                         const struct adopted_models *models, const struct retention *retention,
+                         struct error *err)
+{
+    TRY(db_begin(db, err));
+    return finish(db, put_adoption(db, adoption, models, retention, err), err);
+}
+
 static enum status put_ending(struct db *db, const struct ending_record *ending, struct error *err)
 {
     assert(ending->state != RUN_INTERRUPTED);
     TRY(db_run(db, "UPDATE run SET state = ?, reason = coalesce(?, '')",
                DB_ARGS(db_text(run_state_name(ending->state)), db_text(ending->reason)), err));
-    return put_members(db, &ending->members, err);
+    return rows_put_members(db, &ending->members, err);
 }
 
 enum status ledger_end(struct db *db, const struct ending_record *ending, struct error *err)
@@ -398,10 +416,10 @@ static enum status put_snapshot(struct db *db, const char *old_path, const struc
         db, "UPDATE run SET state = 'stopped', reason = 'repaired', turn = ?, round = ?",
         DB_ARGS(db_integer(from->turn), run->started ? db_integer(run->round) : db_text(NULL)),
         err));
-    TRY(put_standing(db, &run->standing, err));
-    TRY(put_members(db, &run->members, err));
-    TRY(put_blob(db, run->standing.best_round, "model", &from->best, err));
-    TRY(put_blobs(db, run->round, &run->model, &from->whole, err));
+    TRY(rows_put_standing(db, &run->standing, err));
+    TRY(rows_put_members(db, &run->members, err));
+    TRY(rows_put_blobs(db, run->standing.best_round, &(struct model_refs){0}, &from->best, err));
+    TRY(rows_put_blobs(db, run->round, &run->model, &from->whole, err));
     return schema_salvage(db, old_path, run->round, out_lost, err);
 }
 

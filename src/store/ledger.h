@@ -16,6 +16,10 @@ enum status ledger_snapshot(struct db *db, struct snapshot *out, struct error *e
 enum status ledger_models(struct db *db, struct blob_ref *last, struct blob_ref *best,
                           struct error *err);
 
+/* The model file of `round`; size 0 unless that round is kept, with these weights. */
+enum status ledger_find_model(struct db *db, uint32_t round, const struct blob_ref *weights,
+                              struct blob_ref *out, struct error *err);
+
 enum status ledger_uses_blob(struct db *db, const struct digest *digest, bool *out,
                              struct error *err);
 
@@ -27,6 +31,12 @@ struct retention {
     void *context;
 };
 
+struct adopted_models {
+    struct stored_model last;
+    bool hashed; /* `last` has its SHA-256, and the round's updates are to be recorded. */
+    struct stored_model best; /* All zero if the record needs no other. */
+};
+
 /* Each is one durable transaction. */
 enum status ledger_begin(struct db *db, uint32_t ticket, const struct retention *retention,
                          uint32_t *out_turn, struct error *err);
@@ -36,6 +46,9 @@ enum status ledger_commit(struct db *db, const struct round_record *round,
                           struct error *err);
 enum status ledger_evaluate(struct db *db, const struct evaluation_record *evaluation,
                             const struct retention *retention, struct error *err);
+enum status ledger_adopt(struct db *db, const struct adoption *adoption,
+                         const struct adopted_models *models, const struct retention *retention,
+                         struct error *err);
 enum status ledger_end(struct db *db, const struct ending_record *ending, struct error *err);
 
 /* Makes a new record at `path`, of a stopped run that stands at `from`; see schema_salvage. */

@@ -112,6 +112,7 @@ static enum status mend_round(struct repair *repair, struct error *err)
     TRY(mend_blob(repair, &target->run.model.layout, err));
     TRY(mend_blob(repair, &target->run.model.frozen, err));
     TRY(mend_blob(repair, &target->run.model.weights, err));
+    TRY(mend_blob(repair, &target->run.model.state, err));
     return blob_ref_equal(&target->whole, &target->run.model.weights)
                ? STATUS_OK
                : mend_blob(repair, &target->whole, err);
@@ -167,7 +168,9 @@ static enum status mend_best(struct repair *repair, struct error *err)
     log_write(repair->logger, LOG_WARNING, NULL,
               "the best model, of round %u, is lost; the next that is evaluated takes its place",
               standing->best_round);
-    *standing = (struct standing){.evaluated_round = standing->evaluated_round};
+    standing->best_round = 0;
+    standing->best_value = 0;
+    standing->misses = 0;
     repair->target.best = (struct blob_ref){0};
     repair->rebuild = true;
     return STATUS_OK;

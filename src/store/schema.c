@@ -24,6 +24,22 @@ static const char schema[] =
     " dismissed INTEGER NOT NULL, pace_ms INTEGER NOT NULL, receipt_round INTEGER NOT NULL,"
     " receipt_update TEXT NOT NULL, seal) WITHOUT ROWID;";
 
+#define SYNC_TABLE "CREATE TABLE sync (steps INTEGER NOT NULL, value TEXT NOT NULL, seal);"
+
+enum status schema_has_sync(struct db *db, bool *out, struct error *err)
+{
+    int64_t found;
+    TRY(db_query_integer(db, "SELECT 1 FROM sqlite_schema WHERE name = 'sync'", DB_NO_ARGS, &found,
+                         err));
+    *out = found != 0;
+    return STATUS_OK;
+}
+
+enum status schema_add_sync(struct db *db, struct error *err)
+{
+    return db_run(db, SYNC_TABLE, DB_NO_ARGS, err);
+}
+
 enum status schema_create(const char *path, struct error *err)
 {
     return db_create(path, schema, err);
@@ -48,15 +64,23 @@ static enum status check_format(struct db *db, struct error *err)
 static enum status check_rows(struct db *db, struct error *err)
 {
     int64_t wrong;
-    TRY(db_query_integer(db,
-                         "SELECT (SELECT count(*) FROM run) != 1"
-                         " OR EXISTS (SELECT 1 FROM sqlite_schema WHERE NOT instr(?, sql || ';'))"
-                         " OR EXISTS (SELECT 1 FROM run WHERE seal IS NOT " RUN_SEAL ")"
-                         " OR EXISTS (SELECT 1 FROM round WHERE seal IS NOT " ROUND_SEAL ")"
-                         " OR EXISTS (SELECT 1 FROM result WHERE seal IS NOT " RESULT_SEAL ")"
-                         " OR EXISTS (SELECT 1 FROM blob WHERE seal IS NOT " BLOB_SEAL ")"
-                         " OR EXISTS (SELECT 1 FROM member WHERE seal IS NOT " MEMBER_SEAL ")",
-                         DB_ARGS(db_text(schema)), &wrong, err));
+    TRY(db_query_integer(
+        db,
+        "SELECT (SELECT count(*) FROM run) != 1"
+        " OR EXISTS (SELECT 1 FROM sqlite_schema WHERE NOT instr(? || ?, sql || ';'))"
+        " OR EXISTS (SELECT 1 FROM run WHERE seal IS NOT " RUN_SEAL ")"
+        " OR EXISTS (SELECT 1 FROM round WHERE seal IS NOT " ROUND_SEAL ")"
+        " OR EXISTS (SELECT 1 FROM result WHERE seal IS NOT " RESULT_SEAL ")"
+        " OR EXISTS (SELECT 1 FROM blob WHERE seal IS NOT " BLOB_SEAL ")"
+        " OR EXISTS (SELECT 1 FROM member WHERE seal IS NOT " MEMBER_SEAL ")",
+        DB_ARGS(db_text(schema), db_text(SYNC_TABLE)), &wrong, err));
+    bool has_sync;
+    TRY(schema_has_sync(db, &has_sync, err));
+    if (wrong == 0 && has_sync) {
+        TRY(db_query_integer(
+            db, "SELECT count(*) != 1 OR max(seal IS NOT seal(steps, value)) FROM sync", DB_NO_ARGS,
+            &wrong, err));
+    }
     return wrong == 0 ? STATUS_OK : schema_fail_damaged(db_path(db), err);
 }
 

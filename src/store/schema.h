@@ -3,10 +3,12 @@
 #ifndef ROUNDEL_STORE_SCHEMA_H
 #define ROUNDEL_STORE_SCHEMA_H
 
+#include <stdbool.h>
+
 #include "store/db.h"
 
-/* Values of `result.kind`. */
-enum result_kind { RESULT_UPDATE, RESULT_EVALUATION };
+/* Values of `result.kind`. A doubt says that a peer may have missed that round's evaluation. */
+enum result_kind { RESULT_UPDATE, RESULT_EVALUATION, RESULT_DOUBT };
 
 /* What each table's seal must be. */
 #define RUN_SEAL                                                                                   \
@@ -21,6 +23,11 @@ enum status schema_create(const char *path, struct error *err);
 
 /* STATUS_DAMAGED unless all of the file is sound. */
 enum status schema_open(const char *path, struct db **out, struct error *err);
+
+/* The table `sync` holds an adapted interval. Only a run that has one gets it, so that all other
+ * records stay as earlier versions know them. */
+enum status schema_has_sync(struct db *db, bool *out, struct error *err);
+enum status schema_add_sync(struct db *db, struct error *err);
 
 /* For a row that passes SQLite's check and yet cannot be right. */
 enum status schema_fail_damaged(const char *path, struct error *err);

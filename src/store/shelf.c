@@ -12,8 +12,8 @@
 #include "store/damage.h"
 #include "store/names.h"
 
-/* One owner writes one file at a time, so one name will do. */
-#define DRAFT RUN_BLOBS "/draft"
+/* The writing thread makes one file at a time, so one name will do for it. */
+#define DRAFT RUN_BLOBS "/" SHELF_DRAFT
 /* Small enough to stay in the processor's cache from the two hashes to the write. */
 #define PIECE_BYTES (256 * KIB)
 #define WRITEBACK_BYTES (4 * MIB)
@@ -22,8 +22,8 @@ struct writer {
     char path[PATH_MAX];
     int fd;
     struct hasher *hasher;
-    EVP_MD_CTX *sha256;
-    char *pending; /* Gathers small writes, such as those of many tiny tensors. */
+    EVP_MD_CTX *sha256; /* Or NULL. */
+    char *pending;      /* Gathers small writes, such as those of many tiny tensors. */
     size_t pending_bytes;
     uint64_t written_bytes;
     uint64_t flushing_bytes;
@@ -37,6 +37,14 @@ enum status shelf_path(char out[PATH_MAX], const char *dir, const struct digest 
     return path_join(out, out, digest_format(digest, name), err);
 }
 
+enum status shelf_draft_path(char out[PATH_MAX], const char *dir, uint64_t number,
+                             struct error *err)
+{
+    char name[64];
+    (void)snprintf(name, sizeof name, DRAFT "-%llu", (unsigned long long)number);
+    return path_join(out, dir, name, err);
+}
+
 static enum status fail_sha256(struct error *err)
 {
     return FAIL(err, STATUS_FAILED, "OpenSSL cannot compute SHA-256; check its configuration");
@@ -46,7 +54,7 @@ static enum status writer_put(struct writer *writer, const void *bytes, size_t s
                               struct error *err)
 {
     hasher_add(writer->hasher, bytes, size);
-    if (EVP_DigestUpdate(writer->sha256, bytes, size) != 1) {
+    if (writer->sha256 != NULL && EVP_DigestUpdate(writer->sha256, bytes, size) != 1) {
         return fail_sha256(err);
     }
     TRY(file_write_at(writer->fd, writer->path, writer->written_bytes, bytes, size, err));
@@ -82,26 +90,26 @@ static enum status writer_write(void *context, const void *bytes, size_t size, s
 }
 
 static enum status writer_fill(struct writer *writer, const struct blob_source *source,
-                               struct stored_blob *out, struct error *err)
+                               struct blob_ref *out, uint8_t *out_sha256, struct error *err)
 {
-    if (writer->hasher == NULL || writer->sha256 == NULL || writer->pending == NULL) {
+    if (writer->hasher == NULL || (out_sha256 != NULL && writer->sha256 == NULL) ||
+        writer->pending == NULL) {
         return FAIL_MEMORY(err);
     }
-    if (EVP_DigestInit_ex(writer->sha256, EVP_sha256(), NULL) != 1) {
+    if (out_sha256 != NULL && EVP_DigestInit_ex(writer->sha256, EVP_sha256(), NULL) != 1) {
         return fail_sha256(err);
     }
     TRY(source->write(source->context, &(struct sink){writer_write, writer}, err));
     TRY(writer_put(writer, writer->pending, writer->pending_bytes, err));
-    out->ref = (struct blob_ref){hasher_digest(writer->hasher), writer->written_bytes};
-    if (EVP_DigestFinal_ex(writer->sha256, out->sha256, NULL) != 1) {
+    *out = (struct blob_ref){hasher_digest(writer->hasher), writer->written_bytes};
+    if (out_sha256 != NULL && EVP_DigestFinal_ex(writer->sha256, out_sha256, NULL) != 1) {
         return fail_sha256(err);
     }
     return fsync(writer->fd) == 0 ? STATUS_OK : FAIL_ERRNO(err, "cannot write %s", writer->path);
 }
 
-/* Writes and syncs the draft, which the caller renames or unlinks. */
-static enum status write_draft(const char *draft, const struct blob_source *source,
-                               struct stored_blob *out, struct error *err)
+enum status shelf_write_draft(const char *draft, const struct blob_source *source,
+                              struct blob_ref *out, uint8_t *out_sha256, struct error *err)
 {
     unlink(draft); /* Never truncate it: a crash may have left it as a link to a model. */
     struct writer writer = {.fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
@@ -110,9 +118,9 @@ static enum status write_draft(const char *draft, const struct blob_source *sour
     }
     text_copy(writer.path, sizeof writer.path, draft);
     writer.hasher = hasher_create();
-    writer.sha256 = EVP_MD_CTX_new();
+    writer.sha256 = out_sha256 != NULL ? EVP_MD_CTX_new() : NULL;
     writer.pending = malloc(PIECE_BYTES);
-    enum status status = writer_fill(&writer, source, out, err);
+    enum status status = writer_fill(&writer, source, out, out_sha256, err);
     free(writer.pending);
     EVP_MD_CTX_free(writer.sha256);
     hasher_destroy(writer.hasher);
@@ -120,18 +128,26 @@ static enum status write_draft(const char *draft, const struct blob_source *sour
     return status;
 }
 
-static enum status shelve(const char *dir, const char *draft, const struct digest *digest,
-                          struct error *err)
+enum status shelf_put(const char *dir, const char *draft, const struct digest *digest,
+                      struct error *err)
 {
     char path[PATH_MAX];
     char folder[PATH_MAX];
     TRY(shelf_path(path, dir, digest, err));
-    bool is_new = access(path, F_OK) != 0 && errno == ENOENT;
     if (rename(draft, path) != 0) {
         return FAIL_ERRNO(err, "cannot write %s", path);
     }
     path_parent(folder, path);
-    enum status status = dir_sync(folder, err);
+    return dir_sync(folder, err);
+}
+
+static enum status shelve(const char *dir, const char *draft, const struct digest *digest,
+                          struct error *err)
+{
+    char path[PATH_MAX];
+    TRY(shelf_path(path, dir, digest, err));
+    bool is_new = access(path, F_OK) != 0 && errno == ENOENT;
+    enum status status = shelf_put(dir, draft, digest, err);
     if (status != STATUS_OK && is_new) {
         unlink(path);
     }
@@ -143,7 +159,7 @@ enum status shelf_write(const char *dir, const struct blob_source *source, struc
 {
     char draft[PATH_MAX];
     TRY(path_join(draft, dir, DRAFT, err));
-    enum status status = write_draft(draft, source, out, err);
+    enum status status = shelf_write_draft(draft, source, &out->ref, out->sha256, err);
     if (status == STATUS_OK) {
         status = shelve(dir, draft, &out->ref.digest, err);
     }
@@ -194,6 +210,33 @@ enum status shelf_open(const char *dir, const struct blob_ref *ref, bool verify,
     return STATUS_OK;
 }
 
+static enum status add_to_sha256(void *sha256, const void *bytes, size_t size, struct error *err)
+{
+    return EVP_DigestUpdate(sha256, bytes, size) == 1 ? STATUS_OK : fail_sha256(err);
+}
+
+static enum status hash_blob(const struct blob *blob, EVP_MD_CTX *sha256, uint8_t *out,
+                             struct error *err)
+{
+    if (EVP_DigestInit_ex(sha256, EVP_sha256(), NULL) != 1) {
+        return fail_sha256(err);
+    }
+    TRY(blob_copy(blob, 0, blob_ref(blob)->size, &(struct sink){add_to_sha256, sha256}, err));
+    return EVP_DigestFinal_ex(sha256, out, NULL) == 1 ? STATUS_OK : fail_sha256(err);
+}
+
+enum status shelf_hash(const char *dir, struct stored_blob *stored, struct error *err)
+{
+    struct blob *blob;
+    TRY(shelf_open(dir, &stored->ref, false, &blob, err));
+    EVP_MD_CTX *sha256 = EVP_MD_CTX_new();
+    enum status status =
+        sha256 != NULL ? hash_blob(blob, sha256, stored->sha256, err) : FAIL_MEMORY(err);
+    EVP_MD_CTX_free(sha256);
+    blob_release(blob);
+    return status;
+}
+
 static enum status write_copy(void *blob, const struct sink *sink, struct error *err)
 {
     return blob_copy(blob, 0, blob_ref(blob)->size, sink, err);
@@ -203,11 +246,12 @@ static enum status copy_to_draft(const char *dir, const char *path, const struct
                                  const char *draft, struct error *err)
 {
     struct blob *blob;
-    struct stored_blob copy;
+    struct blob_ref copy;
     TRY(blob_open_known(path, ref, &blob, err));
-    enum status status = write_draft(draft, &(struct blob_source){write_copy, blob}, &copy, err);
+    enum status status =
+        shelf_write_draft(draft, &(struct blob_source){write_copy, blob}, &copy, NULL, err);
     blob_release(blob);
-    if (status == STATUS_OK && !blob_ref_equal(&copy.ref, ref)) {
+    if (status == STATUS_OK && !blob_ref_equal(&copy, ref)) {
         return fail_damaged_in(dir, path, "its bytes do not match their digest", err);
     }
     return status;

@@ -100,9 +100,8 @@ static int open_unnamed(const struct spool *spool)
     return fd;
 }
 
-/* Reserving the blocks finds a full disk before the upload rather than during it. posix_fallocate
- * would not do: where the file system cannot reserve, it writes every block. */
-static bool resize(int fd, uint64_t from, uint64_t to)
+/* posix_fallocate would not do: where the file system cannot reserve, it writes every block. */
+bool spool_resize(int fd, uint64_t from, uint64_t to)
 {
     if (to <= from) {
         return to == from || ftruncate(fd, (off_t)to) == 0;
@@ -116,7 +115,7 @@ static enum status room_fit_file(struct room *room, uint64_t size, struct error 
     if (room->fd < 0) {
         room->fd = open_unnamed(room->spool);
     }
-    if (room->fd >= 0 && resize(room->fd, room->size, size)) {
+    if (room->fd >= 0 && spool_resize(room->fd, room->size, size)) {
         room->size = size;
         return STATUS_OK;
     }

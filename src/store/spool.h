@@ -17,4 +17,8 @@ void spool_destroy(struct spool *spool);
 enum status spool_take(struct spool *spool, const struct blob_ref *ref, const char *name,
                        struct blob_parts *out, struct error *err);
 
+/* Reserves a file's blocks, which finds a full disk before a transfer rather than during it. False
+ * sets errno. */
+bool spool_resize(int fd, uint64_t from, uint64_t to);
+
 #endif

@@ -9,47 +9,14 @@
 #include "base/clock.h"
 #include "base/json_text.h"
 #include "store/folder.h"
-#include "store/ledger.h"
 #include "store/listing.h"
 #include "store/lock.h"
 #include "store/names.h"
 #include "store/shelf.h"
-#include "store/spool.h"
+#include "store/store_state.h"
 
 /* Longer than the coarsest time stamp of a file system. */
 enum { SETTLE_MS = 2500 };
-
-/* A blob that perhaps no round uses. */
-struct loose_blob {
-    struct digest digest;
-    bool fresh; /* Written since the last commit, so the next may still want it. */
-};
-
-struct store {
-    char dir[PATH_MAX];
-    int lock_fd;
-    uint32_t ticket;
-    struct spool *spool;
-
-    /* For the thread that writes. */
-    struct db *db;
-    struct retention retention;
-    struct snapshot latest;
-    struct loose_blob *loose;
-    size_t loose_count;
-    size_t loose_capacity;
-    struct blob_ref copied_model;
-    struct blob_ref copied_best;
-
-    /* For the thread that polls. */
-    char live_path[PATH_MAX];
-    char stop_path[PATH_MAX];
-    char invites_path[PATH_MAX];
-    char lock_path[PATH_MAX];
-    struct digest published;
-    struct timespec invites_changed;
-    int64_t invites_settle_ms;
-};
 
 static enum status loose_reserve(struct store *store, struct error *err)
 {
@@ -87,7 +54,14 @@ static void remove_if_unused(struct store *store, const struct digest *digest)
     if (!is_fresh(store, digest) &&
         ledger_uses_blob(store->db, digest, &used, &ignored) == STATUS_OK && !used &&
         shelf_path(path, store->dir, digest, &ignored) == STATUS_OK) {
-        unlink(path);
+        holds_unlink(&store->holds, digest, path);
+    }
+}
+
+void store_tidy(struct store *store)
+{
+    for (struct digest digest; !store->unsure && holds_take_dropped(&store->holds, &digest);) {
+        remove_if_unused(store, &digest);
     }
 }
 
@@ -97,6 +71,7 @@ static void collect(struct store *store)
     while (store->loose_count > 0 && !store->loose[store->loose_count - 1].fresh) {
         remove_if_unused(store, &store->loose[--store->loose_count].digest);
     }
+    store_tidy(store);
 }
 
 static enum status store_attach(struct store *store, const char *dir, struct error *err)
@@ -120,6 +95,7 @@ enum status store_open(const char *dir, uint32_t keep, struct store **out, struc
         return FAIL_MEMORY(err);
     }
     store->lock_fd = -1;
+    holds_init(&store->holds);
     store->retention = (struct retention){keep > 0 ? keep : 1, loose_add, store};
     enum status status = store_attach(store, dir, err);
     if (status != STATUS_OK) {
@@ -145,6 +121,7 @@ void store_close(struct store *store)
         close(store->lock_fd);
     }
     snapshot_clear(&store->latest);
+    holds_clear(&store->holds);
     free(store->loose);
     free(store);
 }
@@ -211,7 +188,8 @@ static enum status sweep_entry(void *context, const char *name, struct error *er
     char path[PATH_MAX];
     TRY(path_join(path, store->dir, name, err));
     const char *suffix = strrchr(name, '.');
-    bool draft = (has_prefix(name, RUN_LIVE ".") || has_prefix(name, RUN_JOB ".")) &&
+    bool draft = (has_prefix(name, RUN_LIVE ".") || has_prefix(name, RUN_JOB ".") ||
+                  has_prefix(name, RUN_VOTES ".")) &&
                  suffix != NULL && strcmp(suffix, ".tmp") == 0;
     uint64_t ticket;
     bool old_stop = has_prefix(name, RUN_STOP_PREFIX) &&
@@ -222,7 +200,7 @@ static enum status sweep_entry(void *context, const char *name, struct error *er
     return STATUS_OK;
 }
 
-static enum status sweep_spooled(void *dir, const char *name, struct error *err)
+static enum status sweep_file(void *dir, const char *name, struct error *err)
 {
     char path[PATH_MAX];
     TRY(path_join(path, dir, name, err));
@@ -232,8 +210,14 @@ static enum status sweep_spooled(void *dir, const char *name, struct error *err)
 
 static enum status sweep_blob(void *context, const char *name, struct error *err)
 {
+    struct store *store = context;
     struct digest digest;
-    return digest_parse(name, &digest) ? loose_add(context, &digest, err) : STATUS_OK;
+    if (has_prefix(name, SHELF_DRAFT)) {
+        char blobs[PATH_MAX];
+        TRY(path_join(blobs, store->dir, RUN_BLOBS, err));
+        return sweep_file(blobs, name, err);
+    }
+    return digest_parse(name, &digest) ? loose_add(store, &digest, err) : STATUS_OK;
 }
 
 static enum status sweep(struct store *store, struct error *err)
@@ -243,9 +227,8 @@ static enum status sweep(struct store *store, struct error *err)
     TRY(path_join(blobs, store->dir, RUN_BLOBS, err));
     TRY(path_join(spool, store->dir, RUN_SPOOL, err));
     folder_restore_subfolders(store->dir);
-    shelf_discard_draft(store->dir);
     TRY(listing_each(store->dir, sweep_entry, store, err));
-    TRY(listing_each(spool, sweep_spooled, spool, err));
+    TRY(listing_each(spool, sweep_file, spool, err));
     return listing_each(blobs, sweep_blob, store, err);
 }
 
@@ -304,18 +287,24 @@ enum status store_write(struct store *store, const struct blob_source *source,
     return STATUS_OK;
 }
 
+enum status store_settle_round(struct store *store, struct error *err)
+{
+    for (size_t i = 0; i < store->loose_count; i++) {
+        store->loose[i].fresh = false;
+    }
+    return settle(store, err);
+}
+
 enum status store_commit(struct store *store, const struct round_record *round,
                          const struct stored_model *model, struct error *err)
 {
     TRY(check_blob(store, &model->refs.layout, false, err));
     TRY(check_blob(store, &model->refs.frozen, false, err));
     TRY(check_blob(store, &model->refs.weights, false, err));
+    TRY(check_blob(store, &model->refs.state, false, err));
     TRY(check_blob(store, &model->whole.ref, false, err));
     TRY(ledger_commit(store->db, round, model, &store->retention, err));
-    for (size_t i = 0; i < store->loose_count; i++) {
-        store->loose[i].fresh = false;
-    }
-    return settle(store, err);
+    return store_settle_round(store, err);
 }
 
 enum status store_evaluate(struct store *store, const struct evaluation_record *evaluation,
