@@ -57,9 +57,10 @@ struct standing {
     uint32_t evaluated_round; /* The last whose evaluation is closed; 0 if none. */
     uint32_t best_round;      /* 0 if none. */
     double best_value;
-    uint32_t misses;     /* Evaluations since the best. */
-    uint32_t sync_steps; /* The adapted interval; 0 until there is one, */
-    double sync_value;   /* and the evaluation that set it. */
+    uint32_t misses;            /* Evaluations since the best. */
+    uint32_t sync_steps;        /* The adapted interval; 0 until there is one, */
+    double sync_value;          /* and the evaluation that set it. */
+    uint32_t sync_steps_before; /* Of the round that was under way when that one closed. */
 };
 
 /* The blobs of one model. See tensor/layout.h. */

@@ -40,14 +40,15 @@ json_t *checkpoint_to_json(const struct checkpoint *checkpoint)
     const struct standing *standing = &checkpoint->standing;
     char best_value[DOUBLE_TEXT_SIZE];
     char sync_value[DOUBLE_TEXT_SIZE];
-    return json_pack(CHECKPOINT_FORMAT " sI ss}", "started", checkpoint->started, "round",
+    return json_pack(CHECKPOINT_FORMAT " sI ss sI}", "started", checkpoint->started, "round",
                      (json_int_t)checkpoint->round, "model", model_refs_to_json(&checkpoint->model),
                      "evaluated_round", (json_int_t)standing->evaluated_round, "best_round",
                      (json_int_t)standing->best_round, "best_value",
                      text_from_double(standing->best_value, best_value), "misses",
                      (json_int_t)standing->misses, "members", members_to_json(&checkpoint->members),
                      "sync_steps", (json_int_t)standing->sync_steps, "sync_value",
-                     text_from_double(standing->sync_value, sync_value));
+                     text_from_double(standing->sync_value, sync_value), "sync_steps_before",
+                     (json_int_t)standing->sync_steps_before);
 }
 
 static bool member_from_json(json_t *json, struct member_record *out)
@@ -105,15 +106,17 @@ enum status checkpoint_from_json(json_t *json, struct checkpoint *out, struct er
     json_int_t best_round;
     json_int_t misses;
     json_int_t sync_steps = 0;
+    json_int_t sync_steps_before = 0;
     const char *best_value;
     const char *sync_value = "0";
     json_t *model;
     json_t *members;
     *out = (struct checkpoint){0};
-    if (json_unpack(json, CHECKPOINT_FORMAT " s?I s?s}", "started", &started, "round", &round,
+    if (json_unpack(json, CHECKPOINT_FORMAT " s?I s?s s?I}", "started", &started, "round", &round,
                     "model", &model, "evaluated_round", &evaluated_round, "best_round", &best_round,
                     "best_value", &best_value, "misses", &misses, "members", &members, "sync_steps",
-                    &sync_steps, "sync_value", &sync_value) != 0) {
+                    &sync_steps, "sync_value", &sync_value, "sync_steps_before",
+                    &sync_steps_before) != 0) {
         return fail_unusable("a checkpoint", err);
     }
     out->started = started;
@@ -121,6 +124,7 @@ enum status checkpoint_from_json(json_t *json, struct checkpoint *out, struct er
                  to_u32(evaluated_round, &standing->evaluated_round) &&
                  to_u32(best_round, &standing->best_round) && to_u32(misses, &standing->misses) &&
                  to_u32(sync_steps, &standing->sync_steps) &&
+                 to_u32(sync_steps_before, &standing->sync_steps_before) &&
                  text_to_double(best_value, &standing->best_value) &&
                  text_to_double(sync_value, &standing->sync_value) && is_coherent(out);
     return sound ? members_from_json(members, &out->members, err)

@@ -94,6 +94,7 @@ static enum status read_sync(void *context, const struct db_value *row, struct e
 {
     struct standing *standing = context;
     standing->sync_steps = (uint32_t)row[0].integer;
+    standing->sync_steps_before = (uint32_t)row[2].integer;
     return text_to_double(row[1].text, &standing->sync_value) ? STATUS_OK : fail_damaged(err);
 }
 
@@ -101,9 +102,9 @@ static enum status find_sync(struct db *db, struct standing *standing, struct er
 {
     bool exists;
     TRY(schema_has_sync(db, &exists, err));
-    return exists
-               ? db_query(db, "SELECT steps, value FROM sync", DB_NO_ARGS, read_sync, standing, err)
-               : STATUS_OK;
+    return exists ? db_query(db, "SELECT steps, value, steps_before FROM sync", DB_NO_ARGS,
+                             read_sync, standing, err)
+                  : STATUS_OK;
 }
 
 struct member_list {

@@ -115,9 +115,10 @@ static enum status put_sync(struct db *db, const struct standing *standing, stru
         return STATUS_OK;
     }
     TRY(exists ? db_run(db, "DELETE FROM sync", DB_NO_ARGS, err) : schema_add_sync(db, err));
-    return db_run(db, "INSERT INTO sync VALUES (?, ?, seal(?1, ?2))",
+    return db_run(db, "INSERT INTO sync VALUES (?, ?, ?, seal(?1, ?2, ?3))",
                   DB_ARGS(db_integer(standing->sync_steps),
-                          db_text(text_from_double(standing->sync_value, value))),
+                          db_text(text_from_double(standing->sync_value, value)),
+                          db_integer(standing->sync_steps_before)),
                   err);
 }
 

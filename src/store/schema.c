@@ -24,7 +24,9 @@ static const char schema[] =
     " dismissed INTEGER NOT NULL, pace_ms INTEGER NOT NULL, receipt_round INTEGER NOT NULL,"
     " receipt_update TEXT NOT NULL, seal) WITHOUT ROWID;";
 
-#define SYNC_TABLE "CREATE TABLE sync (steps INTEGER NOT NULL, value TEXT NOT NULL, seal);"
+#define SYNC_TABLE                                                                                 \
+    "CREATE TABLE sync (steps INTEGER NOT NULL, value TEXT NOT NULL,"                              \
+    " steps_before INTEGER NOT NULL, seal);"
 
 enum status schema_has_sync(struct db *db, bool *out, struct error *err)
 {
@@ -78,8 +80,10 @@ static enum status check_rows(struct db *db, struct error *err)
     TRY(schema_has_sync(db, &has_sync, err));
     if (wrong == 0 && has_sync) {
         TRY(db_query_integer(
-            db, "SELECT count(*) != 1 OR max(seal IS NOT seal(steps, value)) FROM sync", DB_NO_ARGS,
-            &wrong, err));
+            db,
+            "SELECT count(*) != 1 OR max(seal IS NOT seal(steps, value, steps_before))"
+            " FROM sync",
+            DB_NO_ARGS, &wrong, err));
     }
     return wrong == 0 ? STATUS_OK : schema_fail_damaged(db_path(db), err);
 }
