@@ -33,6 +33,8 @@ static enum status train(struct site *site, const struct args *args, struct erro
                     "script instead, with ROUNDEL_INVITE=%s",
                     job->name, args_operand(args, 0));
     }
+    TRY(site_set_addresses(site, args_option(args, "--listen"), args_option(args, "--advertise"),
+                           err));
     struct site_hooks *hooks = site_hooks(site);
     hooks->logger = (struct logger){.write = print_line};
     hooks->keep_waiting = keep_waiting;
@@ -85,7 +87,15 @@ const struct command command_site = {
                 {.name = "--dir",
                  .value = "DIR",
                  .help = "This site's own folder, which gets the final model. The default is "
-                         "runs/JOB-SITE."}},
+                         "runs/JOB-SITE."},
+                {.name = "--listen",
+                 .value = "HOST:PORT",
+                 .help = "In a swarm, where to listen. The default is a founder's port in the "
+                         "job; any other peer then only dials out."},
+                {.name = "--advertise",
+                 .value = "HOST:PORT",
+                 .help = "In a swarm, what the other peers dial. The default is a founder's "
+                         "address in the job, or else --listen."}},
     .description =
         "Trains the network of the invite's job on this machine's data until the run "
         "ends. The examples stay here. After Ctrl-C or a crash, the same command carries "

@@ -27,9 +27,14 @@ static enum status set_up(struct site *site, const char *invite_path, const char
     text_append(usual, sizeof usual, "runs/%s-%s", site->job->name, site_name(site));
     /* The program may change its working folder later. */
     char here[PATH_MAX];
-    TRY(path_join(site->dir, getcwd(here, sizeof here) != NULL ? here : "",
-                  dir != NULL ? dir : usual, err));
-    site->folder = (struct site_folder){site->dir, invite_run_id(site->invite), site_name(site),
+    const char *base = getcwd(here, sizeof here) != NULL ? here : "";
+    TRY(path_join(site->invite_path, base, invite_path, err));
+    TRY(path_join(site->dir, base, dir != NULL ? dir : usual, err));
+    text_copy(site->own_dir, sizeof site->own_dir, site->dir);
+    if (site->job->mode == MODE_SWARM) {
+        TRY(path_join(site->own_dir, site->dir, "site", err));
+    }
+    site->folder = (struct site_folder){site->own_dir, invite_run_id(site->invite), site_name(site),
                                         detail(site, "job"), site->job->keep};
     return site_model_init(&site->model, &site->hooks, err);
 }
@@ -161,9 +166,51 @@ enum status site_set_addresses(struct site *site, const char *listen, const char
     return keep_address(&site->advertise, "advertise", advertise, err);
 }
 
+/* Under `roundel run`, that command says what the peers have to say. */
+static void deliver_peer_notices(struct site *site)
+{
+    struct peer_node *peer = site->network->uplink.peer;
+    for (struct notice *notice; (notice = peer_node_next_notice(peer, 0)) != NULL;) {
+        if (notice->kind == NOTICE_LOG && site_index(site) < 0) {
+            log_write(&site->hooks.logger, notice->level, NULL, "%s%s%s", notice->site,
+                      notice->site[0] != '\0' ? ": " : "", notice->text);
+        }
+        notice_destroy(notice);
+    }
+}
+
+enum status site_await_peer(struct site *site, struct error *err)
+{
+    struct peer_node *peer = site->network->uplink.peer;
+    if (peer == NULL) {
+        return STATUS_OK;
+    }
+    struct hub_status status;
+    int64_t remind_ms = clock_now_ms() + FIRST_REMINDER_MS;
+    while (!peer_site_await_end(peer, ASK_EVERY_MS)) {
+        deliver_peer_notices(site);
+        if (clock_now_ms() >= remind_ms) {
+            remind_ms = clock_now_ms() + REMINDER_EVERY_MS;
+            peer_node_status(peer, &status);
+            log_write(&site->hooks.logger, LOG_INFO, NULL, "%s", status.why);
+        }
+        if (site->hooks.keep_waiting != NULL &&
+            !site->hooks.keep_waiting(site->hooks.wait_context)) {
+            return FAIL(err, STATUS_CANCELLED, "interrupted");
+        }
+    }
+    deliver_peer_notices(site);
+    return peer_site_check(peer, err);
+}
+
 void site_deliver_notices(struct site *site)
 {
     struct site_network *network = site->network;
+    if (network->uplink.peer != NULL) {
+        pthread_mutex_unlock(&network->lock);
+        deliver_peer_notices(site);
+        pthread_mutex_lock(&network->lock);
+    }
     while (network->notice_count > 0) {
         struct site_notice notice = network->notices[0];
         memmove(network->notices, network->notices + 1, --network->notice_count * sizeof notice);
@@ -210,6 +257,24 @@ enum status site_take_config(struct site *site, struct error *err)
     return STATUS_OK;
 }
 
+/* The caller closes `out`, whatever the status. */
+static enum status open_uplink(struct site *site, struct uplink *out, struct error *err)
+{
+    if (site->job->mode != MODE_SWARM) {
+        TRY(site_folder_prepare(&site->folder, err));
+        site->had_finished = site_folder_has_final(&site->folder, &site->final);
+        return link_create(site->invite, &out->link, err);
+    }
+    struct peer_node_options options = {.invite = site->invite,
+                                        .invite_path = site->invite_path,
+                                        .dir = site->dir,
+                                        .listen = site->listen,
+                                        .advertise = site->advertise};
+    TRY(peer_node_open(&options, &out->peer, err));
+    TRY(site_folder_prepare(&site->folder, err));
+    return peer_node_start(out->peer, err);
+}
+
 static enum status start(struct site *site, struct error *err)
 {
     if (!site->sealed) {
@@ -217,14 +282,18 @@ static enum status start(struct site *site, struct error *err)
         site->sealed = true;
     }
     TRY(site_model_hash_frozen(&site->model, &site->frozen, err));
-    TRY(site_folder_prepare(&site->folder, err));
-    site->had_finished = site_folder_has_final(&site->folder, &site->final);
+    struct uplink uplink = {0};
+    enum status status = open_uplink(site, &uplink, err);
+    if (status != STATUS_OK) {
+        uplink_close(&uplink);
+        return status;
+    }
     struct site_setup setup = {.give_up_ms = site->job->rules.give_up_ms,
                                .evaluates = site->evaluates,
                                .swarm = site->job->mode == MODE_SWARM,
                                .frozen = site->frozen};
-    return site_network_start(site->invite, site->model.layout, &site->folder, &setup,
-                              &site->network, err);
+    return site_network_start(&uplink, site->model.layout, &site->folder, &setup, &site->network,
+                              err);
 }
 
 /* The site has seen this run finish, and the coordinator has rightly gone. With the lock held. */

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json_text.h"
 #include "base/thread.h"
 #include "core/wire.h"
 
@@ -34,7 +33,18 @@ static void post_report(struct site_network *network, const struct report *repor
         network->outbox = NULL;
     }
     if (network->in_call) {
-        link_cancel(network->link, LANE_MESSAGES);
+        uplink_cancel(&network->uplink, LANE_MESSAGES);
+    }
+}
+
+/* Only after the farewell, which the peer has to pass on. */
+static void dismiss_peer(struct site_network *network)
+{
+    const struct site_core *core = &network->core;
+    if (network->uplink.peer != NULL) {
+        bool stopped = core->outcome == STATUS_CANCELLED || core->outcome == STATUS_OK;
+        peer_node_leave(network->uplink.peer, stopped ? RUN_STOPPED : RUN_FAILED,
+                        stopped ? "this peer was shut down" : core->failure);
     }
 }
 
@@ -50,10 +60,10 @@ enum duty_task site_network_step(struct site_network *network, struct site_event
         set_blob(&network->result, NULL);
     }
     if (actions.cancel_transfer) {
-        link_cancel(network->link, LANE_BLOBS);
+        uplink_cancel(&network->uplink, LANE_BLOBS);
     }
     if (actions.transfer != TRANSFER_NONE) {
-        link_resume(network->link, LANE_BLOBS);
+        uplink_resume(&network->uplink, LANE_BLOBS);
         network->errand = (struct errand){actions.transfer, actions.part, actions.blob};
         pthread_cond_signal(&network->lanes[LANE_BLOBS].work);
     }
@@ -64,6 +74,9 @@ enum duty_task site_network_step(struct site_network *network, struct site_event
         pthread_cond_signal(&network->lanes[LANE_MESSAGES].work);
     }
     network->wake_ms = actions.wake_ms;
+    if (network->core.over && network->core.farewell == FAREWELL_GONE) {
+        dismiss_peer(network);
+    }
     bool uneventful = event->kind == SITE_EVENT_TICK && actions.notice[0] == '\0' &&
                       network->core.farewell == FAREWELL_NONE;
     if (event->kind != SITE_EVENT_READY && !uneventful) {
@@ -76,37 +89,23 @@ enum duty_task site_network_step(struct site_network *network, struct site_event
 static void abort_if_final(struct site_network *network, enum status status,
                            const struct error *why)
 {
-    bool final = status == STATUS_REFUSED || status == STATUS_SUPERSEDED ||
-                 status == STATUS_MISMATCH || status == STATUS_INVALID;
-    if (final && network->core.farewell == FAREWELL_NONE) {
+    if (uplink_is_lost(&network->uplink, status) && network->core.farewell == FAREWELL_NONE) {
         site_network_step(
             network,
             &(struct site_event){.kind = SITE_EVENT_ABORT, .status = status, .text = why->message});
     }
 }
 
-/* The parts of the job that may change when a coordinator restarts. */
 static enum status take_welcome(struct site_network *network, struct error *err)
 {
-    char *text;
-    uint64_t version = network->welcome_version;
-    TRY(link_welcome(network->link, &version, &text, err));
-    if (text == NULL) {
-        return STATUS_OK;
-    }
-    json_t *welcome = json_parse(text, strlen(text), 0, NULL);
-    free(text);
-    json_t *config = json_object_get(welcome, "config");
-    json_int_t give_up_ms = json_integer_value(json_object_get(welcome, "give_up_ms"));
-    bool good = json_is_object(config) && give_up_ms > 0 && give_up_ms <= LIMIT_DURATION_MS;
-    if (good) {
+    struct welcome welcome;
+    TRY(uplink_welcome(&network->uplink, &welcome, err));
+    if (welcome.config != NULL) {
         json_decref(network->config);
-        network->config = json_incref(config);
-        network->core.setup.give_up_ms = give_up_ms;
-        network->welcome_version = version;
+        network->config = welcome.config;
+        network->core.setup.give_up_ms = welcome.give_up_ms;
     }
-    json_decref(welcome);
-    return good ? STATUS_OK : FAIL(err, STATUS_FAILED, "cannot read the coordinator's welcome");
+    return STATUS_OK;
 }
 
 /* Lets go of the lock during the call. */
@@ -121,10 +120,9 @@ static enum status exchange(struct site_network *network, struct decoded_order *
     size_t size;
     network->outbox = NULL;
     network->in_call = true;
-    link_resume(network->link, LANE_MESSAGES);
+    uplink_resume(&network->uplink, LANE_MESSAGES);
     pthread_mutex_unlock(&network->lock);
-    enum status status =
-        link_message(network->link, report, strlen(report), ANSWER_TIMEOUT_MS, &answer, &size, err);
+    enum status status = uplink_message(&network->uplink, report, &answer, &size, err);
     free(report);
     if (status == STATUS_OK) {
         /* An order that cannot be read is treated as lost, which ends in `give_up` at worst. */
@@ -177,31 +175,12 @@ static enum status check_layout(const struct site_network *network, const struct
     return status;
 }
 
-static void drop_partial(struct site_network *network)
-{
-    intake_release(network->partial);
-    network->partial = NULL;
-}
-
 static enum status fetch(struct site_network *network, const struct errand *errand,
                          struct blob **out, struct error *err)
 {
-    if (network->partial == NULL || !blob_ref_equal(&network->partial_ref, &errand->blob)) {
-        drop_partial(network);
-        struct intake_options options = {.place = {.ref = errand->blob, .name = "the run's model"}};
-        TRY(arena_take(&network->arena, errand->part == PART_WEIGHTS, &options.place, err));
-        TRY(intake_create(&options, &network->partial, err));
-        network->partial_ref = errand->blob;
-    }
-    enum status status = link_get(network->link, network->partial, err);
-    if (status == STATUS_OK) {
-        *out = intake_blob(network->partial);
-    }
-    if (status != STATUS_UNREACHABLE) {
-        drop_partial(network);
-    }
-    return status == STATUS_OK && errand->part == PART_LAYOUT ? check_layout(network, *out, err)
-                                                              : status;
+    TRY(uplink_get(&network->uplink, &errand->blob, &network->arena, errand->part == PART_WEIGHTS,
+                   out, err));
+    return errand->part == PART_LAYOUT ? check_layout(network, *out, err) : STATUS_OK;
 }
 
 /* Lets go of the lock meanwhile. */
@@ -212,6 +191,7 @@ static enum status run_errand(struct site_network *network, const struct errand 
         set_blob(&network->parts[PART_WEIGHTS], NULL);
     }
     struct order order = network->core.order;
+    struct result result = network->core.result;
     struct blob *blob = NULL;
     if (errand->transfer != TRANSFER_FETCH) {
         blob = blob_retain(errand->transfer == TRANSFER_SEND ? network->result
@@ -224,7 +204,9 @@ static enum status run_errand(struct site_network *network, const struct errand 
     } else if (blob == NULL) {
         status = FAIL(err, STATUS_CANCELLED, "the update is no longer needed");
     } else if (errand->transfer == TRANSFER_SEND) {
-        status = link_put(network->link, blob, err);
+        status = uplink_put(&network->uplink, &result, blob, err);
+    } else if (network->uplink.peer != NULL) {
+        status = STATUS_OK; /* The peer's folder has the model. */
     } else {
         status = site_folder_save_final(&network->folder, &order.model, blob,
                                         order.kind == ORDER_FINISHED, err);
@@ -269,7 +251,7 @@ static void destroy(struct site_network *network)
     pthread_mutex_unlock(&network->lock);
     for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
         if (network->lanes[lane].running) {
-            link_cancel(network->link, lane);
+            uplink_cancel(&network->uplink, lane);
             pthread_cond_signal(&network->lanes[lane].work);
         }
     }
@@ -282,33 +264,35 @@ static void destroy(struct site_network *network)
         blob_release(network->parts[part]);
     }
     blob_release(network->result);
-    drop_partial(network);
+    uplink_close(&network->uplink);
     arena_clear(&network->arena);
-    link_destroy(network->link);
     json_decref(network->config);
     free(network->outbox);
     free(network);
 }
 
-enum status site_network_start(const struct invite *invite, const struct layout *layout,
+enum status site_network_start(struct uplink *uplink, const struct layout *layout,
                                const struct site_folder *folder, const struct site_setup *setup,
                                struct site_network **out, struct error *err)
 {
     static void *(*const mains[LANE_COUNT])(void *) = {messenger_main, porter_main};
     struct site_network *network = calloc(1, sizeof *network);
     if (network == NULL) {
+        uplink_close(uplink);
         return FAIL_MEMORY(err);
     }
     pthread_mutex_init(&network->lock, NULL);
     pthread_cond_init(&network->changed, NULL);
     arena_init(&network->arena);
     site_core_init(&network->core, setup);
+    network->uplink = *uplink;
+    network->config = uplink->peer != NULL ? json_incref(peer_site_config(uplink->peer)) : NULL;
     network->layout = layout;
     network->folder = *folder;
     for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
         pthread_cond_init(&network->lanes[lane].work, NULL);
     }
-    enum status status = link_create(invite, &network->link, err);
+    enum status status = STATUS_OK;
     for (enum lane lane = 0; status == STATUS_OK && lane < LANE_COUNT; lane++) {
         status = thread_start(&network->lanes[lane].thread, mains[lane], network, err);
         network->lanes[lane].running = status == STATUS_OK;
@@ -323,7 +307,7 @@ enum status site_network_start(const struct invite *invite, const struct layout 
 
 void site_network_stop(struct site_network *network)
 {
-    enum { LOOK_EVERY_MS = 50 };
+    enum { LOOK_EVERY_MS = 50, LEAVING_MS = 3000 };
     if (network == NULL) {
         return;
     }
@@ -332,6 +316,10 @@ void site_network_stop(struct site_network *network)
         thread_wait_ms(&network->changed, &network->lock, LOOK_EVERY_MS);
         site_network_step(network, &(struct site_event){.kind = SITE_EVENT_TICK});
     }
+    dismiss_peer(network);
     pthread_mutex_unlock(&network->lock);
+    if (network->uplink.peer != NULL) {
+        (void)peer_site_await_end(network->uplink.peer, LEAVING_MS);
+    }
     destroy(network);
 }

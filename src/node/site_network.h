@@ -1,4 +1,4 @@
-/* Drives the site core over a real link, on two threads of its own: one for messages, so that no
+/* Drives the site core over its uplink, on two threads of its own: one for messages, so that no
  * transfer delays a heartbeat, and one for blobs. Neither ever runs the program's code.
  *
  * The program's thread takes `lock` to use the fields below and to step the core. */
@@ -7,8 +7,7 @@
 
 #include "base/clock.h"
 #include "core/site_core.h"
-#include "net/link.h"
-#include "node/arena.h"
+#include "node/site_uplink.h"
 #include "store/site_folder.h"
 #include "tensor/layout.h"
 
@@ -33,7 +32,7 @@ struct site_network {
     /* The rest is the threads' own business. */
     const struct layout *layout;
     struct site_folder folder;
-    struct link *link;
+    struct uplink uplink;
     struct awake_clock clock;
     int64_t wake_ms;
     bool closing;
@@ -44,22 +43,20 @@ struct site_network {
     } lanes[LANE_COUNT];
     char *outbox;
     bool in_call;
-    uint64_t welcome_version;
     struct errand {
         enum transfer transfer;
         enum model_part part;
         struct blob_ref blob;
     } errand;
-    struct intake *partial; /* A fetch that broke off, to go on with. */
-    struct blob_ref partial_ref;
 };
 
-/* `invite`, `layout` and what `folder` points to must outlive it. */
-enum status site_network_start(const struct invite *invite, const struct layout *layout,
+/* Takes over `uplink`, also if it fails. `layout` and what `folder` points to must outlive it. */
+enum status site_network_start(struct uplink *uplink, const struct layout *layout,
                                const struct site_folder *folder, const struct site_setup *setup,
                                struct site_network **out, struct error *err);
 
-/* Waits for the farewell, which must have been set off, and ends the threads. NULL is fine. */
+/* Waits for the farewell, which must have been set off, and for a peer to take its leave. Then ends
+ * the threads. NULL is fine. */
 void site_network_stop(struct site_network *network);
 
 /* With `lock` held. Stamps the event, steps the core, and sets its actions going. */

@@ -10,8 +10,10 @@ struct site {
     pid_t owner;
     struct invite *invite;
     struct job *job;
+    char invite_path[PATH_MAX];
     char dir[PATH_MAX];
-    char *listen; /* Both for a peer, and NULL unless given. */
+    char own_dir[PATH_MAX]; /* `dir`, or in a swarm a folder inside it. */
+    char *listen;           /* Both for a peer, and NULL unless given. */
     char *advertise;
     struct site_folder folder;
     struct site_hooks hooks;
@@ -51,7 +53,11 @@ enum status site_check_usable(const struct site *site, struct error *err);
  * for a change, and asks the program whether to go on. */
 enum status site_wait(struct site *site, int64_t *asked_ms, struct error *err);
 
-/* With the lock held, likewise. */
+/* Without the lock, once the run has ended for the site: waits until no other peer needs this one.
+ * Under a coordinator there is nothing to wait for. */
+enum status site_await_peer(struct site *site, struct error *err);
+
+/* With the lock held, as for site_wait. */
 void site_deliver_notices(struct site *site);
 enum status site_take_config(struct site *site, struct error *err);
 

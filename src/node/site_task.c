@@ -137,13 +137,17 @@ enum status site_next(struct site *site, enum site_task *out, struct error *err)
         return FAIL(err, STATUS_INVALID, "round %u has not been answered; submit or skip first",
                     site->round);
     }
-    enum duty_task task;
+    enum duty_task task = TASK_NONE;
     do {
         pthread_mutex_lock(&site->network->lock);
         enum status status = await_task(site, &task, err);
         struct order order = site->network->core.order;
+        bool concluded = site->network->core.farewell == FAREWELL_DONE;
         site_deliver_notices(site);
         pthread_mutex_unlock(&site->network->lock);
+        if (concluded && (status == STATUS_OK || task == TASK_GIVE_UP)) {
+            TRY(site_await_peer(site, err));
+        }
         TRY(status);
         status = begin(site, task, &order, err);
         if (status != STATUS_OK) {
