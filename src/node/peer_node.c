@@ -69,7 +69,12 @@ static enum status open_core(struct peer_node *node, struct error *err)
                                .founders = node->terms.founders,
                                .founder_count = node->terms.founder_count,
                                .votes = node->votes};
-    return peer_create(&setup, &node->core, err);
+    TRY(peer_create(&setup, &node->core, err));
+    /* A short run could otherwise be over before `roundel run` has dialled anybody. */
+    uint32_t contact;
+    bool observed = json_object_get(invite_terms(node->invite)->details, "index") != NULL;
+    return observed && !node->observer ? peer_enrol(node->core, "observer", &contact, err)
+                                       : STATUS_OK;
 }
 
 static enum status open_all(struct peer_node *node, const struct peer_node_options *options,

@@ -17,6 +17,8 @@
  *   hang=R fail=R kill=R leave=R bad_evaluation=R
  *   text=TEXT             the reason of a skip or failure
  *   quiet=1               prints only the last line
+ *   listen=HOST:PORT advertise=HOST:PORT  for a peer
+ *   dir=PATH              its folder; not after `only`
  *   only=NAME             the arguments after this are for that site alone
  */
 #include <math.h>
@@ -46,7 +48,7 @@ static const char *setting(const char *key)
     for (char **argument = arguments; *argument != NULL; argument++) {
         size_t length = strlen(key);
         if (strncmp(*argument, "only=", 5) == 0) {
-            mine = strcmp(*argument + 5, roundel_site_name(site)) == 0;
+            mine = site != NULL && strcmp(*argument + 5, roundel_site_name(site)) == 0;
         } else if (mine && strncmp(*argument, key, length) == 0 && (*argument)[length] == '=') {
             found = *argument + length + 1;
         }
@@ -226,7 +228,8 @@ int main(int argc, char **argv)
     (void)argc;
     arguments = argv + 1;
     (void)setvbuf(stdout, NULL, _IOLBF, 0);
-    check(roundel_site_create(NULL, NULL, &site, &err));
+    check(roundel_site_create(NULL, setting("dir"), &site, &err));
+    check(roundel_site_listen(site, setting("listen"), setting("advertise"), &err));
     declare();
     if (number("evaluate", 0) != 0) {
         roundel_site_offer_evaluation(site);

@@ -118,6 +118,7 @@ class Lab:
         self.folder = folder
         self.dir = folder / "run"
         self.port = free_port()
+        self.ports = {}
         self.processes = []
         self.env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
 
@@ -151,6 +152,11 @@ class Lab:
         path.write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in keys.items()))
         return path
 
+    def swarm(self, *founders, **keys):
+        """Writes job.yaml for a swarm. `ports` keeps each founder's, also for the next job."""
+        peers = {name: f"127.0.0.1:{self.ports.setdefault(name, free_port())}" for name in founders}
+        return self.job(mode="swarm", swarm={"peers": peers}, **keys)
+
     def invite(self, name, *options):
         path = self.folder / f"{name}.invite"
         path.write_text(self.roundel("invite", "job.yaml", name, "--dir", "run", *options).stdout)
@@ -167,6 +173,10 @@ class Lab:
         words = [f"{key}={value}" for key, value in settings.items()]
         return self.start(*prefix, PUPPET, *words, env={"ROUNDEL_INVITE": invite} | (env or {}))
 
+    def peer(self, name, **settings):
+        """A puppet whose folder has its name."""
+        return self.puppet(name, **{"dir": name} | settings)
+
     def run(self, *settings, dir="run", status=0):
         """Runs job.yaml to its end with puppets as its sites."""
         return self.roundel("run", "job.yaml", "--dir", dir, "--", PUPPET, *settings, status=status)
@@ -174,5 +184,6 @@ class Lab:
     def status(self, dir="run"):
         return json.loads(self.roundel("status", dir, "--json", "--rounds", "all").stdout)
 
-    def await_round(self, number, timeout=60):
-        until(lambda: self.status()["round"] >= number, f"round {number}", timeout)
+    def await_round(self, number, timeout=60, dir="run"):
+        until((self.folder / dir / "run.db").exists, dir, timeout)
+        until(lambda: self.status(dir)["round"] >= number, f"round {number}", timeout)
