@@ -6,7 +6,9 @@
 void node_log_quietly(void *context, enum log_level level, const char *site, const char *line)
 {
     const struct peer_node *node = context;
-    journal_write(node->journal, level, site, line);
+    if (node->journal != NULL) {
+        journal_write(node->journal, level, site, line);
+    }
 }
 
 void node_show(void *context, enum log_level level, const char *site, const char *line)
@@ -48,20 +50,27 @@ enum status node_enrol(struct peer_node *node, const char *name, struct contact 
                        struct error *err)
 {
     uint32_t number;
-    if (node->closing) {
+    if (node->closing || node->broken) {
         return FAIL(err, STATUS_UNREACHABLE, "%s is shutting down", node->name);
     }
     TRY(peer_enrol(node->core, name, &number, err));
     return node_contact(node, number, out, err);
 }
 
-void node_check_ended(struct peer_node *node)
+void node_set_ended(struct peer_node *node)
 {
-    if (node->exited && node->end_recorded && !node->ended) {
-        node->ended = true;
-        notices_close(&node->notices);
-        pthread_cond_broadcast(&node->changed);
+    node->ended = true;
+    notices_close(&node->notices);
+    pthread_cond_broadcast(&node->changed);
+}
+
+void node_check_over(struct peer_node *node)
+{
+    node->over = node->exited && node->end_recorded;
+    if (node->over && node->observer) {
+        node_set_ended(node); /* `roundel run` keeps its folder until its sites have exited. */
     }
+    pthread_cond_signal(&node->wake_steward);
 }
 
 void node_end(struct peer_node *node, enum run_state state, const char *reason)
@@ -114,8 +123,8 @@ static void break_down(struct peer_node *node, enum status status, const struct 
 {
     note_failure(node, status, why->message);
     node_end(node, RUN_FAILED, why->message);
-    node->closing = node->exited = true;
-    node_check_ended(node);
+    node->broken = node->exited = true;
+    node_check_over(node);
 }
 
 static void answer(struct peer_node *node, const struct peer_action *action)
@@ -177,7 +186,7 @@ static enum status act(struct peer_node *node, const struct peer_action *action,
         break;
     case PEER_ACTION_EXIT:
         node->exited = true;
-        node_check_ended(node);
+        node_check_over(node);
         break;
     }
     return STATUS_OK;
@@ -187,13 +196,15 @@ static void step_once(struct peer_node *node, struct peer_event *event)
 {
     struct peer_actions actions;
     struct error err;
-    if (node->closing) {
+    if (node->broken || (node->closing && event->kind != PEER_REPORT)) {
         return;
     }
     event->now_ms = awake_clock_read(&node->clock);
     enum status status = peer_step(node->core, event, &actions, &err);
     for (size_t i = 0; status == STATUS_OK && i < actions.count; i++) {
-        status = act(node, &actions.items[i], &err);
+        if (!node->closing || actions.items[i].kind == PEER_ACTION_ANSWER) {
+            status = act(node, &actions.items[i], &err);
+        }
     }
     if (status != STATUS_OK) {
         break_down(node, status, &err);

@@ -47,12 +47,15 @@ static void enforce(struct peer_node *node, struct contact *contact)
 void node_enforce_bars(struct peer_node *node)
 {
     struct error err;
+    if (node->closing) {
+        return;
+    }
     uint64_t own = bar_of(node->bars, node->name);
     if (own > invite_terms(node->invite)->serial) {
         enum status status = fail_barred(node->name, own, &err);
         node_fail(node, status, err.message);
     }
-    for (uint32_t number = 1; !node->closing && number < peer_contact_count(node->core); number++) {
+    for (uint32_t number = 1; !node->broken && number < peer_contact_count(node->core); number++) {
         struct contact *contact;
         if (node_contact(node, number, &contact, &err) == STATUS_OK) {
             enforce(node, contact);

@@ -58,7 +58,7 @@ void contact_call(void *context)
     struct peer_node *node = contact->node;
     struct error err;
     pthread_mutex_lock(&node->lock);
-    if (node->closing) {
+    if (node->closing || node->broken) {
         pthread_mutex_unlock(&node->lock);
         return;
     }

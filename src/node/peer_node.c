@@ -3,6 +3,7 @@
 
 #include "base/thread.h"
 #include "node/peer_state.h"
+#include "node/run_setup.h"
 #include "store/bars.h"
 #include "store/folder.h"
 #include "store/history.h"
@@ -73,7 +74,7 @@ static enum status open_core(struct peer_node *node, struct error *err)
     /* A short run could otherwise be over before `roundel run` has dialled anybody. */
     uint32_t contact;
     bool observed = json_object_get(invite_terms(node->invite)->details, "index") != NULL;
-    return observed && !node->observer ? peer_enrol(node->core, "observer", &contact, err)
+    return observed && !node->observer ? peer_enrol(node->core, OBSERVER_NAME, &contact, err)
                                        : STATUS_OK;
 }
 
@@ -126,7 +127,7 @@ static void *timer_main(void *context)
 {
     struct peer_node *node = context;
     pthread_mutex_lock(&node->lock);
-    while (!node->closing) {
+    while (!node->closing && !node->broken) {
         int64_t left_ms = node->wake_ms - awake_clock_read(&node->clock);
         if (left_ms > 0) {
             thread_wait_ms(&node->wake_timer, &node->lock,
@@ -154,82 +155,9 @@ static void publish(struct peer_node *node)
     pthread_mutex_lock(&node->lock);
 }
 
-/* Apart from the timer, so that a slow disk delays no heartbeat. */
-static void *steward_main(void *context)
-{
-    struct peer_node *node = context;
-    bool stopping = false;
-    pthread_mutex_lock(&node->lock);
-    while (!node->closing && !node->ended) {
-        pthread_mutex_unlock(&node->lock);
-        struct folder_news news = store_poll(node->store);
-        node_tend_bars(node, news.invites && !news.lost);
-        pthread_mutex_lock(&node->lock);
-        if (news.lost && !node->folder_lost) {
-            struct error why;
-            error_format(&why,
-                         "%s, or its lock, was removed or moved while the peer was live; put it "
-                         "back, or start again with an empty folder",
-                         node->dir);
-            node->folder_lost = true;
-            node_fail(node, STATUS_FAILED, why.message);
-        }
-        if (news.stop && !stopping) {
-            stopping = true;
-            node_step(node, (struct peer_event){.kind = PEER_STOP});
-        }
-        node_expire_leases(node, awake_clock_read(&node->clock));
-        node_pursue_recap(node);
-        node_check_parked(node);
-        if (!node->closing && !node->folder_lost) {
-            publish(node);
-        }
-        thread_wait_ms(&node->wake_steward, &node->lock, node->closing ? 0 : POLL_MS);
-    }
-    pthread_mutex_unlock(&node->lock);
-    return NULL;
-}
-
-static void review_record(void *node)
-{
-    node_review_record(node);
-}
-
-enum status peer_node_start(struct peer_node *node, struct error *err)
-{
-    static void *(*const mains[THREAD_COUNT])(void *) = {timer_main, steward_main, node_scout_main};
-    TRY(journal_open(node->dir, &(struct logger){node_show, node}, &node->journal, err));
-    TRY(pool_create(1, &node->janitor, err));
-    TRY(pool_create(1, &node->saver, err));
-    TRY(pool_create(1, &node->fetcher, err));
-    TRY(pool_create(WORKERS, &node->workers, err));
-    node->first_chore = (struct chore){.run = review_record, .context = node};
-    pool_add(node->saver, &node->first_chore);
-
-    pthread_mutex_lock(&node->lock);
-    node->started = true;
-    node_step(node, (struct peer_event){.kind = PEER_TICK});
-    node_enforce_bars(node);
-    pthread_mutex_unlock(&node->lock);
-
-    if (node->server != NULL) {
-        struct server_options options = {.invite = node->invite,
-                                         .welcome = "{}",
-                                         .service = node_service(node),
-                                         .logger = {node_log, node}};
-        TRY(server_start(node->server, &options, err));
-    }
-    for (size_t i = 0; i < (node->scout != NULL ? THREAD_COUNT : THREAD_SCOUT); i++) {
-        TRY(thread_start(&node->threads[i].thread, mains[i], node, err));
-        node->threads[i].running = true;
-    }
-    return STATUS_OK;
-}
-
-/* From here on no thread is started, and each chore only winds down. */
+/* With the lock. From here on no thread is started, and each chore only winds down. */
 static void cut_off(struct peer_node *node)
 {
-    pthread_mutex_lock(&node->lock);
     node->closing = true;
     if (node->started) {
         node->stepping = true;
@@ -253,12 +181,12 @@ static void cut_off(struct peer_node *node)
     pthread_cond_signal(&node->wake_timer);
     pthread_cond_signal(&node->wake_steward);
     pthread_cond_broadcast(&node->changed);
-    pthread_mutex_unlock(&node->lock);
 }
 
+/* All but the steward, which may be the caller. */
 static void end_threads(struct peer_node *node)
 {
-    for (size_t i = 0; i < THREAD_COUNT; i++) {
+    for (size_t i = 0; i < THREAD_STEWARD; i++) {
         if (node->threads[i].running) {
             pthread_join(node->threads[i].thread, NULL);
         }
@@ -283,16 +211,14 @@ static void end_threads(struct peer_node *node)
     pool_destroy(node->janitor);
 }
 
-void peer_node_close(struct peer_node *node)
+/* After cut_off. Leaves what the site may still ask for: the core, and the last model. */
+static void wind_down(struct peer_node *node)
 {
-    if (node == NULL) {
-        return;
-    }
-    cut_off(node);
     end_threads(node);
     if (node->started && !node->folder_lost) {
         node_tend_bars(node, false);
     }
+    pthread_mutex_lock(&node->lock);
     if (node->ending) {
         const char *reason = node->end_reason.message;
         log_write(&(struct logger){node_log_quietly, node},
@@ -300,20 +226,122 @@ void peer_node_close(struct peer_node *node)
                   node->left_early ? "this peer" : "the run", run_state_name(node->end_state),
                   reason[0] != '\0' ? ": " : "", reason);
     }
-    journal_close(node->journal);
+    struct journal *journal = node->journal;
+    node->journal = NULL;
+    pthread_mutex_unlock(&node->lock);
+    journal_close(journal);
     harvest_destroy(node->harvest);
     for (size_t i = 0; i < LIMIT_PEERS; i++) {
-        if (node->contacts[i] != NULL) {
-            link_destroy(node->contacts[i]->link);
-            free(node->contacts[i]);
-        }
+        link_destroy(node->contacts[i] != NULL ? node->contacts[i]->link : NULL);
     }
     link_destroy(node->scout);
+    swarm_folder_close(node->folder);
+}
+
+/* Apart from the timer, so that a slow disk delays no heartbeat. */
+static void *steward_main(void *context)
+{
+    struct peer_node *node = context;
+    bool stopping = false;
+    pthread_mutex_lock(&node->lock);
+    while (!node->closing && !node->over) {
+        pthread_mutex_unlock(&node->lock);
+        struct folder_news news = store_poll(node->store);
+        node_tend_bars(node, news.invites && !news.lost);
+        pthread_mutex_lock(&node->lock);
+        if (news.lost && !node->folder_lost) {
+            struct error why;
+            error_format(&why,
+                         "%s, or its lock, was removed or moved while the peer was live; put it "
+                         "back, or start again with an empty folder",
+                         node->dir);
+            node->folder_lost = true;
+            node_fail(node, STATUS_FAILED, why.message);
+        }
+        if (news.stop && !stopping) {
+            stopping = true;
+            node_step(node, (struct peer_event){.kind = PEER_STOP});
+        }
+        node_expire_leases(node, awake_clock_read(&node->clock));
+        node_pursue_recap(node);
+        node_check_parked(node);
+        if (!node->broken && !node->folder_lost) {
+            publish(node);
+        }
+        thread_wait_ms(&node->wake_steward, &node->lock, node->closing || node->over ? 0 : POLL_MS);
+    }
+    /* `roundel stop` and `wait` go by the folder's lock, however long the program takes. */
+    if (!node->closing && !node->observer) {
+        cut_off(node);
+        pthread_mutex_unlock(&node->lock);
+        wind_down(node);
+        pthread_mutex_lock(&node->lock);
+        node_set_ended(node);
+    }
+    pthread_mutex_unlock(&node->lock);
+    return NULL;
+}
+
+static void review_record(void *node)
+{
+    node_review_record(node);
+}
+
+enum status peer_node_start(struct peer_node *node, struct error *err)
+{
+    static void *(*const mains[THREAD_COUNT])(void *) = {node_scout_main, timer_main, steward_main};
+    TRY(journal_open(node->dir, &(struct logger){node_show, node}, &node->journal, err));
+    TRY(pool_create(1, &node->janitor, err));
+    TRY(pool_create(1, &node->saver, err));
+    TRY(pool_create(1, &node->fetcher, err));
+    TRY(pool_create(WORKERS, &node->workers, err));
+    node->first_chore = (struct chore){.run = review_record, .context = node};
+    pool_add(node->saver, &node->first_chore);
+
+    pthread_mutex_lock(&node->lock);
+    node->started = true;
+    node_step(node, (struct peer_event){.kind = PEER_TICK});
+    node_enforce_bars(node);
+    pthread_mutex_unlock(&node->lock);
+
+    if (node->server != NULL) {
+        struct server_options options = {.invite = node->invite,
+                                         .welcome = "{}",
+                                         .service = node_service(node),
+                                         .logger = {node_log, node}};
+        TRY(server_start(node->server, &options, err));
+    }
+    for (size_t i = node->scout != NULL ? THREAD_SCOUT : THREAD_TIMER; i < THREAD_COUNT; i++) {
+        TRY(thread_start(&node->threads[i].thread, mains[i], node, err));
+        node->threads[i].running = true;
+    }
+    return STATUS_OK;
+}
+
+void peer_node_close(struct peer_node *node)
+{
+    if (node == NULL) {
+        return;
+    }
+    pthread_mutex_lock(&node->lock);
+    bool was_closing = node->closing;
+    if (!was_closing) {
+        cut_off(node);
+    }
+    pthread_mutex_unlock(&node->lock);
+    if (node->threads[THREAD_STEWARD].running) {
+        pthread_join(node->threads[THREAD_STEWARD].thread, NULL);
+    }
+    if (!was_closing) {
+        wind_down(node);
+    }
+    for (size_t i = 0; i < LIMIT_PEERS; i++) {
+        free(node->contacts[i]);
+    }
     peer_destroy(node->core);
     offered_release(node->offer);
     global_model_clear(&node->model);
     votes_release(&node->votes);
-    swarm_folder_close(node->folder);
     swarm_terms_clear(&node->terms);
     notices_clear(&node->notices);
     json_decref(node->recap.request);
@@ -351,7 +379,7 @@ void peer_node_status(struct peer_node *node, struct hub_status *out)
         out->standing = run->standing;
     }
     const char *why = node->end_reason.message;
-    if (!node->ended && !node->closing) {
+    if (!node->ended && !node->broken) {
         const struct outlook *outlook = peer_outlook(node->core);
         out->open_round = outlook->open_round;
         out->asked = outlook->asked;

@@ -134,7 +134,7 @@ static void announce(struct peer_node *node)
         return;
     }
     pthread_mutex_lock(&node->lock);
-    announcing.has_heard = !node->closing && peer_proposer(node->core) == 0;
+    announcing.has_heard = !node->broken && peer_proposer(node->core) == 0;
     pthread_mutex_unlock(&node->lock);
     (void)history_results(node->dir, node->announced_round, run->round, announce_result,
                           &announcing, &ignored);
@@ -192,17 +192,22 @@ void node_import_recap(void *context)
     pthread_mutex_unlock(&node->lock);
 }
 
-static void follow(struct peer_node *node)
+/* A record that finds no room catches up with a later save, or at the end. */
+static void follow(struct peer_node *node, bool may_wait)
 {
     struct error err;
     enum status status = swarm_folder_follow(node->folder, node->votes.decided, &err);
     if (status == STATUS_OK) {
         node_review_record(node);
-        return;
+    } else if (status != STATUS_NO_SPACE || !may_wait) {
+        pthread_mutex_lock(&node->lock);
+        node_fail(node, status, err.message);
+        pthread_mutex_unlock(&node->lock);
+    } else if (!node->record_behind) {
+        log_write(&(struct logger){node_log, node}, LOG_ERROR, NULL, "%s; trying again until then",
+                  err.message);
     }
-    pthread_mutex_lock(&node->lock);
-    node_fail(node, status, err.message);
-    pthread_mutex_unlock(&node->lock);
+    node->record_behind = status != STATUS_OK;
 }
 
 /* The votes are the truth, so the swarm need not wait for the record, which has to hash the model.
@@ -223,7 +228,7 @@ void task_save(void *context)
     is_new &= task->status == STATUS_OK;
     bool ends = is_new && decided->kind == DECREE_ENDING;
     if (ends) {
-        follow(node);
+        follow(node, true);
     }
     pthread_mutex_lock(&node->lock);
     if (ends) {
@@ -234,8 +239,8 @@ void task_save(void *context)
         task_finish(task);
     }
     pthread_mutex_unlock(&node->lock);
-    if (is_new && !ends) {
-        follow(node);
+    if ((is_new || node->record_behind) && !ends) {
+        follow(node, true);
     }
 }
 
@@ -243,6 +248,9 @@ void node_record_end(void *context)
 {
     struct peer_node *node = context;
     struct error err;
+    if (node->record_behind) {
+        follow(node, false);
+    }
     announce(node);
     pthread_mutex_lock(&node->lock);
     if (node->failure != STATUS_OK && node->end_state == RUN_FINISHED) {
@@ -261,6 +269,6 @@ void node_record_end(void *context)
         node_fail(node, status, err.message);
     }
     node->end_recorded = true;
-    node_check_ended(node);
+    node_check_over(node);
     pthread_mutex_unlock(&node->lock);
 }

@@ -120,6 +120,9 @@ enum status peer_site_put(struct peer_node *node, const struct result *result, s
         result->kind == RESULT_UPDATE ? examine(node, result, offered, &offer, err) : STATUS_OK;
     pthread_mutex_lock(&node->lock);
     status = status == STATUS_OK ? check_lane(node, LANE_BLOBS, err) : status;
+    if (status == STATUS_OK && node->closing) {
+        status = FAIL(err, STATUS_NOT_FOUND, "the run has ended");
+    }
     if (status == STATUS_OK) {
         node_replace_offer(node, offered);
         offered = NULL;

@@ -114,7 +114,7 @@ struct recap {
     int64_t parked_until_ms;
 };
 
-enum { THREAD_TIMER, THREAD_STEWARD, THREAD_SCOUT, THREAD_COUNT };
+enum { THREAD_SCOUT, THREAD_TIMER, THREAD_STEWARD, THREAD_COUNT };
 
 struct peer_node {
     /* Fixed once it has started. */
@@ -142,6 +142,7 @@ struct peer_node {
 
     /* For the saver's thread. */
     struct chore first_chore;
+    bool record_behind; /* For want of space. */
     uint32_t announced_round;
     uint32_t announced_evaluation;
 
@@ -198,8 +199,10 @@ struct peer_node {
     struct chore end_chore;
     bool end_recorded;
     bool exited;
-    bool ended;
-    bool closing; /* The core is stepped no more. */
+    bool over;    /* Both of those. */
+    bool closing; /* No work is begun any more, and the core only answers the site. */
+    bool ended;   /* It is over, and a peer with a site has given up its folder and its port. */
+    bool broken;  /* The core can only be destroyed. */
 };
 
 /* With or without the lock. */
@@ -274,7 +277,8 @@ void node_report_finished(struct peer_node *node);
 void node_fail(struct peer_node *node, enum status status, const char *why);
 void node_leave(struct peer_node *node, enum run_state state, const char *reason);
 void node_end(struct peer_node *node, enum run_state state, const char *reason);
-void node_check_ended(struct peer_node *node);
+void node_check_over(struct peer_node *node);
+void node_set_ended(struct peer_node *node);
 
 enum status node_contact(struct peer_node *node, uint32_t number, struct contact **out,
                          struct error *err);
