@@ -14,6 +14,29 @@ static enum status check_files(const struct job *job, struct error *err)
     return site_data_check(job, NULL, &(struct logger){progress_log, NULL}, err);
 }
 
+static void describe_swarm(const struct job *job)
+{
+    if (job->founder_count == 0) {
+        printf("it is a swarm without \"swarm.peers\", which only `roundel run` can start\n");
+    } else {
+        printf("it is a swarm, founded by");
+        for (size_t i = 0; i < job->founder_count; i++) {
+            char address[ENDPOINT_TEXT_SIZE];
+            printf("%s %s at %s", i > 0 ? "," : "", job->founders[i].name,
+                   endpoint_format(&job->founders[i].endpoint, address));
+        }
+        printf("\n");
+    }
+    uint32_t voters = job->rules.sites < LIMIT_VOTERS ? job->rules.sites : LIMIT_VOTERS;
+    uint32_t spare = (voters - 1) / 2;
+    if (spare == 0) {
+        printf("with fewer than 3 voters, it waits for any one that dies\n");
+    } else {
+        printf("if %u peers can be dialled, they vote, and %u of them may die at once\n", voters,
+               spare);
+    }
+}
+
 static enum status execute(const struct args *args, struct error *err)
 {
     struct job *job;
@@ -25,6 +48,9 @@ static enum status execute(const struct args *args, struct error *err)
         printf("%s is valid: %u round%s of %s with %u site%s\n", job->name, rules->rounds,
                rules->rounds == 1 ? "" : "s", job->method.strategy->name, rules->sites,
                rules->sites == 1 ? "" : "s");
+        if (job->mode == MODE_SWARM) {
+            describe_swarm(job);
+        }
     }
     job_destroy(job);
     return status;

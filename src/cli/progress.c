@@ -26,8 +26,8 @@ void progress_init(struct progress *progress, const struct job *job, const char 
 static bool must_hurry(struct progress *progress)
 {
     struct hub_status status = progress->status;
-    if (!status.ended && progress->hub != NULL) {
-        hub_status(progress->hub, &status);
+    if (!status.ended && progress->host != NULL) {
+        progress->host->calls->status(progress->host->self, &status);
     }
     return interrupt_pending() || (status.ended && status.state == RUN_STOPPED);
 }
@@ -84,12 +84,12 @@ void progress_log(void *context, enum log_level level, const char *site, const c
     print_line(context, stderr, text);
 }
 
-void progress_introduce(struct progress *progress, struct hub *hub, const char *where)
+void progress_introduce(struct progress *progress, const struct host *host, const char *where)
 {
     const struct rules *rules = &progress->job->rules;
     char text[PATH_MAX + 512] = "";
-    hub_status(hub, &progress->status);
-    progress->hub = hub;
+    host->calls->status(host->self, &progress->status);
+    progress->host = host;
     progress->resumed_after = progress->status.committed;
     text_append(text, sizeof text, "%s: %u round%s with %u site%s, kept in %s; %s",
                 progress->job->name, rules->rounds, rules->rounds == 1 ? "" : "s", rules->sites,
@@ -189,12 +189,13 @@ static void draw_bar(struct progress *progress)
     progress->bar_ms = clock_now_ms();
 }
 
-void progress_update(struct progress *progress, struct hub *hub, int64_t timeout_ms)
+void progress_update(struct progress *progress, int64_t timeout_ms)
 {
-    struct notice *notice = hub_next_notice(hub, timeout_ms);
-    hub_status(hub, &progress->status);
-    notice = notice != NULL ? notice : hub_next_notice(hub, 0);
-    for (; notice != NULL; notice = hub_next_notice(hub, 0)) {
+    const struct host *host = progress->host;
+    struct notice *notice = host->calls->next_notice(host->self, timeout_ms);
+    host->calls->status(host->self, &progress->status);
+    notice = notice != NULL ? notice : host->calls->next_notice(host->self, 0);
+    for (; notice != NULL; notice = host->calls->next_notice(host->self, 0)) {
         if (notice->kind == NOTICE_LOG) {
             progress_log(progress, notice->level, notice->site, notice->text);
         } else if (notice->kind == NOTICE_ROUND) {

@@ -1,16 +1,16 @@
-/* Showing a coordinator at work: one line a round on standard output, the log on standard error,
+/* Showing a run at work: one line a round on standard output, the log on standard error,
  * and on a terminal a live bar below them. */
 #ifndef ROUNDEL_CLI_PROGRESS_H
 #define ROUNDEL_CLI_PROGRESS_H
 
-#include "node/hub.h"
+#include "node/host.h"
 
 struct progress {
     const struct job *job;
     const char *dir;
     struct hub_status status; /* As of the last progress_update. */
 
-    struct hub *hub; /* From progress_introduce until `status.ended`. */
+    const struct host *host; /* From progress_introduce until `status.ended`. */
     uint32_t resumed_after;
     int64_t patience_ms; /* Left for a reader, once the run is to stop. */
     bool terminal;
@@ -28,11 +28,11 @@ struct progress {
 void progress_init(struct progress *progress, const struct job *job, const char *dir);
 
 /* Says which run this is, and where it starts from. `where` completes the sentence. */
-void progress_introduce(struct progress *progress, struct hub *hub, const char *where);
+void progress_introduce(struct progress *progress, const struct host *host, const char *where);
 
-/* Shows the hub's news, waiting up to `timeout_ms` for some. Once `status.ended` is set, all of it
+/* Shows the host's news, waiting up to `timeout_ms` for some. Once `status.ended` is set, all of it
  * has been shown. */
-void progress_update(struct progress *progress, struct hub *hub, int64_t timeout_ms);
+void progress_update(struct progress *progress, int64_t timeout_ms);
 
 /* A line from a site's process. `context` is the progress. */
 void progress_print_output(void *context, const char *site, bool is_error, const char *line);

@@ -5,18 +5,19 @@
 #include "cli/progress.h"
 #include "core/message.h"
 #include "node/crew.h"
+#include "node/local_swarm.h"
 #include "store/folder.h"
 
 enum { PUMP_MS = 20, LAST_WORDS_MS = 3000 };
 
-static void supervise(struct hub *hub, struct crew *crew, struct progress *progress)
+static void supervise(const struct host *host, struct crew *crew, struct progress *progress)
 {
     do {
         if (interrupt_pending()) {
-            hub_suspend(hub);
+            host->calls->suspend(host->self);
         }
         crew_pump(crew, PUMP_MS);
-        progress_update(progress, hub, 0);
+        progress_update(progress, 0);
     } while (!progress->status.ended);
 }
 
@@ -54,18 +55,16 @@ static void await_exits(struct crew *crew, struct progress *progress)
     }
 }
 
-static enum status federate(struct hub *hub, const struct crew_options *options,
+static enum status federate(const struct host *host, const struct crew_options *options,
                             struct progress *progress, struct crew_status *out_last,
                             struct error *err)
 {
     struct crew *crew;
-    char where[48] = "";
-    TRY(crew_start(options, hub, &crew, err));
-    enum status status = hub_start(hub, err);
+    TRY(crew_start(options, host, &crew, err));
+    enum status status = host->calls->start(host->self, err);
     if (status == STATUS_OK) {
-        text_append(where, sizeof where, "TLS on 127.0.0.1:%u", hub_port(hub));
-        progress_introduce(progress, hub, where);
-        supervise(hub, crew, progress);
+        progress_introduce(progress, host, host->where);
+        supervise(host, crew, progress);
         await_exits(crew, progress);
         crew_dismiss(crew);
         struct crew_status last = crew_status(crew);
@@ -80,22 +79,33 @@ static enum status federate(struct hub *hub, const struct crew_options *options,
     return status;
 }
 
+static enum status open_host(struct job *job, const char *dir, struct host *out, struct error *err)
+{
+    struct hub *hub;
+    if (job->mode == MODE_SWARM) {
+        return local_swarm_open(job, dir, out, err);
+    }
+    TRY(hub_open(&(struct hub_options){.job = job, .dir = dir, .listen = {"127.0.0.1", 0}}, &hub,
+                 err));
+    *out = host_from_hub(hub);
+    return STATUS_OK;
+}
+
 static enum status run(const struct args *args, struct job *job, const char *dir, struct error *err)
 {
     struct progress progress;
     struct crew_options crew = {job, dir, args_command(args), progress_print_output, &progress};
-    struct hub *hub;
+    struct host host;
     struct crew_status last = {0};
     prepare_to_coordinate();
     progress_init(&progress, job, dir);
     TRY(crew_check(&crew, &(struct logger){0}, err));
-    TRY(hub_open(&(struct hub_options){.job = job, .dir = dir, .listen = {"127.0.0.1", 0}}, &hub,
-                 err));
+    TRY(open_host(job, dir, &host, err));
     interrupt_watch();
-    enum status status = federate(hub, &crew, &progress, &last, err);
+    enum status status = federate(&host, &crew, &progress, &last, err);
     bool bad_input = last.bad_input && !progress.status.has_model;
-    bool half_made = hub_made_folder(hub) && (bad_input || status != STATUS_OK);
-    hub_close(hub);
+    bool half_made = host.made_folder && (bad_input || status != STATUS_OK);
+    host.calls->close(host.self);
     if (bad_input) {
         status = FAIL(err, STATUS_INVALID, "%s", progress.status.why);
     } else if (status == STATUS_OK) {
@@ -126,7 +136,8 @@ const struct command command_run = {
     .options = {DIR_OPTION},
     .takes_command = true,
     .description =
-        "Starts a coordinator on a free loopback port, and the job's sites, named site-1, site-2 "
+        "Starts a coordinator on a free loopback port, or none for a swarm, and the job's sites, "
+        "named site-1, site-2 "
         "and so on. Each is COMMAND with ROUNDEL_INVITE set, or else the built-in trainer. After "
         "Ctrl-C or a crash the same command carries on.",
     .example = "roundel run job.yaml -- python train.py",

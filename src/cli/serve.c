@@ -1,16 +1,7 @@
-#include <string.h>
-
 #include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/job_args.h"
 #include "cli/progress.h"
-
-static bool is_loopback(const char *host)
-{
-    bool numeric = host[strspn(host, "0123456789.")] == '\0';
-    return (numeric && strncmp(host, "127.", 4) == 0) || strcmp(host, "::1") == 0 ||
-           strcmp(host, "localhost") == 0;
-}
 
 static enum status parse_endpoint(const struct args *args, const char *flag, struct endpoint *out,
                                   struct error *err)
@@ -32,7 +23,7 @@ static enum status choose_endpoint(const struct args *args, const struct job *jo
                     "proxy reaches, such as 127.0.0.1:8080");
     }
     *out = job->endpoint;
-    if (!is_loopback(out->host)) {
+    if (!endpoint_is_loopback(out)) {
         out->host[0] = '\0';
     }
     return STATUS_OK;
@@ -57,7 +48,8 @@ static enum status coordinate(struct hub *hub, const struct hub_options *options
                     endpoint_format(&bound, text));
     }
     TRY(hub_start(hub, err));
-    progress_introduce(progress, hub, where);
+    struct host host = host_from_hub(hub);
+    progress_introduce(progress, &host, where);
     if (hub_made_folder(hub)) {
         progress_log(
             progress, LOG_INFO, NULL,
@@ -67,7 +59,7 @@ static enum status coordinate(struct hub *hub, const struct hub_options *options
         if (interrupt_pending()) {
             hub_suspend(hub);
         }
-        progress_update(progress, hub, 100);
+        progress_update(progress, 100);
     } while (!progress->status.ended);
     return STATUS_OK;
 }

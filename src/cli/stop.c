@@ -82,6 +82,11 @@ static enum status run_stop(const struct args *args, struct error *err)
     TRY(lock_probe(dir, &owner, err));
     char shown[PATH_MAX];
     text_clean(shown, sizeof shown, dir);
+    enum folder_kind kind;
+    TRY(history_folder_kind(dir, &kind, err));
+    if (owner.ticket == 0 && kind == FOLDER_INVITER) {
+        return FAIL(err, STATUS_INVALID, "%s cannot stop anything: " INVITER_ADVICE, dir);
+    }
     if (owner.ticket == 0) {
         printf("%s is not live, so there is nothing to stop\n", shown);
         return STATUS_OK;
@@ -111,7 +116,8 @@ const struct command command_stop = {
     .operands = {"DIR"},
     .description = "Asks the process that owns the run in DIR to stop, and returns once it has. "
                    "The open round is dropped and every committed one is kept: the command that "
-                   "started the run resumes it. A run that is not live is left as it is.",
+                   "started the run resumes it. In a swarm, any peer's folder stops every peer. A "
+                   "run that is not live is left as it is.",
     .example = "roundel stop runs/fashion-mnist",
     .run = run_stop,
 };

@@ -64,6 +64,9 @@ static enum status run_wait(const struct args *args, struct error *err)
         run_summary_clear(&summary);
         describe(dir, &summary, err);
         bool live = summary.owner.ticket != 0;
+        if (summary.kind == FOLDER_INVITER && !live && waited_ms >= GRACE_MS) {
+            return FAIL(err, STATUS_INVALID, "%s never ends: " INVITER_ADVICE, dir);
+        }
         if (is_over(&summary)) {
             if (!patient || (saw_it_live && !live)) {
                 return summary.state == RUN_FINISHED ? STATUS_OK : STATUS_FAILED;

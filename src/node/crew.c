@@ -33,7 +33,7 @@ struct hand {
 
 struct crew {
     const struct crew_options *options;
-    struct hub *hub;
+    const struct host *host;
     uint32_t count;
     struct hand *hands;
     struct pollfd *fds; /* Each hand's streams, then the keeper's line. Closed ones are -1. */
@@ -50,9 +50,10 @@ static void on_line(void *context, const char *line)
 {
     const struct stream *stream = context;
     const struct crew_options *options = stream->crew->options;
+    const struct host *host = stream->crew->host;
     options->print(options->context, stream->site, stream->is_error, line);
     if (line[0] != '\0') {
-        hub_record_output(stream->crew->hub, stream->site, line);
+        host->calls->record_output(host->self, stream->site, line);
     }
 }
 
@@ -60,8 +61,7 @@ static enum status prepare_hand(struct crew *crew, uint32_t index, struct keeper
                                 struct error *err)
 {
     struct hand *hand = &crew->hands[index];
-    TRY(crew_plan_init(&hand->plan, crew->options, crew->hub, index, err));
-    TRY(hub_expect_site(crew->hub, hand->plan.name, err));
+    TRY(crew_plan_init(&hand->plan, crew->options, crew->host, index, err));
     child->argv = hand->plan.argv;
     child->environment = hand->plan.environment;
     for (int i = 0; i < STREAMS; i++) {
@@ -117,8 +117,8 @@ static enum status start_all(struct crew *crew, struct error *err)
     return status;
 }
 
-enum status crew_start(const struct crew_options *options, struct hub *hub, struct crew **out,
-                       struct error *err)
+enum status crew_start(const struct crew_options *options, const struct host *host,
+                       struct crew **out, struct error *err)
 {
     uint32_t count = options->job->rules.sites;
     if (options->job->rules.quorum > count) { /* A resumed job may leave "sites" out. */
@@ -137,7 +137,7 @@ enum status crew_start(const struct crew_options *options, struct hub *hub, stru
         free(fds);
         return FAIL_MEMORY(err);
     }
-    *crew = (struct crew){options, hub, count, hands, fds, 0, false};
+    *crew = (struct crew){options, host, count, hands, fds, 0, false};
     for (size_t i = 0; i <= (size_t)count * STREAMS; i++) {
         fds[i] = (struct pollfd){.fd = -1, .events = POLLIN};
     }
@@ -192,7 +192,8 @@ static void on_exit_of(struct crew *crew, uint32_t index, int wait_status)
     } else {
         text_append(how, sizeof how, "its process exited with status %d", WEXITSTATUS(wait_status));
     }
-    hub_site_exited(crew->hub, hand->plan.name, how);
+    crew->host->calls->site_exited(
+        crew->host->self, &(struct site_exit){hand->plan.name, index, wait_status != 0, how});
 }
 
 static void read_keeper(struct crew *crew)
@@ -235,7 +236,8 @@ struct crew_status crew_status(const struct crew *crew)
         if (hand->running) {
             status.running++;
             status.first_running = hand->plan.name;
-            status.any_released |= hub_site_is_released(crew->hub, hand->plan.name);
+            status.any_released = status.any_released || crew->host->calls->site_is_released(
+                                                             crew->host->self, hand->plan.name);
         } else if (hand->wait_status != 0) {
             status.failed++;
             status.first_failed = hand->plan.name;

@@ -3,7 +3,7 @@
 #ifndef ROUNDEL_NODE_CREW_H
 #define ROUNDEL_NODE_CREW_H
 
-#include "node/hub.h"
+#include "node/host.h"
 
 struct crew;
 
@@ -20,12 +20,12 @@ struct crew_options {
 enum status crew_check(const struct crew_options *options, const struct logger *logger,
                        struct error *err);
 
-/* Invites and starts site-1, site-2 and so on. Between hub_open and hub_start, while the process
- * has one thread. `options` and `hub` must outlive the crew. */
-enum status crew_start(const struct crew_options *options, struct hub *hub, struct crew **out,
-                       struct error *err);
+/* Invites and starts site-1, site-2 and so on. Before the host starts, while the process
+ * has one thread. `options` and `host` must outlive the crew. */
+enum status crew_start(const struct crew_options *options, const struct host *host,
+                       struct crew **out, struct error *err);
 
-/* Passes on output, and tells the hub of exits. Waits for either up to `timeout_ms`. */
+/* Passes on output, and tells the host of exits. Waits for either up to `timeout_ms`. */
 void crew_pump(struct crew *crew, int64_t timeout_ms);
 
 struct crew_status {

@@ -8,9 +8,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "node/run_setup.h"
 #include "node/site_data.h"
-#include "store/folder.h"
 
 static const char invite_prefix[] = "ROUNDEL_INVITE=";
 static const char no_proxy_prefix[] = "no_proxy=";
@@ -66,33 +64,6 @@ enum status crew_check(const struct crew_options *options, const struct logger *
                     "the job does not say where the sites' data is; add \"data: {path: ...}\"");
     }
     return site_data_check(job, options->dir, logger, err);
-}
-
-static enum status write_invite(struct crew_plan *plan, const struct crew_options *options,
-                                const struct hub *hub, uint32_t index, struct error *err)
-{
-    char dir[PATH_MAX];
-    char path[PATH_MAX];
-    char address[32];
-    TRY(path_join(path, options->dir, "sites", err));
-    TRY(path_join(path, path, plan->name, err));
-    TRY(dir_create(path, err));
-    if (realpath(path, dir) == NULL) {
-        return FAIL_ERRNO(err, "cannot find %s", path);
-    }
-    TRY(path_join(path, dir, "site.invite", err));
-    (void)snprintf(address, sizeof address, "https://127.0.0.1:%u", hub_port(hub));
-    (void)snprintf(plan->invite_variable, sizeof plan->invite_variable, "%s%s", invite_prefix,
-                   path);
-
-    struct invitation invitation = {
-        .name = plan->name, .address = address, .site_dir = dir, .index = index};
-    struct issued_invite invite;
-    TRY(run_issue_invite(options->job, hub_key(hub), &invitation, &invite, err));
-    enum status status =
-        file_replace(path, invite.text, strlen(invite.text), 0600, FILE_ATOMIC, err);
-    free(invite.text);
-    return status == STATUS_OK ? folder_invite(options->dir, plan->name, invite.id, err) : status;
 }
 
 static bool assigns(const char *variable, const char *prefix)
@@ -174,11 +145,14 @@ static enum status plan_trainer(struct crew_plan *plan, const struct job *job, u
 }
 
 enum status crew_plan_init(struct crew_plan *plan, const struct crew_options *options,
-                           const struct hub *hub, uint32_t index, struct error *err)
+                           const struct host *host, uint32_t index, struct error *err)
 {
+    char invite[PATH_MAX];
     *plan = (struct crew_plan){.argv = options->command};
     text_append(plan->name, sizeof plan->name, "site-%u", index + 1);
-    TRY(write_invite(plan, options, hub, index, err));
+    TRY(host->calls->invite(host->self, plan->name, index, invite, err));
+    (void)snprintf(plan->invite_variable, sizeof plan->invite_variable, "%s%s", invite_prefix,
+                   invite);
     TRY(plan_no_proxy(plan, err));
     TRY(plan_environment(plan, options->job->rules.sites, err));
     return options->command != NULL ? STATUS_OK : plan_trainer(plan, options->job, index, err);

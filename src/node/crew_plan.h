@@ -20,9 +20,9 @@ struct crew_plan {
     char thread_variables[THREAD_VARIABLES][48];
 };
 
-/* Writes the invite into the site's folder. */
+/* Has the host write the invite. */
 enum status crew_plan_init(struct crew_plan *plan, const struct crew_options *options,
-                           const struct hub *hub, uint32_t index, struct error *err);
+                           const struct host *host, uint32_t index, struct error *err);
 void crew_plan_clear(struct crew_plan *plan);
 
 #endif

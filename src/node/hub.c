@@ -272,11 +272,6 @@ uint16_t hub_prometheus_port(const struct hub *hub)
     return page_port(hub->prometheus);
 }
 
-const struct key *hub_key(const struct hub *hub)
-{
-    return hub->key;
-}
-
 bool hub_made_folder(const struct hub *hub)
 {
     return hub->made_folder;

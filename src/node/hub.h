@@ -28,7 +28,6 @@ void hub_close(struct hub *hub);
 
 uint16_t hub_port(const struct hub *hub);
 uint16_t hub_prometheus_port(const struct hub *hub);
-const struct key *hub_key(const struct hub *hub);
 bool hub_made_folder(const struct hub *hub);
 
 /* Before hub_start: the caller starts this site's process, and will tell of its end. */

@@ -3,7 +3,12 @@
 #ifndef ROUNDEL_NODE_LOCAL_SWARM_H
 #define ROUNDEL_NODE_LOCAL_SWARM_H
 
-#include "job/job.h"
+#include "node/host.h"
+
+#define LOCAL_INVITE_SUFFIX ".invite" /* After a site's name, in the run folder's sites/. */
+
+/* As hub_open. `job` and `dir` must outlive the host. */
+enum status local_swarm_open(struct job *job, const char *dir, struct host *out, struct error *err);
 
 /* The founders that `roundel run` last started in `dir`, or NULL if it has not. The caller frees
  * `*out`. */

@@ -30,7 +30,7 @@ enum status local_swarm_founders(const char *dir, struct founder **out, size_t *
     struct swarm_terms terms;
     *out = NULL;
     *out_count = 0;
-    TRY(path_join(path, dir, RUN_SITES "/site-1.invite", err));
+    TRY(path_join(path, dir, RUN_SITES "/site-1" LOCAL_INVITE_SUFFIX, err));
     if (access(path, F_OK) != 0) {
         return STATUS_OK;
     }

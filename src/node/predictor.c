@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "node/inputs.h"
+#include "node/run_setup.h"
 #include "store/folder.h"
 #include "store/history.h"
 #include "store/names.h"
@@ -23,12 +24,8 @@ static enum status read_job(const char *dir, struct job **out, bool *out_of_site
     if (status != STATUS_NOT_FOUND) {
         return status;
     }
-    char *text;
     TRY(folder_check(dir, err));
-    TRY(folder_read_job(dir, &text, err));
-    status = job_from_text(text, dir, out, err);
-    free(text);
-    return status;
+    return run_read_job(dir, out, err);
 }
 
 /* Before its first round, a run's model file holds only the random start. */
@@ -38,6 +35,9 @@ static enum status check_trained(const char *dir, struct error *err)
     TRY(history_summary(dir, &summary, err));
     bool trained = summary.round > 0;
     run_summary_clear(&summary);
+    if (summary.kind == FOLDER_INVITER) {
+        return FAIL(err, STATUS_INVALID, "%s has no model: " INVITER_ADVICE, dir);
+    }
     return trained ? STATUS_OK : STATUS_NOT_FOUND;
 }
 

@@ -53,16 +53,21 @@ enum status run_create(const struct job *job, const char *dir, bool *out_created
     return status;
 }
 
-enum status run_adopt_job(struct job *job, const char *dir, uint32_t *out_rounds, struct error *err)
+enum status run_read_job(const char *dir, struct job **out, struct error *err)
 {
     char *text;
-    struct job *stored;
     TRY(folder_read_job(dir, &text, err));
-    enum status status = job_from_text(text, dir, &stored, err);
+    enum status status = job_from_text(text, dir, out, err);
     free(text);
-    TRY(status);
+    return status;
+}
+
+enum status run_adopt_job(struct job *job, const char *dir, uint32_t *out_rounds, struct error *err)
+{
+    struct job *stored;
+    TRY(run_read_job(dir, &stored, err));
     *out_rounds = stored->rules.rounds;
-    status = job_resume(stored, job, err);
+    enum status status = job_resume(stored, job, err);
     job_destroy(stored);
     return status == STATUS_OK ? status : FAIL(err, status, "%s: %s", dir, err->message);
 }
@@ -228,14 +233,19 @@ enum status run_invite_observer(const struct job *job, const struct key *key, co
     return status;
 }
 
-const char *run_first_address(const struct invitation *invitation, char out[ADDRESS_SIZE])
+const char *run_founder_address(const struct founder *founder, char out[ADDRESS_SIZE])
 {
     char text[ENDPOINT_TEXT_SIZE];
-    const struct founder *founder = invitation->founders;
-    founder += invitation->founder_count > 1 && strcmp(founder->name, invitation->name) == 0;
     text_copy(out, ADDRESS_SIZE, "https://");
     text_append(out, ADDRESS_SIZE, "%s", endpoint_format(&founder->endpoint, text));
     return out;
+}
+
+const char *run_first_address(const struct invitation *invitation, char out[ADDRESS_SIZE])
+{
+    const struct founder *first = invitation->founders;
+    bool is_first = strcmp(first->name, invitation->name) == 0;
+    return run_founder_address(is_first && invitation->founder_count > 1 ? first + 1 : first, out);
 }
 
 enum status run_next_serial(const char *dir, const char *name, bool revocation, uint64_t *out,
@@ -245,6 +255,6 @@ enum status run_next_serial(const char *dir, const char *name, bool revocation, 
     TRY(bars_find(dir, name, &bar, err));
     double now_ms = clock_wall_s() * 1000;
     *out = now_ms > (double)bar + 1 ? (uint64_t)now_ms : bar + 1;
-    *out += *out % 2 != revocation;
+    *out += serial_is_revocation(*out) != revocation;
     return STATUS_OK;
 }

@@ -21,6 +21,7 @@ enum status run_adopt_job(struct job *job, const char *dir, uint32_t *out_rounds
 /* Refuses the folder of a swarm's peer, which has no key. */
 enum status run_check_inviter(const char *dir, struct error *err);
 
+enum status run_read_job(const char *dir, struct job **out, struct error *err);
 enum status run_read_key(const char *dir, struct key **out, struct error *err);
 
 struct invitation {
@@ -49,6 +50,11 @@ struct invitation {
 enum status run_next_serial(const char *dir, const char *name, bool revocation, uint64_t *out,
                             struct error *err);
 
+static inline bool serial_is_revocation(uint64_t serial)
+{
+    return serial % 2 == 1;
+}
+
 /* An invite that counts once run_record_invite has recorded it. */
 struct issued_invite {
     char *text; /* The caller frees it. */
@@ -72,6 +78,8 @@ enum status run_write_invite(const struct job *job, const struct key *key, const
 enum status run_invite_observer(const struct job *job, const struct key *key, const char *dir,
                                 struct invitation invitation, struct invite **out,
                                 struct error *err);
+
+const char *run_founder_address(const struct founder *founder, char out[ADDRESS_SIZE]);
 
 /* What an invite to a swarm has as its address unless the user names one: another founder's. */
 const char *run_first_address(const struct invitation *invitation, char out[ADDRESS_SIZE]);

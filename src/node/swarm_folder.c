@@ -245,3 +245,13 @@ enum status swarm_folder_follow(struct swarm_folder *folder, const struct decree
     folder->followed = decided->id;
     return STATUS_OK;
 }
+
+enum status swarm_folder_peek(const char *dir, struct votes *out, struct error *err)
+{
+    struct ballot_box box;
+    *out = (struct votes){0};
+    TRY(ballot_box_read(dir, &box, err));
+    enum status status = box.votes != NULL ? votes_from_json(box.votes, out, err) : STATUS_OK;
+    json_decref(box.votes);
+    return status;
+}

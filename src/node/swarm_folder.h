@@ -31,4 +31,7 @@ enum status swarm_folder_save(struct swarm_folder *folder, const struct votes *v
 enum status swarm_folder_follow(struct swarm_folder *folder, const struct decree *decided,
                                 struct error *err);
 
+/* The votes in a peer's folder, live or not, from any thread of any process. */
+enum status swarm_folder_peek(const char *dir, struct votes *out, struct error *err);
+
 #endif

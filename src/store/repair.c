@@ -11,14 +11,17 @@
 #include "store/ledger.h"
 #include "store/lock.h"
 #include "store/names.h"
+#include "store/peer_files.h"
 #include "store/shelf.h"
 
 #define SET_ASIDE ".damaged"
+#define MODEL_BEFORE_REPAIR "before-repair.safetensors"
 #define NEW_RECORD RUN_DATABASE ".repaired"
 
 struct repair {
     const char *dir;
     const struct logger *logger;
+    bool of_peer; /* Whatever it lacks, the other peers may have. */
     bool changed;
     bool rebuild;           /* The record must be written anew. */
     struct snapshot target; /* The newest round that may be whole. */
@@ -34,14 +37,16 @@ static void tell_damage(struct repair *repair, const struct error *why)
 }
 
 /* Neither can be made again from the rest of the folder. */
-static enum status check_key_and_job(const char *dir, struct error *err)
+static enum status check_key_and_job(const struct repair *repair, struct error *err)
 {
-    char *key;
+    char *key = NULL;
     char name[NAME_SIZE];
     uint32_t rounds;
-    TRY(folder_read_key(dir, &key, err));
+    if (!repair->of_peer) {
+        TRY(folder_read_key(repair->dir, &key, err));
+    }
     free(key);
-    return history_job(dir, name, &rounds, err);
+    return history_job(repair->dir, name, &rounds, err);
 }
 
 static enum status find_newest_round(struct repair *repair, struct error *err)
@@ -165,9 +170,10 @@ static enum status mend_best(struct repair *repair, struct error *err)
     if (status != STATUS_DAMAGED) {
         return status;
     }
-    log_write(repair->logger, LOG_WARNING, NULL,
-              "the best model, of round %u, is lost; the next that is evaluated takes its place",
-              standing->best_round);
+    log_write(repair->logger, LOG_WARNING, NULL, "the best model, of round %u, is lost; %s",
+              standing->best_round,
+              repair->of_peer ? "it comes back with the swarm's next decision"
+                              : "the next that is evaluated takes its place");
     standing->best_round = 0;
     standing->best_value = 0;
     standing->misses = 0;
@@ -257,21 +263,78 @@ static enum status mend_log(struct repair *repair, struct error *err)
     return STATUS_OK;
 }
 
+/* The record will follow whatever the swarm says, which may be nothing if this was all of it. */
+static enum status set_model_aside(struct repair *repair, struct error *err)
+{
+    struct blob *blob;
+    char path[PATH_MAX];
+    if (history_open_model(repair->dir, RUN_MODEL, &blob, err) != STATUS_OK) {
+        return STATUS_OK;
+    }
+    enum status status = path_join(path, repair->dir, MODEL_BEFORE_REPAIR, err);
+    if (status == STATUS_OK) {
+        unlink(path);
+        if (link(blob_name(blob), path) == 0) {
+            log_write(repair->logger, LOG_INFO, NULL,
+                      "kept its last model as " MODEL_BEFORE_REPAIR);
+        }
+    }
+    blob_release(blob);
+    return status;
+}
+
+/* A peer that cannot stand by its votes must not be counted as the one that cast them. */
+static enum status mend_votes(struct repair *repair, struct error *err)
+{
+    struct ballot_box box;
+    enum status status = peer_files_check(repair->dir, NULL, NULL, err);
+    if (status == STATUS_NOT_FOUND) {
+        return STATUS_OK; /* Its next peer starts without votes. */
+    }
+    TRY(status);
+    status = ballot_box_read(repair->dir, &box, err);
+    json_decref(box.votes);
+    if (status == STATUS_DAMAGED) {
+        tell_damage(repair, err);
+    }
+    for (size_t i = 0; status == STATUS_OK && i < box.blob_count; i++) {
+        status = mend_blob(repair, &box.blobs[i], err);
+    }
+    if (status != STATUS_DAMAGED) {
+        return status;
+    }
+    TRY(set_model_aside(repair, err));
+    TRY(ballot_box_renew(repair->dir, err));
+    log_write(repair->logger, LOG_WARNING, NULL,
+              "this peer has lost its votes: it joins again as a newcomer, and votes once a "
+              "majority of the swarm's voters have admitted it");
+    return STATUS_OK;
+}
+
 static enum status repair_locked(struct repair *repair, struct error *err)
 {
-    TRY(check_key_and_job(repair->dir, err));
+    enum folder_kind kind;
+    TRY(history_folder_kind(repair->dir, &kind, err));
+    repair->of_peer = kind == FOLDER_PEER;
+    TRY(check_key_and_job(repair, err));
     folder_restore_subfolders(repair->dir);
     shelf_discard_draft(repair->dir);
     TRY(install_record(repair, true, err));
+    if (repair->of_peer) {
+        TRY(mend_votes(repair, err));
+    }
     enum status status = find_whole_round(repair, err);
-    if (status != STATUS_OK) {
+    if (status == STATUS_DAMAGED && repair->of_peer) {
+        snapshot_clear(&repair->target); /* It starts anew from its votes, or the other peers'. */
+        repair->rebuild = true;
+    } else if (status != STATUS_OK) {
         return status == STATUS_DAMAGED ? fail_beyond_repair(repair->dir, err) : status;
     }
     TRY(mend_best(repair, err));
     if (repair->rebuild) {
         TRY(rebuild_record(repair, err));
     }
-    if (repair->target.run.started) {
+    if (repair->target.run.started || repair->of_peer) {
         TRY(mend_model_file(repair, RUN_MODEL, &repair->target.whole, err));
     }
     TRY(mend_model_file(repair, RUN_BEST, &repair->target.best, err));

@@ -14,7 +14,8 @@ struct repair_outcome {
 };
 
 /* Tells `logger` each thing that it finds and does. STATUS_BUSY for a live run. STATUS_DAMAGED if
- * no kept round is whole, when nothing has been removed. If it is cut short, call it again. */
+ * no kept round is whole, when nothing has been removed. A peer's folder instead gives up what is
+ * damaged, votes included. If it is cut short, call it again. */
 enum status repair_run(const char *dir, const struct logger *logger, struct repair_outcome *out,
                        struct error *err);
 
