@@ -109,7 +109,6 @@ static enum status read_all(struct swarm_terms *terms, json_t *details, const ch
     TRY(read_model(terms, details, invite_path, source, err));
     TRY(make_view(terms, err));
     const char *record = json_string_value(json_object_get(details, "record"));
-    terms->observed = json_object_get(details, "dir") != NULL;
     terms->observer = record != NULL;
     if (record == NULL) {
         return job_to_text(terms->job, &terms->record, err);

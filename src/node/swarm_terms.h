@@ -21,7 +21,6 @@ struct swarm_terms {
     struct blob_ref model; /* The job's model file; size 0 if it has none. */
     char model_path[PATH_MAX];
     char *record;  /* The job for the peer's folder. */
-    bool observed; /* `roundel run` has started this peer, and waits for its ending. */
     bool observer; /* The invite is that of `roundel run` itself. */
 };
 

@@ -351,7 +351,7 @@ static enum status put_adopted_results(struct db *db, const struct checkpoint *b
     if (models->hashed) {
         TRY(put_updates(db, run->round, adoption->took_ms, &models->last, adoption->updates, err));
     }
-    if (adoption->evaluation != NULL) {
+    if (adoption->evaluation != NULL && before->standing.evaluated_round != run->round) {
         TRY(rows_put_tally(db, run->round, RESULT_EVALUATION, 0, adoption->evaluation, err));
         TRY(rows_drop_doubt(db, run->round, err));
     }

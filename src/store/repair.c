@@ -172,7 +172,7 @@ static enum status mend_best(struct repair *repair, struct error *err)
     }
     log_write(repair->logger, LOG_WARNING, NULL, "the best model, of round %u, is lost; %s",
               standing->best_round,
-              repair->of_peer ? "it comes back with the swarm's next decision"
+              repair->of_peer ? "the peer gets it again"
                               : "the next that is evaluated takes its place");
     standing->best_round = 0;
     standing->best_value = 0;
