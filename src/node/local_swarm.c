@@ -14,7 +14,7 @@
 #include "node/swarm_folder.h"
 #include "store/bars.h"
 #include "store/folder.h"
-#include "store/history.h"
+#include "store/lock.h"
 #include "store/names.h"
 
 enum {
@@ -175,6 +175,7 @@ static enum status invite(void *self, const char *name, uint32_t index, char out
     char file[NAME_SIZE + 16] = "";
     char address[ADDRESS_SIZE];
     TRY(host_make_site_dir(swarm->dir, name, dir, err));
+    folder_set_released(dir, false);
     text_append(file, sizeof file, "%s" LOCAL_INVITE_SUFFIX, name);
     path_parent(out_path, dir);
     TRY(path_join(out_path, out_path, file, err));
@@ -218,19 +219,11 @@ static void site_exited(void *self, const struct site_exit *exit)
     }
 }
 
-/* A peer lets go of its folder when its program takes the ending. */
 static bool site_is_released(void *self, const char *name)
 {
     char dir[PATH_MAX];
     struct error ignored;
-    struct run_summary summary;
-    if (peer_dir(self, name, dir, &ignored) != STATUS_OK ||
-        history_summary(dir, &summary, &ignored) != STATUS_OK) {
-        return false;
-    }
-    run_summary_clear(&summary);
-    return summary.owner.ticket == 0 &&
-           (summary.state == RUN_FINISHED || summary.state == RUN_STOPPED);
+    return peer_dir(self, name, dir, &ignored) == STATUS_OK && folder_is_released(dir);
 }
 
 static void record_output(void *self, const char *name, const char *line)

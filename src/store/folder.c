@@ -343,6 +343,20 @@ enum status folder_request_stop(const char *dir, struct error *err)
     return STATUS_OK;
 }
 
+void folder_set_released(const char *dir, bool released)
+{
+    char path[PATH_MAX];
+    struct error ignored;
+    if (path_join(path, dir, RUN_RELEASED, &ignored) == STATUS_OK) {
+        (void)(released ? mknod(path, S_IFREG | 0600, 0) : unlink(path));
+    }
+}
+
+bool folder_is_released(const char *dir)
+{
+    return has_entry(dir, RUN_RELEASED);
+}
+
 static enum status remove_entry(void *dir, const char *name, struct error *err)
 {
     if (strcmp(name, RUN_MARKER_REMOVED) == 0 || strcmp(name, LOST_AND_FOUND) == 0) {

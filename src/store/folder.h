@@ -50,6 +50,11 @@ enum status folder_is_live(const char *dir, bool *out, struct error *err);
 /* Asks the owner to stop; see store_poll. */
 enum status folder_request_stop(const char *dir, struct error *err);
 
+/* Whether the program of a peer needs no more of the run, so that `roundel run` can tell one that
+ * is busy afterwards from one that is stuck in a round. Not durable, and a failure is ignored. */
+void folder_set_released(const char *dir, bool released);
+bool folder_is_released(const char *dir);
+
 /* Refuses a live run and any folder that is not a run. */
 enum status folder_remove(const char *dir, struct error *err);
 

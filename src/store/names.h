@@ -24,6 +24,7 @@
 #define RUN_SITES "sites"
 #define RUN_PEER "peer.json"
 #define RUN_VOTES "votes.json"
+#define RUN_RELEASED "released"
 #define RUN_OWN_SITE "site" /* A peer's site folder. */
 
 #endif
