@@ -93,7 +93,8 @@ struct bulletin {
     const struct outlook *outlook; /* From a proposer that has a majority. */
 
     /* About the slot after `slot`. */
-    uint64_t ballot; /* A proposer's. */
+    uint64_t ballot; /* A proposer's, */
+    bool prepares;   /* and whether it still collects promises, with what they have accepted. */
     uint64_t promised;
     uint64_t accepted;
     struct digest value_id;     /* What a proposer proposes, or what any other has accepted, */

@@ -209,6 +209,7 @@ static void on_first_tick(struct peer *core)
         core->contacts[i]->heard_ms = core->now_ms;
     }
     farewell_on_saved(core);
+    core->started_ended = core->self->said.ended;
 }
 
 static void on_done(struct peer *core, const struct peer_event *event)
@@ -275,6 +276,7 @@ enum status peer_step(struct peer *core, const struct peer_event *event, struct 
     if (!core->out_of_memory) {
         advance(core);
         own_site_advance(core);
+        work_tidy(core);
         holdings_sweep(core);
         outlook_remind(core);
         contacts_call(core, event->kind == PEER_CALLED ? event->contact : NO_CONTACT);

@@ -9,6 +9,9 @@
  */
 enum { FIRST_POLL_MS = 10, SLOWEST_POLL_MS = 500, FIRST_RETRY_MS = 50 };
 
+/* Peers that start together must find each other before a short run is over. */
+enum { EAGER_RETRY_MS = 200, EAGER_FOR_MS = 30000 };
+
 static struct contact *contact_find(const struct peer *core, const char *name)
 {
     for (uint32_t i = 0; i < core->contact_count; i++) {
@@ -218,8 +221,9 @@ static void on_answered(struct peer *core, struct contact *contact, const struct
 
 static void on_missed(struct peer *core, struct contact *contact, const char *why)
 {
-    contact->pause_ms =
-        doubled(contact->failing ? contact->pause_ms : 0, FIRST_RETRY_MS, HEARTBEAT_MS);
+    bool eager = contact->generation == 0 && core->now_ms - core->started_ms < EAGER_FOR_MS;
+    contact->pause_ms = doubled(contact->failing ? contact->pause_ms : 0, FIRST_RETRY_MS,
+                                eager ? EAGER_RETRY_MS : HEARTBEAT_MS);
     contact->call_ms = core->now_ms + contact->pause_ms;
     contact->calling = false;
     contact->failing = true;
@@ -274,16 +278,19 @@ void contacts_review(struct peer *core)
         contact->alive = !contact->dead && contact->generation > 0;
         contact->dialled &= core->now_ms - contact->answered_ms < SILENCE_MS;
         if (contact->alive != was_alive) {
+            contact->first_heard_ms = core->now_ms;
             announce(core, contact);
         }
     }
 }
 
+/* A revoked peer is dialled too. The transport turns its old invite away, and with a new one it may
+ * have no way to dial this peer. */
 void contacts_call(struct peer *core, uint32_t except)
 {
     for (uint32_t i = 1; !core->exited && i < core->contact_count; i++) {
         struct contact *contact = core->contacts[i];
-        if (contact->calling || contact->revoked || contact->address[0] == '\0') {
+        if (contact->calling || contact->address[0] == '\0') {
             continue;
         }
         /* The caller gets its news with the answer. */
@@ -307,8 +314,9 @@ static void add_votes(const struct peer *core, const struct contact *contact, st
     out->accepted = core->saved.accepted;
     const struct decree *value = core->saved.value;
     const struct digest *theirs = &said->value_id;
-    bool needed = contact == core->leader && said->slot == out->slot;
+    bool needed = contact == core->leader && said->slot == out->slot && said->prepares;
     if (out->leads) {
+        out->prepares = core->phase == BALLOT_PREPARING;
         value = core->phase == BALLOT_PROPOSING ? core->proposal : NULL;
         theirs = &said->proposal_id;
         needed = election_is_voter(core, contact) && contact_follows_us(contact);
@@ -326,6 +334,10 @@ static void add_votes(const struct peer *core, const struct contact *contact, st
 static void add_work(const struct peer *core, const struct contact *contact, struct bulletin *out)
 {
     const struct work *work = &core->work;
+    if (work_is_owed(core, contact)) {
+        out->plan_id = core->leftover.plan;
+        out->shard = core->leftover.shard;
+    }
     if (out->leads && !digest_equal(&contact->said.plan_id, &out->plan_id)) {
         out->plan = work->plan;
     }

@@ -27,7 +27,15 @@ static bool could_vote(const struct peer *core, const struct contact *contact)
     return !run->started && contact->founder != NO_INDEX;
 }
 
-enum merit { MERIT_LIVE_VOTER, MERIT_CANDIDATE, MERIT_DEAD_VOTER, MERIT_NONE };
+/* A voter that cannot be dialled can vote, but not propose. */
+enum merit { MERIT_LIVE_VOTER, MERIT_CANDIDATE, MERIT_WALLED_VOTER, MERIT_DEAD_VOTER, MERIT_NONE };
+
+static bool is_walled(const struct peer *core, const struct contact *contact)
+{
+    int64_t since_ms = contact->first_heard_ms > contact->answered_ms ? contact->first_heard_ms
+                                                                      : contact->answered_ms;
+    return contact->alive && !contact->dialled && core->now_ms - since_ms >= SILENCE_MS;
+}
 
 static enum merit merit_of(const struct peer *core, const struct contact *contact)
 {
@@ -36,7 +44,8 @@ static enum merit merit_of(const struct peer *core, const struct contact *contac
     }
     const struct decree_peer *entry = &core->saved.decided->peers[contact->place];
     if (entry->voter && !has_new_folder(contact, entry)) {
-        return contact->dead ? MERIT_DEAD_VOTER : MERIT_LIVE_VOTER;
+        return contact->dead ? MERIT_DEAD_VOTER
+                             : (is_walled(core, contact) ? MERIT_WALLED_VOTER : MERIT_LIVE_VOTER);
     }
     return could_vote(core, contact) ? MERIT_CANDIDATE : MERIT_NONE;
 }
@@ -57,7 +66,7 @@ static bool choose_voters(const struct peer *core, bool chosen[LIMIT_PEERS])
         enum merit merit = merit_of(core, core->contacts[i]);
         if (merit != MERIT_NONE) {
             merits[core->contacts[i]->place] = (uint8_t)merit;
-            live += merit <= MERIT_CANDIDATE && live < LIMIT_VOTERS;
+            live += merit <= MERIT_WALLED_VOTER && live < LIMIT_VOTERS;
         }
     }
     uint32_t seats = core->voter_count;
@@ -106,6 +115,23 @@ static void describe(const struct contact *contact, struct decree_peer *entry)
     entry->process = contact->said.from;
 }
 
+/* Of too many founders, those that can be dialled come first. */
+static void choose_first_voters(const struct peer *core, bool chosen[LIMIT_PEERS])
+{
+    uint32_t filled = 1;
+    memset(chosen, 0, core->founder_count);
+    chosen[core->self->founder] = true;
+    for (int dialled = 1; dialled >= 0; dialled--) {
+        for (uint32_t i = 0; i < core->voter_count && filled < LIMIT_VOTERS; i++) {
+            const struct contact *founder = core->voters[i];
+            if (founder != core->self && founder->dialled == dialled) {
+                chosen[founder->founder] = true;
+                filled++;
+            }
+        }
+    }
+}
+
 static size_t list_peers(const struct peer *core, struct decree_peer *peers)
 {
     const struct decree *last = core->saved.decided;
@@ -114,12 +140,14 @@ static size_t list_peers(const struct peer *core, struct decree_peer *peers)
     if (last != NULL) {
         memcpy(peers, last->peers, count * sizeof *peers);
         choose_voters(core, chosen);
+    } else {
+        choose_first_voters(core, chosen);
     }
     for (uint32_t i = 0; i < core->contact_count; i++) {
         const struct contact *contact = core->contacts[i];
         uint32_t place = last != NULL ? contact->place : contact->founder;
         if (place != NO_INDEX) {
-            peers[place].voter = last != NULL ? chosen[place] : place < LIMIT_VOTERS;
+            peers[place].voter = chosen[place];
         } else if (contact_is_active(contact) && count < LIMIT_PEERS) {
             place = (uint32_t)count++;
         }

@@ -5,6 +5,8 @@
 enum {
     LAST_CALL_MS = 3000, /* Long enough for every live peer to be heard. */
     GOODBYE_MS = 1000,
+    /* A peer that is started on a finished run may be wanted by one that it has never heard of. */
+    LATECOMERS_MS = HEARTBEAT_MS + HEARTBEAT_MS / 2,
     STOP_ALONE_MS = 5000,     /* Without a majority; */
     STOP_AT_LAST_MS = 30000,  /* with one. */
     PROPOSER_FIRST_MS = 30000 /* Its coordinator's reason for giving up is the better one. */
@@ -94,7 +96,7 @@ static bool lacks_ending(const struct peer *core, const struct contact *contact)
 {
     return contact->said.slot < core->self->said.slot && !contact->revoked &&
            !contact->said.leaving && contact->stranger == STRANGER_NO &&
-           (contact->alive || contact->place != NO_INDEX);
+           (contact->alive || contact->place != NO_INDEX || contact->generation == 0);
 }
 
 bool farewell_awaits(struct peer *core, const struct contact *contact)
@@ -127,6 +129,10 @@ bool farewell_awaits(struct peer *core, const struct contact *contact)
 static void linger(struct peer *core)
 {
     bool all_served = true;
+    if (core->started_ended && !core->self->said.leaving &&
+        !peer_is_due(core, core->started_ms + LATECOMERS_MS)) {
+        return;
+    }
     for (uint32_t i = 1; i < core->contact_count; i++) {
         if (farewell_awaits(core, core->contacts[i])) {
             return;

@@ -169,6 +169,10 @@ static void count_promises(struct peer *core)
         }
     }
     if (promises >= core->majority) {
+        /* Until they hear of it, these send their value in place of their site's report. */
+        for (uint32_t i = 0; i < core->voter_count; i++) {
+            core->voters[i]->news |= core->voters[i]->said.accepted > 0;
+        }
         decree_replace(&core->proposal, value);
         core->phase = value != NULL ? BALLOT_ADOPTING : BALLOT_OPEN;
         core->moved = true;

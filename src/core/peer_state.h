@@ -59,6 +59,7 @@ struct contact {
     const struct report *report; /* The latest from this process; bulletins may leave it out. */
     uint64_t generation;         /* Counts the processes that have been heard. */
     int64_t heard_ms;            /* Or when it became known. */
+    int64_t first_heard_ms;      /* Since when it has been alive. */
     int64_t caught_up_ms;        /* When `said.slot` last changed. */
     bool alive;
     bool dead; /* Neither, until it has had time to be heard. */
@@ -126,6 +127,12 @@ struct work {
     struct meter down;
 };
 
+/* This peer's shard of a decided model, which others may still gather. All zero if there is none. */
+struct leftover {
+    struct digest plan;
+    struct blob_ref shard;
+};
+
 enum ballot_phase { BALLOT_NONE, BALLOT_PREPARING, BALLOT_ADOPTING, BALLOT_OPEN, BALLOT_PROPOSING };
 
 struct chair {
@@ -191,6 +198,7 @@ struct peer {
 
     struct chair chair;
     struct work work;
+    struct leftover leftover;
 
     bool unanswered; /* The site's report. */
     int64_t report_ms;
@@ -201,6 +209,7 @@ struct peer {
     enum run_state end_state;
     char end_reason[PEER_WHY_SIZE];
     int64_t ended_ms;
+    bool started_ended; /* The run had finished before this process began. */
     bool exited;
 
     struct outlook outlook;
@@ -292,6 +301,8 @@ void plan_watch(struct peer *core);
 /* peer_work.c */
 void work_begin(struct peer *core, const struct plan *plan);
 void work_drop(struct peer *core);
+bool work_is_owed(const struct peer *core, const struct contact *contact); /* The leftover. */
+void work_tidy(struct peer *core);
 void work_on_done(struct peer *core, enum peer_task_kind kind, const struct peer_event *event);
 void work_advance(struct peer *core);
 bool work_will_make(const struct peer *core, const struct decree *decree);

@@ -90,6 +90,7 @@ static const struct plain_field bulletin_fields[] = {
     {PLAIN("leads", PLAIN_FLAG, bulletin, leads)},
     {PLAIN("follows", PLAIN_CHOICE, bulletin, follows), WORDS("nobody", "you", "another")},
     {PLAIN("ballot", PLAIN_NUMBER, bulletin, ballot), .most = LARGEST},
+    {PLAIN("prepares", PLAIN_FLAG, bulletin, prepares)},
     {PLAIN("promised", PLAIN_NUMBER, bulletin, promised), .most = LARGEST},
     {PLAIN("accepted", PLAIN_NUMBER, bulletin, accepted), .most = LARGEST},
     {PLAIN("value_id", PLAIN_BYTES, bulletin, value_id)},

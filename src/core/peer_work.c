@@ -42,6 +42,17 @@ static void note_bandwidth(struct peer *core)
     }
 }
 
+static bool is_named_by(const struct work *work, const struct decree *decree)
+{
+    return decree != NULL && work->plan != NULL && digest_equal(&decree->plan, &work->plan->id);
+}
+
+static void clear_scratch(struct peer *core)
+{
+    core->leftover = (struct leftover){0};
+    peer_act(core, &(struct peer_action){.kind = PEER_ACTION_CLEAR});
+}
+
 void work_drop(struct peer *core)
 {
     struct bulletin *me = &core->self->said;
@@ -52,20 +63,49 @@ void work_drop(struct peer *core)
     for (uint32_t i = 0; i < core->contact_count; i++) {
         core->contacts[i]->contributor = core->contacts[i]->reducer = NO_INDEX;
     }
+    if (is_named_by(&core->work, core->saved.decided)) {
+        core->leftover = (struct leftover){me->plan_id, me->shard};
+    }
     plan_release(core->work.plan);
     free(core->work.arrivals);
     core->work = (struct work){0};
     me->plan_id = (struct digest){0};
     me->shard = (struct blob_ref){0};
     me->blame[0] = '\0';
-    peer_act(core, &(struct peer_action){.kind = PEER_ACTION_CLEAR});
+    if (core->leftover.shard.size == 0) {
+        clear_scratch(core);
+    }
     core->moved = true;
+}
+
+bool work_is_owed(const struct peer *core, const struct contact *contact)
+{
+    return core->leftover.shard.size > 0 && contact_is_active(contact) &&
+           digest_equal(&contact->said.plan_id, &core->leftover.plan);
+}
+
+/* A majority decides while the others still gather. Without its shard they would have to fetch the
+ * whole model. */
+void work_tidy(struct peer *core)
+{
+    if (core->leftover.shard.size == 0) {
+        return;
+    }
+    for (uint32_t i = 1; i < core->contact_count; i++) {
+        if (work_is_owed(core, core->contacts[i])) {
+            return;
+        }
+    }
+    clear_scratch(core);
 }
 
 void work_begin(struct peer *core, const struct plan *plan)
 {
     struct work *work = &core->work;
     work_drop(core);
+    if (core->leftover.shard.size > 0) {
+        clear_scratch(core);
+    }
     for (size_t i = 0; i < plan->contributor_count + plan->reducer_count; i++) {
         contact_find_or_add(core, i < plan->contributor_count
                                       ? plan->contributors[i].name
@@ -226,11 +266,6 @@ static void assemble(struct peer *core)
     } else if (chair->writing && chair->write.kind == ACTION_COMMIT) {
         start_step(core, &work->assemble, PEER_TASK_ASSEMBLE, work->arrivals, 1);
     }
-}
-
-static bool is_named_by(const struct work *work, const struct decree *decree)
-{
-    return decree != NULL && work->plan != NULL && digest_equal(&decree->plan, &work->plan->id);
 }
 
 bool work_will_make(const struct peer *core, const struct decree *decree)
