@@ -82,6 +82,9 @@ enum roundel_role {
     ROUNDEL_BUFFER, /* Always averaged plainly, such as BatchNorm statistics. */
     ROUNDEL_FROZEN, /* Loaded once, unless already equal, and never sent back. */
     ROUNDEL_LOCAL,  /* Neither sent nor overwritten. */
+    /* An optimizer's state, under ROUNDEL_AVERAGE_OPTIMIZER only. It travels with the weights and
+     * is averaged plainly, but is left out of the model file. */
+    ROUNDEL_SLOT,
 };
 
 /* Adds one tensor of the model. `data` is row-major, stays valid as long as the site, and is read
@@ -119,6 +122,17 @@ ROUNDEL_API void roundel_site_on_wait(struct roundel_site *site, roundel_wait_fn
 /* Says that this site can evaluate, so that roundel_site_next may ask it to. */
 ROUNDEL_API void roundel_site_offer_evaluation(struct roundel_site *site);
 
+/* Under ROUNDEL_AVERAGE_GRADIENTS: the optimizer with which the run is to take each step, the same
+ * at every site. docs/sync.md lists the names and their settings. */
+ROUNDEL_API enum roundel_status
+roundel_site_use_optimizer(struct roundel_site *site, const char *name, struct roundel_error *err);
+
+/* For a peer of a swarm: the HOST:PORT to listen on, and the one that the others are to dial. NULL
+ * leaves either to the job and the invite. Under a coordinator both are ignored. */
+ROUNDEL_API enum roundel_status roundel_site_listen(struct roundel_site *site, const char *listen,
+                                                    const char *advertise,
+                                                    struct roundel_error *err);
+
 /* Waits until the coordinator has admitted the site, for the job's `give_up` at most. A model that
  * differs from the run's fails here, or, if the run has no model yet, in roundel_site_next. */
 ROUNDEL_API enum roundel_status roundel_site_join(struct roundel_site *site,
@@ -146,6 +160,22 @@ struct roundel_metric {
 ROUNDEL_API enum roundel_status roundel_site_submit(struct roundel_site *site, uint64_t examples,
                                                     const struct roundel_metric *metrics,
                                                     size_t metric_count, struct roundel_error *err);
+
+/* For a loop that counts steps. Given the steps and examples of the open training task so far: 0 if
+ * it is time to submit, by the job's `sync` section or because the run has moved on. Otherwise, how
+ * many more steps to take before asking again. Never waits, and runs no callback. */
+ROUNDEL_API uint32_t roundel_site_steps_left(struct roundel_site *site, uint64_t steps,
+                                             uint64_t examples);
+
+/* Under ROUNDEL_AVERAGE_GRADIENTS: gives one parameter's gradient, as the mean over the examples
+ * that will be submitted, and the optimizer's settings for this step, such as "lr". `index` is as
+ * for the copy callback. `data` is read by roundel_site_submit; if it is NULL, the callback is then
+ * asked for the gradient in the place of the values. A parameter that is left out has none. */
+ROUNDEL_API enum roundel_status roundel_site_set_gradient(struct roundel_site *site, size_t index,
+                                                          const void *data,
+                                                          const struct roundel_metric *settings,
+                                                          size_t setting_count,
+                                                          struct roundel_error *err);
 
 /* Sits this round out. `reason` goes to the coordinator. */
 ROUNDEL_API enum roundel_status roundel_site_skip(struct roundel_site *site, const char *reason,
@@ -214,7 +244,18 @@ ROUNDEL_API const char *roundel_site_name(const struct roundel_site *site);
 /* The site's number from 0 under `roundel run`, else -1. */
 ROUNDEL_API int64_t roundel_site_index(const struct roundel_site *site);
 
-/* The job's `sync: {every: N}`, or 0. */
+/* Whether the job's `sync` section says when steps make a round. */
+ROUNDEL_API bool roundel_site_has_schedule(const struct roundel_site *site);
+
+enum roundel_averaging {
+    ROUNDEL_AVERAGE_WEIGHTS,
+    ROUNDEL_AVERAGE_OPTIMIZER, /* Weights and slots: `optimizer_state: average`. */
+    ROUNDEL_AVERAGE_GRADIENTS, /* `sync: {average: gradients}` */
+};
+
+ROUNDEL_API enum roundel_averaging roundel_site_averaging(const struct roundel_site *site);
+
+/* The job's `sync: {every: N}`, as adapted for the latest training task; or 0. */
 ROUNDEL_API uint32_t roundel_site_sync_steps(const struct roundel_site *site);
 
 /* Whether the job's `optimizer_state` keeps an optimizer's state from round to round; `otherwise`

@@ -8,7 +8,7 @@
 
 #include "node/site.h"
 
-static_assert((int)ROUNDEL_BOOL == (int)DTYPE_BOOL && (int)ROUNDEL_LOCAL == (int)ROLE_LOCAL &&
+static_assert((int)ROUNDEL_BOOL == (int)DTYPE_BOOL && (int)ROUNDEL_SLOT == (int)ROLE_SLOT &&
                   (int)ROUNDEL_ERROR == (int)LOG_ERROR && (int)ROUNDEL_EXTRA == (int)SHELF_EXTRA &&
                   (int)ROUNDEL_EVALUATE == (int)SITE_EVALUATE,
               "the public enums mirror the internal ones");
@@ -131,7 +131,7 @@ enum roundel_status roundel_site_add_tensor(struct roundel_site *site, const cha
 {
     struct error why;
     enum status status = check_array(&(struct roundel_array){name, dtype, shape, rank, data}, &why);
-    if (status == STATUS_OK && (unsigned)role > ROUNDEL_LOCAL) {
+    if (status == STATUS_OK && (unsigned)role > ROUNDEL_SLOT) {
         status = FAIL(&why, STATUS_INVALID, "tensor %s has no known role; use one of roundel_role",
                       name);
     }
@@ -175,6 +175,20 @@ void roundel_site_offer_evaluation(struct roundel_site *site)
     site_offer_evaluation(site->site);
 }
 
+enum roundel_status roundel_site_use_optimizer(struct roundel_site *site, const char *name,
+                                               struct roundel_error *err)
+{
+    struct error why;
+    return conclude(site_use_optimizer(site->site, name != NULL ? name : "", &why), &why, err);
+}
+
+enum roundel_status roundel_site_listen(struct roundel_site *site, const char *listen,
+                                        const char *advertise, struct roundel_error *err)
+{
+    struct error why;
+    return conclude(site_set_addresses(site->site, listen, advertise, &why), &why, err);
+}
+
 enum roundel_status roundel_site_join(struct roundel_site *site, struct roundel_error *err)
 {
     struct error why;
@@ -191,20 +205,46 @@ enum roundel_status roundel_site_next(struct roundel_site *site, enum roundel_ta
     return conclude(status, &why, err);
 }
 
+static enum status collect(const struct roundel_metric *metrics, size_t count, struct metrics *out,
+                           struct error *err)
+{
+    /* One past the limit is enough to be refused. */
+    for (size_t i = 0; i < count && out->count <= LIMIT_METRICS; i++) {
+        const char *name = metrics[i].name;
+        TRY(metrics_set(out, name != NULL ? name : "", metrics[i].value, err));
+    }
+    return STATUS_OK;
+}
+
 enum roundel_status roundel_site_submit(struct roundel_site *site, uint64_t examples,
                                         const struct roundel_metric *metrics, size_t metric_count,
                                         struct roundel_error *err)
 {
     struct error why;
     struct metrics set = {0};
-    enum status status = STATUS_OK;
-    /* One past the limit is enough to be refused. */
-    for (size_t i = 0; status == STATUS_OK && i < metric_count && set.count <= LIMIT_METRICS; i++) {
-        const char *name = metrics[i].name;
-        status = metrics_set(&set, name != NULL ? name : "", metrics[i].value, &why);
-    }
+    enum status status = collect(metrics, metric_count, &set, &why);
     if (status == STATUS_OK) {
         status = site_submit(site->site, examples, &set, &why);
+    }
+    metrics_clear(&set);
+    return conclude(status, &why, err);
+}
+
+uint32_t roundel_site_steps_left(struct roundel_site *site, uint64_t steps, uint64_t examples)
+{
+    return site_steps_left(site->site, steps, examples);
+}
+
+enum roundel_status roundel_site_set_gradient(struct roundel_site *site, size_t index,
+                                              const void *data,
+                                              const struct roundel_metric *settings,
+                                              size_t setting_count, struct roundel_error *err)
+{
+    struct error why;
+    struct metrics set = {0};
+    enum status status = collect(settings, setting_count, &set, &why);
+    if (status == STATUS_OK) {
+        status = site_set_gradient(site->site, index, data, &set, &why);
     }
     metrics_clear(&set);
     return conclude(status, &why, err);
@@ -320,15 +360,31 @@ int64_t roundel_site_index(const struct roundel_site *site)
     return site_index(site->site);
 }
 
+bool roundel_site_has_schedule(const struct roundel_site *site)
+{
+    const struct sync_rule *sync = &site_job(site->site)->rules.sync;
+    return sync->steps > 0 || sync->examples > 0 || sync->interval_ms > 0;
+}
+
+enum roundel_averaging roundel_site_averaging(const struct roundel_site *site)
+{
+    const struct job *job = site_job(site->site);
+    if (job->method.gradients) {
+        return ROUNDEL_AVERAGE_GRADIENTS;
+    }
+    return job->optimizer_state == OPTIMIZER_STATE_AVERAGE ? ROUNDEL_AVERAGE_OPTIMIZER
+                                                           : ROUNDEL_AVERAGE_WEIGHTS;
+}
+
 uint32_t roundel_site_sync_steps(const struct roundel_site *site)
 {
-    return site_job(site->site)->sync_every;
+    return site_sync_steps(site->site);
 }
 
 bool roundel_site_keeps_optimizer(const struct roundel_site *site, bool otherwise)
 {
     enum optimizer_state state = site_job(site->site)->optimizer_state;
-    return state == OPTIMIZER_STATE_DEFAULT ? otherwise : state == OPTIMIZER_STATE_KEEP;
+    return state == OPTIMIZER_STATE_DEFAULT ? otherwise : state != OPTIMIZER_STATE_RESET;
 }
 
 enum roundel_status roundel_site_indices(struct roundel_site *site, const uint32_t **out,

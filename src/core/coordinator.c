@@ -322,6 +322,9 @@ static void answer_if_due(struct coordinator *core, uint32_t site)
                     order.fingerprint == member->seen && !order.evaluate &&
                     core->now_ms - member->heard_ms < HOLD_MS + order.pause_ms;
     if (!may_hold) {
+        if (order.kind == ORDER_TRAIN) {
+            order.schedule = syncing_schedule(core, seat);
+        }
         member->owed_answer = false;
         member->told_ending = core->phase >= PHASE_LINGERING && core->tell_sites;
         core_act(core,

@@ -7,6 +7,7 @@
  *   round.c        collecting updates
  *   deadline.c     how long to wait for a live site
  *   evaluating.c   collecting evaluations, and `best`
+ *   syncing.c      when steps make a round
  *   ledger.c       the records that are being written
  *   ending.c       finishing, stopping and failing
  *   waiting.c      saying for whom and why */
@@ -44,6 +45,7 @@ struct member {
     uint64_t seen;
     enum activity activity;
     uint32_t working_on;
+    struct headway progress;
     struct digest layout;
     bool evaluates;
     bool owed_answer;
@@ -81,6 +83,7 @@ struct seat {
     int64_t asked_ms;
     int64_t clock_ms; /* The deadline counts from here. */
     bool overdue;
+    struct forecast forecast; /* Its part of the coordinator's. */
 
     /* The result that is being received or is held. */
     uint64_t serial;
@@ -150,6 +153,9 @@ struct coordinator {
     int64_t typical_ms; /* The others' time; -1 without evidence. */
     bool evaluating;    /* The last model's evaluation is open. */
     bool warned_of_best;
+    bool warned_of_sync;
+    struct forecast forecast; /* Over all seats. */
+    int64_t forecast_until_ms;
 
     bool writing;
     struct coordinator_action write;
@@ -245,6 +251,11 @@ bool evaluation_is_complete(const struct coordinator *core);
 void evaluation_close(struct coordinator *core);
 bool evaluation_lost_patience(const struct coordinator *core);
 void evaluation_begin_last(struct coordinator *core);
+
+/* syncing.c */
+struct schedule syncing_schedule(struct coordinator *core, const struct seat *seat);
+void syncing_adapt(struct coordinator *core, const struct metrics *means,
+                   struct standing *standing);
 
 /* ledger.c */
 struct tally ledger_take_tally(struct coordinator *core, bool evaluations);

@@ -22,6 +22,7 @@ int64_t deadline_of(const struct coordinator *core, const struct seat *seat)
     if (allowed_ms == 0) {
         allowed_ms = larger(SHORTEST_MS,
                             larger(TIMES_THE_OTHERS * core->typical_ms, TIMES_ITS_OWN * pace_ms));
+        allowed_ms = larger(allowed_ms, TIMES_ITS_OWN * core->rules.sync.interval_ms);
     }
     return seat->clock_ms + allowed_ms < last_ms ? seat->clock_ms + allowed_ms : last_ms;
 }

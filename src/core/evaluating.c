@@ -99,6 +99,7 @@ void evaluation_close(struct coordinator *core)
     struct ledger *ledger = &core->ledger;
     struct tally tally = ledger_take_tally(core, true);
     ledger->evaluation = (struct evaluation_record){tally, rank(core, tally.means)};
+    syncing_adapt(core, tally.means, &ledger->evaluation.standing);
     core->evaluating = false;
     if (tally.count > 0) {
         core_write(core, &(struct coordinator_action){.kind = ACTION_RECORD_EVALUATION,

@@ -59,6 +59,12 @@ enum farewell {
     FAREWELL_COUNT
 };
 
+/* Where the job counts the examples of all sites together: one site's part in that. */
+struct headway {
+    double examples; /* So far, in the training task that it is working on. */
+    double per_s;    /* While it trains; 0 if unknown. */
+};
+
 struct report {
     uint64_t sequence; /* Counts one process's reports from 1. */
     uint64_t seen;     /* The fingerprint of the last order. */
@@ -67,6 +73,7 @@ struct report {
     struct digest layout; /* The run's layout, once the site has found its model to match. */
     bool evaluates;
     bool retired;
+    struct headway progress;
     struct result result;
     struct evaluation evaluation;
     enum farewell farewell;
@@ -86,6 +93,21 @@ enum order_kind {
     ORDER_COUNT
 };
 
+/* The sum of some sites' progress, as of the order that carries it. */
+struct forecast {
+    double examples;
+    double per_s;
+    uint32_t unmeasured; /* Further sites, whose rate is not known yet. */
+};
+
+/* When a site's steps make its update. At most one of the first three is not 0. */
+struct schedule {
+    uint32_t steps;
+    uint32_t examples; /* Together with `others`. */
+    int64_t interval_ms;
+    struct forecast others;
+};
+
 struct order {
     uint64_t answers;     /* The report's sequence. */
     uint64_t fingerprint; /* Changes whenever anything from `kind` to `receipt` does. */
@@ -96,9 +118,10 @@ struct order {
     uint64_t wanted;         /* The result whose blob to send, or 0. */
     uint64_t spent;          /* Results up to this one are of no further use. */
     struct receipt receipt;
-    int64_t pause_ms;      /* Added to the time between heartbeats. */
-    const char *rejection; /* Why result `spent` was left out, or NULL. */
-    const char *why;       /* What the run waits for, or why it has ended. Never NULL. */
+    struct schedule schedule; /* With ORDER_TRAIN. */
+    int64_t pause_ms;         /* Added to the time between heartbeats. */
+    const char *rejection;    /* Why result `spent` was left out, or NULL. */
+    const char *why;          /* What the run waits for, or why it has ended. Never NULL. */
 };
 
 #endif

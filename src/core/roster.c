@@ -179,6 +179,7 @@ bool roster_hear(struct coordinator *core, const struct coordinator_event *event
     member->seen = report->seen;
     member->activity = report->activity;
     member->working_on = report->working_on;
+    member->progress = report->progress;
     member->layout = report->layout;
     member->evaluates = report->evaluates;
     if (report->retired && !member->record.left) {

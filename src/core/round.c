@@ -238,6 +238,7 @@ static bool ask_again(struct coordinator *core, struct seat *seat)
     /* DUTY_NONE: it had left, and a new process has come in its place. */
     if (duty == DUTY_NONE || duty == DUTY_SKIPPED || duty == DUTY_EXCLUDED) {
         seat_ask(core, seat);
+        seat->asked_ms = core->now_ms;
     }
     seat->overdue = false;
     seat->clock_ms = core->now_ms;

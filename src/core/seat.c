@@ -74,7 +74,7 @@ void seat_receive(struct coordinator *core, struct seat *seat, const struct resu
     core->out_of_memory |=
         metrics_copy(&seat->update.metrics, &result->metrics, &ignored) != STATUS_OK;
     uint64_t most_bytes = 3 * core->model.weights.size + LIMIT_EXTRA_BYTES;
-    bool sets_size = !core->started && core->file_layout.size == 0;
+    bool sets_size = !core->started && (core->file_layout.size == 0 || core->rules.has_slots);
     if (!sets_size && result->blob.size > most_bytes) {
         char reason[REASON_SIZE] = "";
         char size[BYTES_TEXT_SIZE];
@@ -180,6 +180,7 @@ void seats_clear(struct coordinator *core)
     }
     core->seat_count = 0;
     core->answered = 0;
+    core->forecast_until_ms = 0;
     core->evaluating = false;
     core->orders_changed = true;
 }

@@ -156,6 +156,9 @@ static void on_order(struct site_core *core, const struct order *order, struct s
     core->order = *order;
     core->order.rejection = core->order.why = NULL;
     text_clean(core->why, sizeof core->why, order->why);
+    if (core->task == TASK_TRAIN && order->kind == ORDER_TRAIN) {
+        pacing_on_order(&core->pacing, &order->schedule, core->now_ms);
+    }
 
     char failure[sizeof core->failure] = "";
     if (order->kind == ORDER_UNFIT) {
@@ -248,6 +251,22 @@ static void on_ready(struct site_core *core, struct site_actions *out)
         core->task_base = core->order.committed;
         core->task_weights = core->order.model.weights.digest;
     }
+    if (core->task == TASK_TRAIN) {
+        pacing_begin(&core->pacing, &core->order.schedule, core->now_ms);
+        /* The forecast has aged while the model was fetched and evaluated. */
+        core->news |= core->order.schedule.examples > 0;
+    }
+}
+
+static void on_stepped(struct site_core *core, const struct site_event *event)
+{
+    assert(core->task == TASK_TRAIN);
+    pacing_on_steps(&core->pacing, event->steps, event->examples, core->now_ms);
+    if (!site_core_is_wanted(core)) {
+        core->pacing.steps_left = 0;
+    }
+    core->news |=
+        !core->unanswered && pacing_has_news(&core->pacing, core->order.pause_ms, core->now_ms);
 }
 
 static void on_answer(struct site_core *core, const struct site_event *event)
@@ -286,6 +305,9 @@ static void on_event(struct site_core *core, const struct site_event *event,
         break;
     case SITE_EVENT_READY:
         on_ready(core, out);
+        break;
+    case SITE_EVENT_STEPPED:
+        on_stepped(core, event);
         break;
     case SITE_EVENT_RESULT:
     case SITE_EVENT_EVALUATED:
@@ -414,6 +436,10 @@ static void plan_report(struct site_core *core, struct site_actions *out)
                         .farewell = core->farewell,
                         .reason = core->farewell == FAREWELL_GONE ? core->farewell_reason : NULL,
                         .trace = core->trace};
+    if (core->pacing.schedule.examples > 0) {
+        out->report.progress =
+            pacing_progress(&core->pacing, core->task == TASK_TRAIN, core->now_ms);
+    }
     if (core->order.evaluate) {
         out->report.evaluation = core->evaluation;
     }

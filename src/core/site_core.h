@@ -7,7 +7,7 @@
 #define ROUNDEL_CORE_SITE_CORE_H
 
 #include "base/log.h"
-#include "core/message.h"
+#include "core/site_pacing.h"
 
 enum model_part { PART_LAYOUT, PART_FROZEN, PART_WEIGHTS, PART_COUNT };
 
@@ -17,6 +17,7 @@ enum site_event_kind {
     SITE_EVENT_NO_ANSWER,   /* sequence, text: that report was lost */
     SITE_EVENT_TRANSFERRED, /* status, text; a fetched layout has also been found to match */
     SITE_EVENT_READY,       /* The program asks for a task. */
+    SITE_EVENT_STEPPED,     /* steps, examples: so far in its training task; see `pacing` */
     SITE_EVENT_RESULT,      /* result, less its serial, round and base: the task's answer */
     SITE_EVENT_EVALUATED,   /* evaluation, less its round and base, and trace: likewise */
     SITE_EVENT_RETURN,      /* The program gives its task back unanswered. */
@@ -37,6 +38,8 @@ struct site_event {
     enum status status;
     const char *text;
     const char *trace;
+    uint64_t steps;
+    uint64_t examples;
     struct result result;
     struct evaluation evaluation;
 };
@@ -120,6 +123,7 @@ struct site_core {
     enum duty_task task;        /* What the program is working on. */
     uint32_t task_base;         /* The committed round that it started from, */
     struct digest task_weights; /* and that round's weights. */
+    struct pacing pacing;
     uint64_t serials;
     struct result result;
     uint64_t result_after; /* Only answers to later reports know of the result. */

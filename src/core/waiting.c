@@ -188,7 +188,8 @@ static void explain_round(struct coordinator *core)
     if (core->phase == PHASE_LAST_EVALUATION) {
         text_append(core->why, WHY_SIZE, "evaluating round %u: waiting", core->committed);
     } else if (any_pending) {
-        text_append(core->why, WHY_SIZE, "round %u: waiting", core->committed + 1);
+        text_append(core->why, WHY_SIZE, "round %u%s: waiting", core->committed + 1,
+                    core->attempt > 0 ? ", tried again after too few good updates" : "");
     } else {
         text_append(core->why, WHY_SIZE, "round %u has %u of the %u updates that it needs: waiting",
                     core->committed + 1, count.delivered, count.quorum);

@@ -47,29 +47,64 @@ static json_t *evaluation_to_json(const struct evaluation *evaluation)
         metrics_to_json(&evaluation->metrics), "failure", text_to_json(evaluation->failure));
 }
 
+/* Adds a key that most runs have no use for. Takes over both values. */
+static json_t *with(json_t *message, const char *key, json_t *value)
+{
+    if (json_object_set_new(message, key, value) != 0) {
+        json_decref(message);
+        return NULL;
+    }
+    return message;
+}
+
+static json_t *with_progress(json_t *report, const struct headway *progress)
+{
+    if (progress->examples == 0 && progress->per_s == 0) {
+        return report;
+    }
+    return with(report, "progress",
+                json_pack("{s:f, s:f}", "examples", progress->examples, "per_s", progress->per_s));
+}
+
+static json_t *with_schedule(json_t *order, const struct schedule *schedule)
+{
+    const struct forecast *others = &schedule->others;
+    if (schedule->steps == 0 && schedule->examples == 0 && schedule->interval_ms == 0) {
+        return order;
+    }
+    return with(order, "schedule",
+                json_pack("{s:I, s:I, s:I, s:{s:f, s:f, s:I}}", "steps",
+                          (json_int_t)schedule->steps, "examples", (json_int_t)schedule->examples,
+                          "interval_ms", (json_int_t)schedule->interval_ms, "others", "examples",
+                          others->examples, "per_s", others->per_s, "unmeasured",
+                          (json_int_t)others->unmeasured));
+}
+
 json_t *report_to_json(const struct report *report)
 {
-    return json_pack("{s:I, s:I, s:s, s:I, s:o, s:b, s:b, s:o, s:o, s:s, s:o, s:o}", "sequence",
-                     (json_int_t)report->sequence, "seen", (json_int_t)report->seen, "activity",
-                     activities[report->activity], "working_on", (json_int_t)report->working_on,
-                     "layout", digest_to_json(&report->layout), "evaluates", report->evaluates,
-                     "retired", report->retired, "result", result_to_json(&report->result),
-                     "evaluation", evaluation_to_json(&report->evaluation), "farewell",
-                     farewells[report->farewell], "reason", text_to_json(report->reason), "trace",
-                     text_to_json(report->trace));
+    json_t *json = json_pack(
+        "{s:I, s:I, s:s, s:I, s:o, s:b, s:b, s:o, s:o, s:s, s:o, s:o}", "sequence",
+        (json_int_t)report->sequence, "seen", (json_int_t)report->seen, "activity",
+        activities[report->activity], "working_on", (json_int_t)report->working_on, "layout",
+        digest_to_json(&report->layout), "evaluates", report->evaluates, "retired", report->retired,
+        "result", result_to_json(&report->result), "evaluation",
+        evaluation_to_json(&report->evaluation), "farewell", farewells[report->farewell], "reason",
+        text_to_json(report->reason), "trace", text_to_json(report->trace));
+    return with_progress(json, &report->progress);
 }
 
 json_t *order_to_json(const struct order *order)
 {
-    return json_pack("{s:I, s:I, s:s, s:I, s:o, s:b, s:I, s:I, s:{s:I, s:o}, s:I, s:o, s:s}",
-                     "answers", (json_int_t)order->answers, "fingerprint",
-                     (json_int_t)order->fingerprint, "kind", order_kinds[order->kind], "committed",
-                     (json_int_t)order->committed, "model", model_refs_to_json(&order->model),
-                     "evaluate", order->evaluate, "wanted", (json_int_t)order->wanted, "spent",
-                     (json_int_t)order->spent, "receipt", "round", (json_int_t)order->receipt.round,
-                     "update", digest_to_json(&order->receipt.update), "pause_ms",
-                     (json_int_t)order->pause_ms, "rejection", text_to_json(order->rejection),
-                     "why", order->why);
+    json_t *json = json_pack(
+        "{s:I, s:I, s:s, s:I, s:o, s:b, s:I, s:I, s:{s:I, s:o}, s:I, s:o, s:s}", "answers",
+        (json_int_t)order->answers, "fingerprint", (json_int_t)order->fingerprint, "kind",
+        order_kinds[order->kind], "committed", (json_int_t)order->committed, "model",
+        model_refs_to_json(&order->model), "evaluate", order->evaluate, "wanted",
+        (json_int_t)order->wanted, "spent", (json_int_t)order->spent, "receipt", "round",
+        (json_int_t)order->receipt.round, "update", digest_to_json(&order->receipt.update),
+        "pause_ms", (json_int_t)order->pause_ms, "rejection", text_to_json(order->rejection), "why",
+        order->why);
+    return with_schedule(json, &order->schedule);
 }
 
 enum status report_encode(const struct report *report, char **out, struct error *err)
@@ -116,6 +151,17 @@ static uint64_t read_number(struct reader *reader, const json_t *object, const c
     const json_t *value = field(object, key);
     uint64_t number = (uint64_t)json_integer_value(value);
     expect(reader, value == NULL || (json_is_integer(value) && number <= most), key);
+    return number;
+}
+
+/* Examples, or examples a second. */
+static double read_estimate(struct reader *reader, const json_t *object, const char *key)
+{
+    const json_t *value = field(object, key);
+    double number = json_number_value(value);
+    expect(reader,
+           value == NULL || (json_is_number(value) && number >= 0 && number <= LIMIT_EXAMPLES),
+           key);
     return number;
 }
 
@@ -178,6 +224,17 @@ static void read_result(struct reader *reader, const json_t *json, struct result
     expect(reader, (out->kind != RESULT_NONE) == (out->serial > 0), "serial");
 }
 
+static void read_schedule(struct reader *reader, const json_t *json, struct schedule *out)
+{
+    const json_t *others = field(json, "others");
+    out->steps = (uint32_t)read_number(reader, json, "steps", LIMIT_STEPS);
+    out->examples = (uint32_t)read_number(reader, json, "examples", LIMIT_STEPS);
+    out->interval_ms = (int64_t)read_number(reader, json, "interval_ms", LIMIT_DURATION_MS);
+    out->others.examples = read_estimate(reader, others, "examples");
+    out->others.per_s = read_estimate(reader, others, "per_s");
+    out->others.unmeasured = (uint32_t)read_number(reader, others, "unmeasured", LIMIT_SITES);
+}
+
 static enum status conclude(const struct reader *reader, const json_t *json, struct error *err)
 {
     if (reader->status == STATUS_NO_MEMORY) {
@@ -207,6 +264,8 @@ enum status report_from_json(json_t *json, struct decoded_report *out, struct er
     report->farewell = read_choice(&reader, json, "farewell", farewells, FAREWELL_COUNT);
     report->reason = read_text(&reader, json, "reason", LIMIT_REASON_BYTES);
     report->trace = read_text(&reader, json, "trace", LIMIT_TRACEBACK_BYTES);
+    report->progress.examples = read_estimate(&reader, field(json, "progress"), "examples");
+    report->progress.per_s = read_estimate(&reader, field(json, "progress"), "per_s");
     read_result(&reader, field(json, "result"), &report->result);
 
     const json_t *evaluation = field(json, "evaluation");
@@ -234,6 +293,8 @@ enum status order_from_json(json_t *json, struct decoded_order *out, struct erro
     order->rejection = read_text(&reader, json, "rejection", LIMIT_LOG_LINE_BYTES);
     const char *why = read_text(&reader, json, "why", LIMIT_LOG_LINE_BYTES);
     order->why = why != NULL ? why : "";
+
+    read_schedule(&reader, field(json, "schedule"), &order->schedule);
 
     const json_t *receipt = field(json, "receipt");
     order->receipt.round = read_round(&reader, receipt, "round");

@@ -11,7 +11,12 @@
 #include "policy/method.h"
 #include "policy/rules.h"
 
-enum optimizer_state { OPTIMIZER_STATE_DEFAULT, OPTIMIZER_STATE_RESET, OPTIMIZER_STATE_KEEP };
+enum optimizer_state {
+    OPTIMIZER_STATE_DEFAULT,
+    OPTIMIZER_STATE_RESET,
+    OPTIMIZER_STATE_KEEP,
+    OPTIMIZER_STATE_AVERAGE
+};
 
 enum mode { MODE_COORDINATOR, MODE_SWARM };
 
@@ -30,8 +35,7 @@ struct job {
     struct endpoint endpoint; /* Of `address`. */
     uint32_t keep;
     struct method method;
-    json_t *config;      /* Always an object. */
-    uint32_t sync_every; /* Steps between rounds; 0 without a `sync` section. */
+    json_t *config; /* Always an object. */
     enum optimizer_state optimizer_state;
 
     /* Paths are resolved against the job file's folder, and are absent from a site's view. */

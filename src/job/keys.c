@@ -73,7 +73,7 @@ static enum status read_config(struct reader *reader, struct slot *slot)
     return STATUS_OK;
 }
 
-static enum status read_metric(struct reader *reader, struct slot *slot)
+enum status read_metric(struct reader *reader, struct slot *slot)
 {
     const struct job *job = reader->job;
     const char *text = slot->node->text;
@@ -92,23 +92,27 @@ static enum status read_metric(struct reader *reader, struct slot *slot)
     return slot_keep(reader, slot, json_string(text));
 }
 
+enum status settle_goal(struct reader *reader, struct slot *slot, const char *metric,
+                        bool *out_maximize)
+{
+    bool falls = strcasestr(metric, "loss") != NULL || strcasestr(metric, "error") != NULL ||
+                 strcasestr(metric, "mae") != NULL;
+    bool rises = strcasestr(metric, "accuracy") != NULL;
+    if (falls == rises && node_find(slot->node, "goal") == NULL) {
+        return REFUSE(reader, slot->line,
+                      "\"%s\" does not say whether \"%s\" should fall or rise; write "
+                      "{metric: %s, goal: min} or goal: max",
+                      reader->key, metric, metric);
+    }
+    TRY(slot_default(reader, slot, "goal", rises ? "max" : "min"));
+    *out_maximize = strcmp(json_string_value(json_object_get(slot->canonical, "goal")), "max") == 0;
+    return STATUS_OK;
+}
+
 static enum status finish_best(struct reader *reader, struct slot *slot)
 {
     struct best_rule *best = &reader->job->rules.best;
-    bool falls = strcasestr(best->metric, "loss") != NULL ||
-                 strcasestr(best->metric, "error") != NULL ||
-                 strcasestr(best->metric, "mae") != NULL;
-    bool rises = strcasestr(best->metric, "accuracy") != NULL;
-    if (falls == rises && node_find(slot->node, "goal") == NULL) {
-        return REFUSE(reader, slot->line,
-                      "\"best\" does not say whether \"%s\" should fall or rise; write "
-                      "{metric: %s, goal: min} or goal: max",
-                      best->metric, best->metric);
-    }
-    TRY(slot_default(reader, slot, "goal", rises ? "max" : "min"));
-    best->maximize =
-        strcmp(json_string_value(json_object_get(slot->canonical, "goal")), "max") == 0;
-    return STATUS_OK;
+    return settle_goal(reader, slot, best->metric, &best->maximize);
 }
 
 static const struct field best_fields[] = {
@@ -122,16 +126,6 @@ static const struct field best_fields[] = {
 };
 static const struct section best_section = {FIELDS(best_fields), .shorthand = "metric",
                                             .finish = finish_best};
-
-static const struct field sync_fields[] = {
-    {.key = "every",
-     .read = read_count,
-     IN_JOB(sync_every),
-     .min = 1,
-     .max = LIMIT_STEPS,
-     .example = "128"},
-};
-static const struct section sync_section = {FIELDS(sync_fields)};
 
 /* The name in `key: NAME` or `key: {name: NAME}`, or "" if there is more to it. */
 static const char *lone_name(const struct node *node)
@@ -171,13 +165,6 @@ static const char *needs_evaluation(const struct job *job)
     return job->rules.evaluate_every > 0
                ? NULL
                : "needs evaluations, but \"evaluate_every\" is 0; raise that, or remove \"best\"";
-}
-
-static const char *needs_script(const struct job *job)
-{
-    return job->network.layer_count == 0
-               ? NULL
-               : "is for scripts that count steps; with the built-in trainer use \"train.steps\"";
 }
 
 static enum status default_sites(struct reader *reader, struct slot *slot)
@@ -243,6 +230,8 @@ static enum status finish_job(struct reader *reader, struct slot *slot)
     }
     TRY(check_swarm(reader, root));
     caution_of_slips(reader, root);
+    reader->job->rules.has_slots =
+        reader->job->method.gradients || reader->job->optimizer_state == OPTIMIZER_STATE_AVERAGE;
     if (reader->job->network.layer_count > 0) {
         TRY(slot_default(reader, slot, "optimizer_state", "reset"));
         TRY(check_network(reader, root));
@@ -323,13 +312,12 @@ static const struct field job_fields[] = {
      .fallback = "1"},
     {.key = "best", .read = read_section, .section = &best_section, .obstacle = needs_evaluation},
     {.key = "config", .read = read_config, .fallback = "", .may_change = true},
-    {.key = "sync", .read = read_section, .section = &sync_section, .obstacle = needs_script},
+    {.key = "sync", .read = read_section, .section = &sync_section},
     {.key = "optimizer_state",
      .read = read_choice,
      IN_JOB(optimizer_state),
-     CHOICES("", "reset", "keep"),
-     .later_choice = "average",
-     .unavailable = "average optimizer state; use reset or keep"},
+     CHOICES("", "reset", "keep", "average"),
+     .obstacle = needs_weights_averaged},
     {.key = "swarm", .read = read_section, .section = &swarm_section},
     {.key = "selector",
      .read = read_selector,

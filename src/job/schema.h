@@ -44,7 +44,6 @@ struct field {
     const char *zero;           /* A word that stands for 0. */
     const char *const *choices; /* By enum value, up to a NULL. "" cannot be chosen. */
     const char *unavailable;    /* Completes "this version cannot ". */
-    const char *later_choice;   /* The choice to which `unavailable` applies. */
     const struct section *section;
 };
 
@@ -65,6 +64,7 @@ extern const struct section model_section;
 extern const struct section train_section;
 extern const struct section data_section;
 extern const struct section strategy_section; /* Without the strategy's own settings. */
+extern const struct section sync_section;
 extern const struct section swarm_section;
 
 /* Readers, with what they write. */
@@ -77,11 +77,18 @@ enum status read_choice(struct reader *reader, struct slot *slot);      /* an en
 enum status read_word(struct reader *reader, struct slot *slot);        /* nothing: a choice */
 enum status read_path(struct reader *reader, struct slot *slot);        /* char * */
 enum status read_unavailable(struct reader *reader, struct slot *slot); /* nothing: refuses */
+enum status read_metric(struct reader *reader, struct slot *slot);      /* its name */
 enum status read_model(struct reader *reader, struct slot *slot);       /* the job */
 enum status read_strategy(struct reader *reader, struct slot *slot);    /* the job */
 
 /* Obstacles. */
 const char *needs_layers(const struct job *job);
+const char *needs_weights_averaged(const struct job *job);
+
+/* For a section with the keys `metric` and `goal`: a goal that is left out follows from the name.
+ */
+enum status settle_goal(struct reader *reader, struct slot *slot, const char *metric,
+                        bool *out_maximize);
 
 /* What must hold between sections, once `sites` is known. `root` is the whole job. */
 enum status check_network(struct reader *reader, const struct node *root);

@@ -119,9 +119,6 @@ enum status read_unavailable(struct reader *reader, struct slot *slot)
 static enum status choose(struct reader *reader, struct slot *slot, size_t *out)
 {
     const struct field *field = slot->field;
-    if (field->later_choice != NULL && strcmp(slot->node->text, field->later_choice) == 0) {
-        return read_unavailable(reader, slot);
-    }
     size_t count = 0;
     while (field->choices[count] != NULL) {
         count++;

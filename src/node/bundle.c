@@ -5,8 +5,8 @@
 
 #include "base/text.h"
 
-enum status bundle_open(struct bundle *bundle, struct blob *blob, const char *prefix,
-                        struct error *err)
+static enum status open_in_memory(struct bundle *bundle, struct blob *blob, const char *prefix,
+                                  struct error *err)
 {
     struct bundle opened = {0};
     TRY(manifest_read(blob, &opened.manifest, err));
@@ -28,6 +28,26 @@ enum status bundle_open(struct bundle *bundle, struct blob *blob, const char *pr
     bundle_clear(bundle);
     *bundle = opened;
     return STATUS_OK;
+}
+
+enum status bundle_open(struct bundle *bundle, struct blob *blob, const char *prefix,
+                        struct error *err)
+{
+    if (blob_memory(blob) != NULL) {
+        return open_in_memory(bundle, blob, prefix, err);
+    }
+    struct buffer bytes = {0};
+    struct sink sink = buffer_sink(&bytes);
+    struct blob *copy;
+    enum status status = blob_copy(blob, 0, blob_ref(blob)->size, &sink, err);
+    if (status != STATUS_OK) {
+        free(bytes.bytes);
+        return status;
+    }
+    TRY(blob_adopt(bytes.bytes, bytes.size, blob_name(blob), &copy, err));
+    status = open_in_memory(bundle, copy, prefix, err);
+    blob_release(copy);
+    return status;
 }
 
 /* One byte more than a name may have, so that the manifest refuses a long one rather than us

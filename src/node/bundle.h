@@ -23,7 +23,8 @@ struct bundle {
     size_t count;
 };
 
-/* Shows the tensors of `blob` whose names start with `prefix`, without it. Retains `blob`. */
+/* Shows the tensors of `blob` whose names start with `prefix`, without it. Retains `blob`, or a
+ * copy if it is in a file. */
 enum status bundle_open(struct bundle *bundle, struct blob *blob, const char *prefix,
                         struct error *err);
 

@@ -134,6 +134,12 @@ enum status site_add_note(struct site *site, const char *key, const char *value,
     return layout_add_note(site->model.layout, key, value, err);
 }
 
+enum status site_use_optimizer(struct site *site, const char *name, struct error *err)
+{
+    TRY(check_unsealed(site, err));
+    return site_descent_choose(&site->model.descent, name, err);
+}
+
 void site_offer_evaluation(struct site *site)
 {
     site->evaluates = true;
@@ -278,7 +284,7 @@ static enum status open_uplink(struct site *site, struct uplink *out, struct err
 static enum status start(struct site *site, struct error *err)
 {
     if (!site->sealed) {
-        TRY(site_model_seal(&site->model, err));
+        TRY(site_model_seal(&site->model, site->job, err));
         site->sealed = true;
     }
     TRY(site_model_hash_frozen(&site->model, &site->frozen, err));

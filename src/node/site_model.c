@@ -31,6 +31,8 @@ void site_model_clear(struct site_model *model)
         free(model->names[i].shape);
     }
     free(model->names);
+    free(model->rows);
+    site_descent_close(&model->descent);
     layout_destroy(model->layout);
     *model = (struct site_model){0};
 }
@@ -71,6 +73,7 @@ enum status site_model_add(struct site_model *model, const struct named_array *a
                              .rank = array->rank};
     TRY(declare(model, array->name, entry, NULL, err));
     model->tensor_count++;
+    model->role_counts[role]++;
     return STATUS_OK;
 }
 
@@ -91,24 +94,114 @@ static int compare_names(const void *a, const void *b)
     return strcmp(((const struct declared *)a)->name, ((const struct declared *)b)->name);
 }
 
-enum status site_model_seal(struct site_model *model, struct error *err)
+static const struct declared *find(const struct site_model *model, const struct tensor *tensor)
 {
-    TRY(layout_seal(model->layout, err));
-    qsort(model->names, model->name_count, sizeof *model->names, compare_names);
+    struct declared key = {.name = (char *)tensor->name};
+    return bsearch(&key, model->names, model->name_count, sizeof key, compare_names);
+}
+
+static enum status check_averaging(const struct site_model *model, const struct job *job,
+                                   struct error *err)
+{
+    bool has_slots = model->role_counts[ROLE_SLOT] > 0;
+    if (job->method.gradients != (model->descent.optimizer != NULL)) {
+        return FAIL(err, STATUS_INVALID, "%s",
+                    job->method.gradients
+                        ? "the job averages gradients, but this site names no optimizer; give it "
+                          "one before it joins"
+                        : "this site would send gradients, but the job averages weights; add "
+                          "`sync: {average: gradients}` to it");
+    }
+    if (has_slots != (job->optimizer_state == OPTIMIZER_STATE_AVERAGE)) {
+        return FAIL(err, STATUS_INVALID, "%s",
+                    has_slots ? "this site would send its optimizer's state, but the job does not "
+                                "ask for it; add `optimizer_state: average` to it"
+                              : "the job has `optimizer_state: average`, but this site has no "
+                                "optimizer state to send; give it some before it joins");
+    }
     return STATUS_OK;
 }
 
-static enum status copy(const struct site_model *model, const struct tensor *tensor, bool load,
-                        void *bytes, struct error *err)
+static enum status declare_table(struct site_model *model, struct error *err)
 {
-    struct declared key = {.name = (char *)tensor->name};
-    const struct declared *entry =
-        bsearch(&key, model->names, model->name_count, sizeof key, compare_names);
+    struct site_descent *descent = &model->descent;
+    uint64_t shape[] = {model->role_counts[ROLE_PARAMETER] + model->role_counts[ROLE_BUFFER] + 1,
+                        DESCENT_COLUMNS};
+    char name[sizeof DESCENT_PREFIX + NAME_SIZE] = "";
+    text_append(name, sizeof name, DESCENT_PREFIX "%s", descent->optimizer->name);
+    size_t *rows = calloc(model->tensor_count, sizeof *rows);
+    enum status status =
+        rows != NULL ? site_descent_open(descent, shape[0], err) : FAIL_MEMORY(err);
+    if (status == STATUS_OK) {
+        status = declare(model, name,
+                         (struct declared){.data = descent->table,
+                                           .dtype = DTYPE_F64,
+                                           .role = ROLE_SLOT,
+                                           .shape = shape,
+                                           .rank = 2},
+                         NULL, err);
+    }
+    if (status == STATUS_OK) {
+        model->rows = rows;
+    } else {
+        free(rows);
+    }
+    return status;
+}
+
+enum status site_model_seal(struct site_model *model, const struct job *job, struct error *err)
+{
+    TRY(check_averaging(model, job, err));
+    if (job->method.gradients && model->role_counts[ROLE_PARAMETER] == 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "the job averages gradients, but the model has no parameter; add one");
+    }
+    if (job->method.gradients && model->rows == NULL) {
+        TRY(declare_table(model, err));
+    }
+    TRY(layout_seal(model->layout, err));
+    qsort(model->names, model->name_count, sizeof *model->names, compare_names);
+    const struct manifest *weights = layout_weights(model->layout);
+    for (size_t i = 0; model->rows != NULL && i < manifest_count(weights); i++) {
+        if (layout_is_parameter(model->layout, manifest_at(weights, i))) {
+            model->rows[find(model, manifest_at(weights, i))->index] = i + 1;
+        }
+    }
+    return STATUS_OK;
+}
+
+enum status site_model_give_gradient(struct site_model *model, size_t index, const void *data,
+                                     const struct metrics *settings, struct error *err)
+{
+    if (model->rows == NULL) {
+        return FAIL(err, STATUS_INVALID, "the job averages weights, so it takes no gradients");
+    }
+    if (index >= model->tensor_count || model->rows[index] == 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "tensor number %zu is no shared floating-point parameter, so it can have no "
+                    "gradient; leave it out",
+                    index);
+    }
+    size_t row = model->rows[index] - 1;
+    const char *name = manifest_at(layout_weights(model->layout), row)->name;
+    if (data == NULL && model->hooks->copy == NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "the gradient of %s has no data; pass its address, or set a copy callback",
+                    name);
+    }
+    return site_descent_give(&model->descent, row, name, data, settings, err);
+}
+
+/* `data` is where the program keeps it, or NULL. */
+static enum status copy_at(const struct site_model *model, const struct tensor *tensor, void *data,
+                           bool load, void *bytes, struct error *err)
+{
     const struct site_hooks *hooks = model->hooks;
-    if (entry->data != NULL) {
-        memcpy(load ? entry->data : bytes, load ? bytes : entry->data, tensor->bytes);
+    if (data != NULL) {
+        memcpy(load ? data : bytes, load ? bytes : data, tensor->bytes);
     } else if (hooks->copy != NULL) {
-        if (!hooks->copy(hooks->copy_context, entry->index, load, bytes, tensor->bytes)) {
+        if (!hooks->copy(hooks->copy_context, find(model, tensor)->index, load, bytes,
+                         tensor->bytes)) {
             return FAIL(err, STATUS_CANCELLED, "the copy of tensor %s was broken off",
                         tensor->name);
         }
@@ -118,6 +211,32 @@ static enum status copy(const struct site_model *model, const struct tensor *ten
                     tensor->name);
     }
     return STATUS_OK;
+}
+
+static enum status copy_out(const struct site_model *model, const struct tensor *tensor,
+                            void *bytes, struct error *err)
+{
+    return copy_at(model, tensor, find(model, tensor)->data, false, bytes, err);
+}
+
+/* Where gradients are averaged, they take the parameters' place in an update. */
+static enum status copy_to_update(const struct site_model *model, const struct tensor *tensor,
+                                  void *bytes, struct error *err)
+{
+    const struct declared *entry = find(model, tensor);
+    if (model->rows != NULL && entry->role == ROLE_SLOT) {
+        site_descent_write(&model->descent, bytes);
+        return STATUS_OK;
+    }
+    if (model->rows == NULL || model->rows[entry->index] == 0) {
+        return copy_at(model, tensor, entry->data, false, bytes, err);
+    }
+    const struct gradient *gradient = &model->descent.gradients[model->rows[entry->index] - 1];
+    if (!gradient->given) {
+        memset(bytes, 0, tensor->bytes);
+        return STATUS_OK;
+    }
+    return copy_at(model, tensor, (void *)gradient->data, false, bytes, err);
 }
 
 enum status site_model_hash_frozen(const struct site_model *model, struct blob_ref *out,
@@ -142,7 +261,7 @@ enum status site_model_hash_frozen(const struct site_model *model, struct blob_r
         hasher_add(hasher, header, header_size);
     }
     for (size_t i = 0; status == STATUS_OK && i < manifest_count(frozen); i++) {
-        status = copy(model, manifest_at(frozen, i), false, scratch, err);
+        status = copy_out(model, manifest_at(frozen, i), scratch, err);
         if (status == STATUS_OK) {
             hasher_add(hasher, scratch, manifest_at(frozen, i)->bytes);
         }
@@ -155,20 +274,14 @@ enum status site_model_hash_frozen(const struct site_model *model, struct blob_r
     return status;
 }
 
-static bool is_canonical(const struct manifest *part, const struct blob *blob)
-{
-    size_t header_size;
-    const void *header = manifest_header(part, &header_size);
-    return blob_ref(blob)->size == manifest_blob_bytes(part) &&
-           memcmp(blob_memory(blob), header, header_size) == 0;
-}
-
 /* The blob's own manifest, which has every tensor of `part`, or NULL if `part` describes it. */
 static enum status read_contents(const struct manifest *part, const struct blob *blob,
                                  struct manifest **out, struct error *err)
 {
     *out = NULL;
-    if (is_canonical(part, blob)) {
+    bool canonical;
+    TRY(manifest_describes(part, blob, &canonical, err));
+    if (canonical) {
         return STATUS_OK;
     }
     TRY(manifest_read(blob, out, err));
@@ -196,22 +309,43 @@ enum status site_model_check(const struct manifest *part, const struct blob *blo
     return STATUS_OK;
 }
 
+/* A blob in a file is read straight into the tensor, or else through `scratch`. */
+static enum status load_tensor(const struct site_model *model, const struct tensor *tensor,
+                               const struct blob *blob, uint64_t offset, struct buffer *scratch,
+                               struct error *err)
+{
+    void *data = find(model, tensor)->data;
+    const void *bytes;
+    if (data != NULL) {
+        return blob_read(blob, offset, data, tensor->bytes, err);
+    }
+    if (blob_memory(blob) == NULL &&
+        !array_reserve(&scratch->bytes, &scratch->capacity, tensor->bytes + 1, 1)) {
+        return FAIL_MEMORY(err);
+    }
+    TRY(blob_view(blob, offset, tensor->bytes, scratch->bytes, &bytes, err));
+    return copy_at(model, tensor, NULL, true, (void *)bytes, err);
+}
+
 enum status site_model_load(const struct site_model *model, const struct manifest *part,
                             const struct blob *blob, struct error *err)
 {
     struct manifest *contents;
     TRY(read_contents(part, blob, &contents, err));
+    struct buffer scratch = {0};
     enum status status = STATUS_OK;
     for (size_t i = 0; status == STATUS_OK && i < manifest_count(part); i++) {
         const struct tensor *tensor = manifest_at(part, i);
         uint64_t offset =
             contents != NULL ? manifest_find(contents, tensor->name)->offset : tensor->offset;
-        status = copy(model, tensor, true, (char *)blob_memory(blob) + offset, err);
+        status = load_tensor(model, tensor, blob, offset, &scratch, err);
     }
+    free(scratch.bytes);
     manifest_destroy(contents);
     return status;
 }
 
+/* `extra` is NULL for a founding. */
 static enum status pack(const struct site_model *model, const struct manifest *manifest,
                         const struct bundle *extra, struct arena *arena, struct blob **out,
                         struct error *err)
@@ -226,10 +360,10 @@ static enum status pack(const struct site_model *model, const struct manifest *m
         const struct tensor *tensor = manifest_at(manifest, i);
         const struct tensor *shelved =
             extra != NULL && extra->count > 0 ? manifest_find(extra->manifest, tensor->name) : NULL;
-        enum status status = shelved != NULL
-                                 ? blob_read(extra->blob, shelved->offset, bytes + tensor->offset,
-                                             tensor->bytes, err)
-                                 : copy(model, tensor, false, bytes + tensor->offset, err);
+        enum status status = shelved != NULL ? blob_read(extra->blob, shelved->offset,
+                                                         bytes + tensor->offset, tensor->bytes, err)
+                                             : (extra != NULL ? copy_to_update : copy_out)(
+                                                   model, tensor, bytes + tensor->offset, err);
         if (status != STATUS_OK) {
             parts.release(parts.context);
             return status;

@@ -5,6 +5,7 @@
 
 #include "node/arena.h"
 #include "node/site.h"
+#include "node/site_descent.h"
 
 struct site_model {
     const struct site_hooks *hooks;
@@ -13,6 +14,9 @@ struct site_model {
     size_t name_count;
     size_t name_capacity;
     size_t tensor_count; /* Without second names. */
+    size_t role_counts[ROLE_SLOT + 1];
+    struct site_descent descent;
+    size_t *rows; /* With `descent`, by index: one more than a parameter's row, and 0 for others. */
 };
 
 enum status site_model_init(struct site_model *model, const struct site_hooks *hooks,
@@ -23,7 +27,12 @@ enum status site_model_add(struct site_model *model, const struct named_array *a
                            enum role role, struct error *err);
 enum status site_model_tie(struct site_model *model, const char *name, const char *original,
                            struct error *err);
-enum status site_model_seal(struct site_model *model, struct error *err);
+
+/* Refuses a model that lacks what the job averages, or has slots or an optimizer in vain. */
+enum status site_model_seal(struct site_model *model, const struct job *job, struct error *err);
+
+enum status site_model_give_gradient(struct site_model *model, size_t index, const void *data,
+                                     const struct metrics *settings, struct error *err);
 
 /* What the frozen tensors would be called as a blob, found without copying them all at once. */
 enum status site_model_hash_frozen(const struct site_model *model, struct blob_ref *out,

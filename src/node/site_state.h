@@ -33,6 +33,7 @@ struct site {
 
     enum duty_task task; /* Open: TASK_TRAIN, TASK_EVALUATE or TASK_NONE. */
     uint32_t round;
+    uint32_t sync_steps;    /* Of the latest training task. */
     struct receipt receipt; /* That `shelves[SHELF_STATE]` belongs to. */
     struct blob *weights;   /* That the open task began with. */
     struct bundle shelves[SHELF_COUNT];

@@ -101,6 +101,11 @@ static enum status begin(struct site *site, enum duty_task task, const struct or
         return STATUS_OK;
     }
     TRY(load_state(site, order, err));
+    if (task == TASK_TRAIN) {
+        site->sync_steps = order->schedule.steps;
+        site_descent_begin(&site->model.descent, site->round, layout_weights(site->model.layout),
+                           &site->hooks.logger);
+    }
     site->task = task;
     return STATUS_OK;
 }
@@ -255,6 +260,9 @@ enum status site_submit(struct site *site, uint64_t examples, const struct metri
                     (unsigned long long)examples, metrics->count,
                     (unsigned long long)LIMIT_EXAMPLES, LIMIT_METRICS);
     }
+    if (site->task == TASK_TRAIN && examples > 0) {
+        TRY(site_descent_check(&site->model.descent, err));
+    }
     if (site->task == TASK_TRAIN && (examples == 0 || !make_room(site))) {
         return site_skip(site, "no examples", err);
     }
@@ -273,6 +281,33 @@ enum status site_submit(struct site *site, uint64_t examples, const struct metri
         hand_in_evaluation(site, (struct evaluation){.examples = examples, .metrics = copy}, NULL);
     }
     return status;
+}
+
+enum status site_set_gradient(struct site *site, size_t index, const void *data,
+                              const struct metrics *settings, struct error *err)
+{
+    TRY(check_open(site, true, err));
+    return site_model_give_gradient(&site->model, index, data, settings, err);
+}
+
+uint32_t site_steps_left(struct site *site, uint64_t steps, uint64_t examples)
+{
+    struct error ignored;
+    if (check_open(site, true, &ignored) != STATUS_OK) {
+        return 0;
+    }
+    pthread_mutex_lock(&site->network->lock);
+    site_network_step(
+        site->network,
+        &(struct site_event){.kind = SITE_EVENT_STEPPED, .steps = steps, .examples = examples});
+    uint32_t left = site->network->core.pacing.steps_left;
+    pthread_mutex_unlock(&site->network->lock);
+    return left;
+}
+
+uint32_t site_sync_steps(const struct site *site)
+{
+    return site->sync_steps > 0 ? site->sync_steps : site->job->rules.sync.steps;
 }
 
 enum status site_skip(struct site *site, const char *reason, struct error *err)

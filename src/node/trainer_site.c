@@ -34,6 +34,24 @@ static enum status declare_model(const struct trainee *trainee, struct error *er
     return status;
 }
 
+static bool averages_optimizer(const struct trainee *trainee)
+{
+    return site_job(trainee->site)->optimizer_state == OPTIMIZER_STATE_AVERAGE;
+}
+
+static enum status declare_slots(const struct trainee *trainee, struct error *err)
+{
+    size_t count;
+    const struct trainer_tensor *tensors = trainer_optimizer(trainee->trainer, &count);
+    for (const struct trainer_tensor *t = tensors; t < tensors + count; t++) {
+        char name[NAME_SIZE] = "";
+        text_append(name, sizeof name, "optimizer/%s", t->name);
+        TRY(site_add_tensor(trainee->site, name, t->dtype, t->shape, t->rank, ROLE_SLOT, t->data,
+                            err));
+    }
+    return STATUS_OK;
+}
+
 static bool keeps_optimizer(const struct trainee *trainee)
 {
     return site_job(trainee->site)->optimizer_state == OPTIMIZER_STATE_KEEP;
@@ -86,7 +104,9 @@ static bool carry_on(void *site)
 
 static enum status train(const struct trainee *trainee, struct metrics *out, struct error *err)
 {
-    TRY(restore_optimizer(trainee, err));
+    if (!averages_optimizer(trainee)) {
+        TRY(restore_optimizer(trainee, err));
+    }
     struct training training = {
         .data = trainee->data->train,
         .round = site_round(trainee->site),
@@ -181,6 +201,9 @@ static enum status do_task(const struct trainee *trainee, enum site_task task, s
 static enum status take_part(const struct trainee *trainee, struct error *err)
 {
     TRY(declare_model(trainee, err));
+    if (averages_optimizer(trainee)) {
+        TRY(declare_slots(trainee, err));
+    }
     if (trainee->data->test != NULL) {
         site_offer_evaluation(trainee->site);
     }

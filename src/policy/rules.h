@@ -13,6 +13,21 @@ struct best_rule {
     uint32_t patience; /* Evaluations without a new best that end the run; 0 for no end. */
 };
 
+struct adaptive_rule {
+    char metric[LIMIT_METRIC_NAME_BYTES + 1]; /* Empty unless `steps` adapts. */
+    bool maximize;
+    uint32_t least;
+    uint32_t most;
+};
+
+/* When steps make a round. At most one of the first three is not 0. */
+struct sync_rule {
+    uint32_t steps;
+    uint32_t examples; /* Of all sites together. */
+    int64_t interval_ms;
+    struct adaptive_rule adaptive;
+};
+
 struct rules {
     uint64_t seed;
     uint32_t rounds;
@@ -24,6 +39,8 @@ struct rules {
     int64_t give_up_ms;
     int64_t linger_ms;
     struct best_rule best;
+    struct sync_rule sync;
+    bool has_slots; /* Optimizer state travels with the weights. */
 };
 
 #endif

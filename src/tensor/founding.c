@@ -15,11 +15,14 @@ struct founding {
     struct gather frozen;
 };
 
-static enum status add_tensors(struct manifest *to, const struct manifest *from, struct error *err)
+static enum status add_tensors(struct manifest *to, const struct layout *layout,
+                               const struct manifest *from, bool all, struct error *err)
 {
     for (size_t i = 0; from != NULL && i < manifest_count(from); i++) {
         const struct tensor *tensor = manifest_at(from, i);
-        TRY(manifest_add(to, tensor->name, tensor->dtype, tensor->shape, tensor->rank, err));
+        if (all || layout_find(layout, tensor->name)->role == ROLE_SLOT) {
+            TRY(manifest_add(to, tensor->name, tensor->dtype, tensor->shape, tensor->rank, err));
+        }
     }
     return STATUS_OK;
 }
@@ -29,10 +32,8 @@ static enum status fill_manifest(struct manifest *manifest, const struct layout 
 {
     /* The coordinator needs the local names to know which of a file's tensors to drop. */
     TRY(layout_to_notes(mine, WITH_LOCALS, manifest, err));
-    if (with_values) {
-        TRY(add_tensors(manifest, layout_weights(mine), err));
-        TRY(add_tensors(manifest, layout_frozen(mine), err));
-    }
+    TRY(add_tensors(manifest, mine, layout_weights(mine), with_values, err));
+    TRY(add_tensors(manifest, mine, layout_frozen(mine), with_values, err));
     return manifest_seal(manifest, err);
 }
 
@@ -63,6 +64,7 @@ static enum status read_founder_layout(const struct manifest *sent, enum locals 
 /* Where the values come from. */
 struct supply {
     const struct blob *blob;
+    const struct blob *slots;
     const struct tensor **tensors; /* By the index of each leader in the layout. */
 };
 
@@ -74,28 +76,33 @@ static enum status gather_part(struct gather *part, const struct layout *layout,
     }
     for (size_t i = 0; i < manifest_count(part->manifest); i++) {
         const struct tensor *wanted = manifest_at(part->manifest, i);
-        const struct tensor *found = supply->tensors[layout_find(layout, wanted->name)->leader];
+        const struct entry *entry = layout_find(layout, wanted->name);
+        const struct tensor *found = supply->tensors[entry->leader];
         if (found == NULL || !tensor_is_like(found, wanted)) {
             return FAIL(err, STATUS_MISMATCH, "tensor %.200s is missing or misshapen",
                         wanted->name);
         }
-        TRY(gather_add(part, found->bytes, supply->blob, found->offset, err));
+        TRY(gather_add(part, found->bytes, entry->role == ROLE_SLOT ? supply->slots : supply->blob,
+                       found->offset, err));
     }
     return finite_check_all(part, (struct infinities){.all = true}, err);
 }
 
 static enum status gather_values(struct founding *founding, const struct blob *blob,
-                                 const struct manifest *manifest, struct error *err)
+                                 const struct manifest *manifest, const struct manifest *sent,
+                                 struct error *err)
 {
     const struct layout *layout = founding->layout;
-    struct supply supply = {blob, calloc(layout->count, sizeof(const struct tensor *))};
+    struct supply supply = {blob, founding->sent,
+                            calloc(layout->count, sizeof(const struct tensor *))};
     if (supply.tensors == NULL) {
         return FAIL_MEMORY(err);
     }
     for (size_t i = 0; i < layout->count; i++) {
         const struct entry *entry = &layout->entries[i];
         if (supply.tensors[entry->leader] == NULL) {
-            supply.tensors[entry->leader] = manifest_find(manifest, entry->tensor.name);
+            supply.tensors[entry->leader] =
+                manifest_find(entry->role == ROLE_SLOT ? sent : manifest, entry->tensor.name);
         }
     }
     founding->weights.manifest = layout_weights(layout);
@@ -134,7 +141,7 @@ static enum status take_from_file(struct founding *founding, const struct manife
         status = layout_check(provisional, founder, err);
     }
     if (status == STATUS_OK) {
-        status = blame_file(file, gather_values(founding, file, manifest, err), err);
+        status = blame_file(file, gather_values(founding, file, manifest, sent, err), err);
     }
     layout_destroy(founder);
     layout_destroy(provisional);
@@ -149,7 +156,7 @@ static enum status found(struct founding *founding, struct error *err)
     enum status status = read_founder_layout(sent, WITHOUT_LOCALS, &founding->layout, err);
     if (status == STATUS_OK) {
         status = founding->file != NULL ? take_from_file(founding, sent, err)
-                                        : gather_values(founding, founding->sent, sent, err);
+                                        : gather_values(founding, founding->sent, sent, sent, err);
     }
     manifest_destroy(sent);
     return status;

@@ -6,7 +6,8 @@
 #include "tensor/layout.h"
 
 /* The manifest of the founder's blob: the layout as notes and, if `with_values`, the tensors of
- * layout_weights and layout_frozen under their own names. */
+ * layout_weights and layout_frozen under their own names. No model file holds slots, so those are
+ * there in any case. */
 enum status founding_manifest(const struct layout *mine, bool with_values, struct manifest **out,
                               struct error *err);
 

@@ -55,24 +55,6 @@ void gather_clear(struct gather *gather)
     *gather = (struct gather){.manifest = gather->manifest};
 }
 
-/* Whether `blob` has just the size and the header of `manifest`. */
-static enum status is_canonical(const struct manifest *manifest, const struct blob *blob, bool *out,
-                                struct error *err)
-{
-    size_t size;
-    const char *header = manifest_header(manifest, &size);
-    *out = blob_ref(blob)->size == manifest_blob_bytes(manifest);
-    for (size_t done = 0; *out && done < size;) {
-        char scratch[32 * KIB];
-        size_t piece = size - done < sizeof scratch ? size - done : sizeof scratch;
-        const void *bytes;
-        TRY(blob_view(blob, done, piece, scratch, &bytes, err));
-        *out = memcmp(bytes, header + done, piece) == 0;
-        done += piece;
-    }
-    return STATUS_OK;
-}
-
 static enum status match_names(struct gather *gather, const struct blob *source,
                                const struct manifest *own, struct error *err)
 {
@@ -105,7 +87,7 @@ enum status gather_match(struct gather *gather, const struct blob *source,
         *out_own = NULL;
     }
     bool canonical;
-    TRY(is_canonical(gather->manifest, source, &canonical, err));
+    TRY(manifest_describes(gather->manifest, source, &canonical, err));
     if (canonical) {
         return gather_add_all(gather, source, err);
     }

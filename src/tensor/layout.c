@@ -26,7 +26,7 @@ enum status layout_add(struct layout *layout, const char *name, enum dtype dtype
                     "\"; rename it",
                     name);
     }
-    if ((unsigned)role > ROLE_LOCAL) {
+    if ((unsigned)role > ROLE_SLOT) {
         return FAIL(err, STATUS_INVALID,
                     "tensor %.200s has the unknown role %d; use one that roundel.h lists", name,
                     (int)role);
@@ -47,6 +47,7 @@ enum status layout_add(struct layout *layout, const char *name, enum dtype dtype
         return FAIL_MEMORY(err);
     }
     layout->entries[layout->count++] = entry;
+    layout->slot_count += role == ROLE_SLOT;
     return STATUS_OK;
 }
 
@@ -138,7 +139,7 @@ enum part { PART_WEIGHTS, PART_FROZEN, PART_WHOLE };
 static bool is_in_part(const struct layout *layout, size_t index, enum part part)
 {
     const struct entry *entry = &layout->entries[index];
-    if (entry->role == ROLE_LOCAL) {
+    if (entry->role == ROLE_LOCAL || (entry->role == ROLE_SLOT && part == PART_WHOLE)) {
         return false;
     }
     return part == PART_WHOLE ||
@@ -182,7 +183,7 @@ static void destroy_parts(struct layout *layout)
 static enum status build_parts(struct layout *layout, struct error *err)
 {
     size_t trained = count_part(layout, PART_WEIGHTS);
-    if (trained == 0) {
+    if (trained <= layout->slot_count) {
         return FAIL(err, STATUS_INVALID,
                     "the model has nothing to train, since every tensor is frozen or local; "
                     "unfreeze one, or keep fewer local");
@@ -191,7 +192,7 @@ static enum status build_parts(struct layout *layout, struct error *err)
     if (count_part(layout, PART_FROZEN) > 0) {
         TRY(build_part(layout, PART_FROZEN, &layout->frozen, err));
     }
-    if (count_part(layout, PART_WHOLE) > trained) {
+    if (count_part(layout, PART_WHOLE) > trained || layout->slot_count > 0) {
         TRY(build_part(layout, PART_WHOLE, &layout->whole, err));
     }
     return STATUS_OK;

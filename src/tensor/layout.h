@@ -14,6 +14,8 @@ enum role {
     ROLE_BUFFER,
     ROLE_FROZEN,
     ROLE_LOCAL, /* Known to its site only: never sent, never overwritten, in no run's layout. */
+    ROLE_SLOT, /* An optimizer's: among the weights and averaged plainly, but not in the model file.
+                */
 };
 
 /* In a weights or update blob, tensors whose names start with this are not part of the model. A
@@ -44,9 +46,9 @@ enum status layout_decode(const struct blob *blob, struct layout **out, struct e
 void layout_destroy(struct layout *layout); /* NULL is fine. */
 
 /* STATUS_MISMATCH, naming the first few differing tensors with both shapes, unless a site with the
- * model `mine` can take part in a run of `run`. Parameters and buffers match each other. A
- * provisional layout may hold tensors that are local in `mine`, and needs just one name of each
- * tied group. */
+ * model `mine` can take part in a run of `run`. Parameters and buffers match each other, unless
+ * there are slots. A provisional layout may hold tensors that are local in `mine`, and needs just
+ * one name of each tied group, and no slots. */
 enum status layout_check(const struct layout *run, const struct layout *mine, struct error *err);
 
 /* The canonical manifests of the weights blob, of the frozen blob (NULL if nothing is frozen), and
@@ -56,7 +58,7 @@ const struct manifest *layout_frozen(const struct layout *layout);
 const struct manifest *layout_whole(const struct layout *layout);
 
 /* Whether the weights blob is, byte for byte, the model file. The weights manifest carries the
- * notes too, so this holds unless something is frozen or tied. */
+ * notes too, so this holds unless something is frozen, tied or a slot. */
 bool layout_weights_are_whole(const struct layout *layout);
 
 /* Whether a tensor of layout_weights is a floating-point parameter, which a strategy may move. */

@@ -23,7 +23,13 @@ enum { WORD_SIZE = 24 };
 static const char *const role_names[] = {[ROLE_PARAMETER] = "parameter",
                                          [ROLE_BUFFER] = "buffer",
                                          [ROLE_FROZEN] = "frozen",
-                                         [ROLE_LOCAL] = "local"};
+                                         [ROLE_LOCAL] = "local",
+                                         [ROLE_SLOT] = "slot"};
+
+const char *role_name(enum role role)
+{
+    return role_names[role];
+}
 
 /* Seals `layout` and hands it over, or destroys it if that or an earlier step has failed. */
 static enum status finish(struct layout *layout, enum status status, struct layout **out,

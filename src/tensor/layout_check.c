@@ -10,6 +10,7 @@
 #include "tensor/layout_private.h"
 
 #define SAME_MODEL "build the same model at every site"
+#define SAME_OPTIMIZER "use the same optimizer at every site"
 #define SAME_LOCALS "keep the same tensors local at every site"
 
 enum { MOST_SHOWN = 3, MOST_ITEMS_SHOWN = 4, ITEMS_TEXT_SIZE = 240, REPORT_TEXT_SIZE = 760 };
@@ -182,8 +183,9 @@ static void compare_entry(struct report *report, const struct layout *run,
     const struct entry *ours = layout_find(mine, name);
     char texts[2][TENSOR_TEXT_SIZE];
     if (ours == NULL) {
-        report_add(report, SAME_MODEL, "tensor %.200s (%s) is in the run but not at this site",
-                   name, tensor_describe(&theirs->tensor, texts[0]));
+        report_add(report, theirs->role == ROLE_SLOT ? SAME_OPTIMIZER : SAME_MODEL,
+                   "tensor %.200s (%s) is in the run but not at this site", name,
+                   tensor_describe(&theirs->tensor, texts[0]));
     } else if (ours->role == ROLE_LOCAL) {
         if (!run->provisional) {
             report_add(report, SAME_LOCALS,
@@ -200,6 +202,10 @@ static void compare_entry(struct report *report, const struct layout *run,
                    name,
                    ours->role == ROLE_FROZEN ? "at this site but not in the run"
                                              : "in the run but not at this site");
+    } else if (ours->role != theirs->role && (run->slot_count > 0 || mine->slot_count > 0)) {
+        report_add(report, "give it the same role at every site",
+                   "tensor %.200s is a %s at this site but a %s in the run", name,
+                   role_name(ours->role), role_name(theirs->role));
     } else {
         compare_ties(report, name, run->entries[theirs->leader].tensor.name,
                      mine->entries[ours->leader].tensor.name);
@@ -227,9 +233,12 @@ static enum status report_surplus(struct report *report, const struct layout *ru
     }
     for (size_t i = 0; i < mine->count; i++) {
         const struct entry *entry = &mine->entries[i];
-        if (entry->role != ROLE_LOCAL && !matched[run->provisional ? entry->leader : i]) {
+        bool exempt = entry->role == ROLE_LOCAL || (entry->role == ROLE_SLOT && run->provisional);
+        if (!exempt && !matched[run->provisional ? entry->leader : i]) {
             char text[TENSOR_TEXT_SIZE];
-            report_add(report, SAME_MODEL ", and keep the same tensors local",
+            report_add(report,
+                       entry->role == ROLE_SLOT ? SAME_OPTIMIZER
+                                                : SAME_MODEL ", and keep the same tensors local",
                        "tensor %.200s (%s) is at this site but not in the run", entry->tensor.name,
                        tensor_describe(&entry->tensor, text));
         }

@@ -18,10 +18,13 @@ struct layout {
     size_t capacity;
     struct notes notes;
     bool provisional;
+    size_t slot_count;
     struct manifest *weights;
     struct manifest *frozen;
     struct manifest *whole; /* NULL where it would equal `weights`. */
 };
+
+const char *role_name(enum role role);
 
 const struct entry *layout_find(const struct layout *layout, const char *name);
 

@@ -237,6 +237,23 @@ const void *manifest_header(const struct manifest *manifest, size_t *out_size)
     return manifest->header;
 }
 
+enum status manifest_describes(const struct manifest *manifest, const struct blob *blob, bool *out,
+                               struct error *err)
+{
+    size_t size;
+    const char *header = manifest_header(manifest, &size);
+    *out = blob_ref(blob)->size == manifest_blob_bytes(manifest);
+    for (size_t done = 0; *out && done < size;) {
+        char scratch[32 * KIB];
+        size_t piece = size - done < sizeof scratch ? size - done : sizeof scratch;
+        const void *bytes;
+        TRY(blob_view(blob, done, piece, scratch, &bytes, err));
+        *out = memcmp(bytes, header + done, piece) == 0;
+        done += piece;
+    }
+    return STATUS_OK;
+}
+
 uint64_t manifest_blob_bytes(const struct manifest *manifest)
 {
     return manifest->blob_bytes;

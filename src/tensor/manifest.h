@@ -44,6 +44,10 @@ const char *manifest_note(const struct manifest *manifest, const char *key);
 const void *manifest_header(const struct manifest *manifest, size_t *out_size);
 uint64_t manifest_blob_bytes(const struct manifest *manifest);
 
+/* Whether `blob` has just the size and the header of a manifest that was built. */
+enum status manifest_describes(const struct manifest *manifest, const struct blob *blob, bool *out,
+                               struct error *err);
+
 /* Where the first tensor starts. */
 uint64_t manifest_data_offset(const struct manifest *manifest);
 

@@ -10,7 +10,7 @@ static void defaults_are_filled_in(void **state)
     assert_true(rules->rounds == 1000 && rules->seed == 0 && rules->sites == 1);
     assert_true(rules->per_round == 0 && rules->quorum == 0 && rules->evaluate_every == 1);
     assert_true(rules->deadline_ms == 0 && rules->give_up_ms == 3600000);
-    assert_true(rules->linger_ms == 30000 && job->keep == 2 && job->sync_every == 0);
+    assert_true(rules->linger_ms == 30000 && job->keep == 2 && rules->sync.steps == 0);
     assert_string_equal(rules->best.metric, "");
     assert_string_equal(job->address, "https://127.0.0.1:7443");
     assert_int_equal(job->endpoint.port, 7443);
@@ -37,7 +37,7 @@ static void top_level_keys_arrive(void **state)
     assert_true(rules->quorum == 3 && rules->deadline_ms == 1500 && rules->give_up_ms == 600000);
     assert_true(rules->linger_ms == 0 && job->keep == 7 && rules->evaluate_every == 6);
     assert_string_equal(rules->best.metric, "auc");
-    assert_true(rules->best.maximize && rules->best.patience == 8 && job->sync_every == 128);
+    assert_true(rules->best.maximize && rules->best.patience == 8 && rules->sync.steps == 128);
     assert_string_equal(job->address, "https://[::1]:8000");
     assert_string_equal(job->endpoint.host, "::1");
     assert_int_equal(job->optimizer_state, OPTIMIZER_STATE_KEEP);
@@ -207,7 +207,7 @@ static void mistakes_name_what_is_allowed(void **state)
         {BASE "config: [a]", 3, "use a map"},
         {BASE "sync: {every: 0}", 3, "\"sync.every\" cannot be 0"},
         {LAYERS "sync: {every: 5}", 4, "\"train.steps\""},
-        {BASE "optimizer_state: ''", 3, "use reset or keep"},
+        {BASE "optimizer_state: ''", 3, "use reset, keep or average"},
         {BASE "swarm: {peers: {a b: 'h:1'}}", 3, "cannot be called \"a b\""},
         {BASE "swarm: {peers: {a: host}}", 3, "\"swarm.peers.a\""},
         {BASE "swarm: {peers: {a: 'h:0'}}", 3, "a port from 1"},
@@ -269,7 +269,6 @@ static void missing_features_are_never_ignored(void **state)
         "strategy: median",
         "strategy: {name: fedadam, lr: 0.01}",
         "strategy: {python: 'algo.py:Mine'}",
-        "optimizer_state: average",
         "selector: oort",
         "selector: {python: 'a.py:B'}",
         "selector: {name: all, more: 1}",
