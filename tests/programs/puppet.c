@@ -229,6 +229,7 @@ int main(int argc, char **argv)
     arguments = argv + 1;
     (void)setvbuf(stdout, NULL, _IOLBF, 0);
     check(roundel_site_create(NULL, setting("dir"), &site, &err));
+    check(roundel_site_listen(site, setting("listen"), setting("advertise"), &err));
     declare();
     if (number("evaluate", 0) != 0) {
         roundel_site_offer_evaluation(site);
