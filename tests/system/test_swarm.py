@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import signal
 import socket
@@ -10,7 +11,7 @@ import pytest
 from harness import ROUNDEL, finals, free_port, until
 from outcomes import trained
 from test_full_disk import FULL, disk  # noqa: F401
-from test_trainer import MLP, animals, write_csv
+from test_trainer import CLASSES, MLP, animals, write_csv
 
 
 def start(lab, names, **settings):
@@ -112,8 +113,9 @@ def test_another_model_or_job_is_refused_by_name(lab):
     lab.swarm("a", rounds=2, config={"lr": 2})
     last_line = lab.peer("other").finish(status=2).splitlines()[-1]
     assert "the swarm runs another job, says a" in last_line
-    assert "config" in last_line
-    until(lambda: "other: " in lab.roundel("logs", "a").stdout, "a's refusal")
+    assert "config.lr" in last_line
+    refusal = r'other +refused, as its job differs: "config.lr" is 2 there and 1 here'
+    until(lambda: re.search(refusal, lab.roundel("logs", "a").stdout), "a's refusal")
     (lab.folder / "go").touch()
     rounds, _ = assert_all_end_alike(lab, peers)
     assert [row["included"] for row in rounds] == [["a"]] * 2
@@ -225,7 +227,7 @@ def test_founders_start_from_the_model_file_beside_their_invites(lab):
 
 
 def test_the_built_in_trainer_is_a_peer(lab):
-    lab.swarm("a", rounds=1000, model={"layers": MLP}, train={"lr": 0.1})
+    lab.swarm("a", rounds=10**6, model={"layers": MLP}, data={"classes": CLASSES})
     data = write_csv(lab, "animals.csv", animals(200))
     port = free_port()
 
