@@ -9,6 +9,7 @@ struct region {
     struct arena *home; /* NULL if it is not to be kept. */
     void *memory;
     size_t size;
+    struct region *next; /* Among the spares. */
 };
 
 static void region_destroy(struct region *region)
@@ -19,19 +20,69 @@ static void region_destroy(struct region *region)
     }
 }
 
-static struct region *swap_spare(struct arena *arena, struct region *region)
+static void destroy_all(struct region *region)
 {
-    pthread_mutex_lock(&arena->lock);
-    struct region *spare = arena->spare;
-    arena->spare = region;
-    pthread_mutex_unlock(&arena->lock);
-    return spare;
+    for (struct region *next; region != NULL; region = next) {
+        next = region->next;
+        region_destroy(region);
+    }
 }
 
 static void region_release(void *context)
 {
     struct region *region = context;
-    region_destroy(region->home != NULL ? swap_spare(region->home, region) : region);
+    struct arena *arena = region->home;
+    if (arena == NULL) {
+        region_destroy(region);
+        return;
+    }
+    pthread_mutex_lock(&arena->lock);
+    region->next = arena->spares;
+    arena->spares = region;
+    uint64_t kept_bytes = region->size;
+    while (region->next != NULL && kept_bytes + region->next->size <= arena->spare_limit_bytes) {
+        region = region->next;
+        kept_bytes += region->size;
+    }
+    struct region *excess = region->next;
+    region->next = NULL;
+    pthread_mutex_unlock(&arena->lock);
+    destroy_all(excess);
+}
+
+static uint64_t distance(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : b - a;
+}
+
+/* The one that is nearest in size, or NULL. */
+static struct region *take_spare(struct arena *arena, uint64_t size)
+{
+    pthread_mutex_lock(&arena->lock);
+    struct region **nearest = &arena->spares;
+    for (struct region **at = nearest; *at != NULL; at = &(*at)->next) {
+        nearest = distance((*at)->size, size) < distance((*nearest)->size, size) ? at : nearest;
+    }
+    struct region *region = *nearest;
+    if (region != NULL) {
+        *nearest = region->next;
+    }
+    pthread_mutex_unlock(&arena->lock);
+    return region;
+}
+
+/* Keeps the pages that it has. A little too much is left as it is. */
+static bool region_fit(struct region *region, size_t size)
+{
+    if (size <= region->size && size >= region->size - region->size / 4) {
+        return true;
+    }
+    void *memory = mremap(region->memory, region->size, size, MREMAP_MAYMOVE);
+    if (memory != MAP_FAILED) {
+        region->memory = memory;
+        region->size = size;
+    }
+    return memory != MAP_FAILED;
 }
 
 static struct region *region_create(size_t size)
@@ -52,20 +103,22 @@ static struct region *region_create(size_t size)
     return region;
 }
 
-void arena_init(struct arena *arena)
+void arena_init(struct arena *arena, uint64_t spare_limit_bytes)
 {
-    *arena = (struct arena){.lock = PTHREAD_MUTEX_INITIALIZER};
+    *arena =
+        (struct arena){.lock = PTHREAD_MUTEX_INITIALIZER, .spare_limit_bytes = spare_limit_bytes};
 }
 
 void arena_clear(struct arena *arena)
 {
-    region_destroy(swap_spare(arena, NULL));
+    destroy_all(arena->spares);
+    arena->spares = NULL;
 }
 
 enum status arena_take(struct arena *arena, bool reuse, struct blob_parts *parts, struct error *err)
 {
-    struct region *region = swap_spare(arena, NULL);
-    if (region == NULL || region->size < parts->ref.size) {
+    struct region *region = take_spare(arena, parts->ref.size);
+    if (region == NULL || !region_fit(region, parts->ref.size)) {
         region_destroy(region);
         region = region_create(parts->ref.size);
     }

@@ -1,6 +1,6 @@
-/* Model-sized memory for one site. A site needs the global weights and its own update in turn, so
- * handing one buffer back and forth keeps it at one copy of the model, and spares the kernel
- * clearing fresh pages every round. Any thread. */
+/* Model-sized memory that is used again, which spares the kernel clearing fresh pages every round.
+ * A site needs the global weights and its own update in turn, so handing one buffer back and forth
+ * keeps it at one copy of the model. A peer does the same with slices and shards. Any thread. */
 #ifndef ROUNDEL_NODE_ARENA_H
 #define ROUNDEL_NODE_ARENA_H
 
@@ -10,10 +10,12 @@
 
 struct arena {
     pthread_mutex_t lock;
-    struct region *spare;
+    struct region *spares;
+    uint64_t spare_limit_bytes;
 };
 
-void arena_init(struct arena *arena);
+/* It keeps the buffer that was released last, and others up to `spare_limit_bytes` in all. */
+void arena_init(struct arena *arena, uint64_t spare_limit_bytes);
 
 /* Everything that was taken must have been released. */
 void arena_clear(struct arena *arena);

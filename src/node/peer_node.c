@@ -113,7 +113,7 @@ enum status peer_node_open(const struct peer_node_options *options, struct peer_
     pthread_cond_init(&node->wake_steward, NULL);
     pthread_cond_init(&node->changed, NULL);
     notices_init(&node->notices);
-    arena_init(&node->arena);
+    arena_init(&node->arena, LIMIT_SCRATCH_MEMORY_BYTES);
     enum status status = open_all(node, options, err);
     if (status != STATUS_OK) {
         peer_node_close(node);
@@ -343,6 +343,7 @@ void peer_node_close(struct peer_node *node)
     global_model_clear(&node->model);
     votes_release(&node->votes);
     swarm_terms_clear(&node->terms);
+    arena_clear(&node->arena);
     notices_clear(&node->notices);
     json_decref(node->recap.request);
     json_decref(node->recap.piece);

@@ -130,7 +130,7 @@ struct peer_node {
     struct link *scout;    /* To the invite's address, unless that is a founder's. */
     struct journal *journal;
     struct notices notices;
-    struct arena arena; /* Keeps nothing. */
+    struct arena arena; /* For scratch. */
     struct pool *saver;
     struct pool *workers;
     struct pool *fetcher;

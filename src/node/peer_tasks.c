@@ -85,7 +85,7 @@ enum status node_take_room(struct peer_node *node, const struct blob_ref *ref, c
     if (ref->size > LIMIT_SPOOL_SMALL_BYTES && ref->size <= LIMIT_SCRATCH_MEMORY_BYTES) {
         if ((node->scratch_memory_bytes += ref->size) <= LIMIT_SCRATCH_MEMORY_BYTES) {
             *out = (struct blob_parts){.ref = *ref, .name = name};
-            return arena_take(&node->arena, false, out, err);
+            return arena_take(&node->arena, true, out, err);
         }
     }
     return store_spool(node->store, ref, name, out, err);

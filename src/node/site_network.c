@@ -283,7 +283,7 @@ enum status site_network_start(struct uplink *uplink, const struct layout *layou
     }
     pthread_mutex_init(&network->lock, NULL);
     pthread_cond_init(&network->changed, NULL);
-    arena_init(&network->arena);
+    arena_init(&network->arena, 0);
     site_core_init(&network->core, setup);
     network->uplink = *uplink;
     network->config = uplink->peer != NULL ? json_incref(peer_site_config(uplink->peer)) : NULL;
