@@ -1,9 +1,9 @@
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "cli/commands.h"
 #include "cli/interrupt.h"
+#include "cli/job_args.h"
 #include "node/trainer_site.h"
 
 static void print_line(void *context, enum log_level level, const char *site, const char *line)
@@ -64,7 +64,7 @@ static enum status run_site(const struct args *args, struct error *err)
 {
     struct site *site;
     TRY(site_create(args_operand(args, 0), args_option(args, "--dir"), &site, err));
-    (void)signal(SIGPIPE, SIG_IGN); /* Training does not depend on who is reading. */
+    prepare_to_coordinate(); /* A peer may, and training does not depend on who is reading. */
     enum status status = train(site, args, err);
     clearerr(stdout);
     site_destroy(site);

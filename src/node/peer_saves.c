@@ -1,10 +1,12 @@
 /* Only the saver's thread changes `node->votes` and `node->model`, so it reads them without the
  * lock. */
+#include <string.h>
+
 #include "node/peer_state.h"
 #include "store/history.h"
 #include "store/recap.h"
 
-/* How long an ending waits for more of the results that the record lacks. */
+/* How long the log, and an ending, wait for more of the results that the record lacks. */
 enum { RECAP_PATIENCE_MS = 5000 };
 
 static enum status open_part(struct peer_node *node, const struct blob_ref *ref, struct blob *old,
@@ -103,21 +105,47 @@ static void begin_notice(struct announcing *announcing, const struct past_result
     announcing->notice = notice;
 }
 
+/* A peer that is gone is left out of every round for the same reason, which people need only once.
+ */
+static bool is_news(struct announcing *announcing, const struct past_result *result)
+{
+    const struct decree_peer *peer = decree_find(announcing->decided, result->site);
+    if (peer == NULL) {
+        return true;
+    }
+    struct exclusion *last = &announcing->node->exclusions[peer - announcing->decided->peers];
+    struct exclusion now = {result->round, digest_of(result->excluded, strlen(result->excluded))};
+    bool same = last->round + 1 >= now.round && digest_equal(&last->why, &now.why);
+    *last = now;
+    return !same;
+}
+
+static void announce_exclusion(struct announcing *announcing, const struct past_result *result)
+{
+    static const char skipped[] = "skipped";
+    struct peer_node *node = announcing->node;
+    if (announcing->has_heard || strncmp(result->excluded, skipped, strlen(skipped)) == 0) {
+        return;
+    }
+    bool shown = node->observer && is_news(announcing, result);
+    log_write(&(struct logger){shown ? node_log : node_log_quietly, node}, LOG_WARNING,
+              result->site, "%s round %u: %s",
+              result->evaluation ? "could not evaluate" : "left out of", result->round,
+              result->excluded);
+}
+
 static enum status announce_result(void *context, const struct past_result *result,
                                    struct error *err)
 {
     struct announcing *announcing = context;
-    struct peer_node *node = announcing->node;
-    struct logger logger = {node->observer ? node_log : node_log_quietly, node};
     (void)err;
     if (result->site == NULL) {
         begin_notice(announcing, result);
     } else if (announcing->notice != NULL) {
         announcing->notice->asked++;
         announcing->notice->included += result->excluded == NULL;
-        if (result->excluded != NULL && !announcing->has_heard && !result->evaluation) {
-            log_write(&logger, LOG_WARNING, result->site, "left out of round %u: %s", result->round,
-                      result->excluded);
+        if (result->excluded != NULL) {
+            announce_exclusion(announcing, result);
         }
     }
     return STATUS_OK;
@@ -141,6 +169,18 @@ static void announce(struct peer_node *node)
     flush(&announcing);
 }
 
+/* These two need the lock. */
+
+static void renew_patience(struct peer_node *node)
+{
+    node->recap.patience_ms = awake_clock_read(&node->clock) + RECAP_PATIENCE_MS;
+}
+
+static bool is_settled(struct peer_node *node)
+{
+    return node->recap.request == NULL || awake_clock_read(&node->clock) >= node->recap.patience_ms;
+}
+
 void node_review_record(struct peer_node *node)
 {
     struct error ignored;
@@ -148,22 +188,25 @@ void node_review_record(struct peer_node *node)
     if (recap_request(node->store, &request, &ignored) != STATUS_OK) {
         request = NULL;
     }
-    if (request == NULL) {
-        announce(node);
-    }
     pthread_mutex_lock(&node->lock);
+    if (node->recap.request == NULL) {
+        renew_patience(node);
+    }
     json_decref(node->recap.request);
     node->recap.request = request;
     node_pursue_recap(node);
+    bool settled = is_settled(node);
     pthread_mutex_unlock(&node->lock);
+    if (settled) {
+        announce(node);
+    }
 }
 
 void node_check_parked(struct peer_node *node)
 {
     struct recap *recap = &node->recap;
     struct node_task *task = recap->parked;
-    if (task != NULL && (recap->request == NULL || node->leaving || node->closing ||
-                         awake_clock_read(&node->clock) >= recap->parked_until_ms)) {
+    if (task != NULL && (is_settled(node) || node->leaving || node->closing)) {
         recap->parked = NULL;
         task_finish(task);
     }
@@ -179,14 +222,16 @@ void node_import_recap(void *context)
         log_write(&(struct logger){node_log_quietly, node}, LOG_WARNING, NULL,
                   "cannot record the results of earlier rounds: %s", err.message);
     }
-    node_review_record(node);
     pthread_mutex_lock(&node->lock);
-    recap->busy = false;
     if (gained) {
         recap->next--; /* The same peer may have more. */
         recap->due_ms = 0;
-        recap->parked_until_ms = awake_clock_read(&node->clock) + RECAP_PATIENCE_MS;
+        renew_patience(node);
     }
+    pthread_mutex_unlock(&node->lock);
+    node_review_record(node);
+    pthread_mutex_lock(&node->lock);
+    recap->busy = false;
     node_pursue_recap(node);
     node_check_parked(node);
     pthread_mutex_unlock(&node->lock);
@@ -233,7 +278,7 @@ void task_save(void *context)
     pthread_mutex_lock(&node->lock);
     if (ends) {
         node->recap.parked = task;
-        node->recap.parked_until_ms = awake_clock_read(&node->clock) + RECAP_PATIENCE_MS;
+        renew_patience(node);
         node_check_parked(node);
     } else {
         task_finish(task);

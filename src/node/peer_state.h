@@ -111,7 +111,7 @@ struct recap {
     int64_t due_ms;
     struct chore chore;
     struct node_task *parked; /* The save of an ending, which waits for this. */
-    int64_t parked_until_ms;
+    int64_t patience_ms;      /* Until then, without more progress. */
 };
 
 enum { THREAD_SCOUT, THREAD_TIMER, THREAD_STEWARD, THREAD_COUNT };
@@ -145,6 +145,10 @@ struct peer_node {
     bool record_behind; /* For want of space. */
     uint32_t announced_round;
     uint32_t announced_evaluation;
+    struct exclusion {
+        uint32_t round;
+        struct digest why;
+    } exclusions[LIMIT_PEERS]; /* The latest of each of a decree's peers. */
 
     /* For the fetcher's thread, which changes `harvest` only with the lock. */
     struct harvest *harvest;

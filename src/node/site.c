@@ -172,12 +172,12 @@ enum status site_set_addresses(struct site *site, const char *listen, const char
     return keep_address(&site->advertise, "advertise", advertise, err);
 }
 
-/* Under `roundel run`, that command says what the peers have to say. */
+/* Under `roundel run`, that command tells what the peers do, and a peer only its own troubles. */
 static void deliver_peer_notices(struct site *site)
 {
     struct peer_node *peer = site->network->uplink.peer;
     for (struct notice *notice; (notice = peer_node_next_notice(peer, 0)) != NULL;) {
-        if (notice->kind == NOTICE_LOG && site_index(site) < 0) {
+        if (site_index(site) < 0 || (notice->level > LOG_INFO && notice->site[0] == '\0')) {
             log_write(&site->hooks.logger, notice->level, NULL, "%s%s%s", notice->site,
                       notice->site[0] != '\0' ? ": " : "", notice->text);
         }

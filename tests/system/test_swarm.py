@@ -248,7 +248,7 @@ def test_the_built_in_trainer_is_a_peer(lab):
     assert "accuracy 1" in lab.roundel("predict", "a", "--data", data).stderr
 
 
-def test_a_full_disk_is_named_and_the_others_go_on(lab, disk):  # noqa: F811
+def test_a_full_disk_is_named_and_waited_out(lab, disk):  # noqa: F811
     lab.swarm("a", "b", "c", rounds=5)
     steps = Steps(lab, 1)
     settings = {"elements": 100_000, "add": 1, "steps": lab.folder / "steps"}
@@ -257,10 +257,12 @@ def test_a_full_disk_is_named_and_the_others_go_on(lab, disk):  # noqa: F811
     cramped = lab.peer("c", prefix=disk.prefix, dir=disk.path / "c", **settings)
     cramped.await_output("train 2")
     disk.fill()
-    steps.allow(3)
-    lab.await_round(3, dir="a")
-    cramped.await_output(FULL)
+    steps.allow(2)
+    lab.await_round(2, dir="a")
+    cramped.await_output("cannot fetch the model")
+    assert FULL in cramped.output
     disk.free()
     steps.allow(5)
     rounds, value = assert_all_end_alike(lab, peers)
+    assert rounds[-1]["included"] == ["a", "b", "c"]
     assert finals(cramped.finish())[0][0] == value == 5
