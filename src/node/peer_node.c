@@ -73,9 +73,7 @@ static enum status open_core(struct peer_node *node, struct error *err)
     TRY(peer_create(&setup, &node->core, err));
     /* A short run could otherwise be over before `roundel run` has dialled anybody. */
     uint32_t contact;
-    bool observed = json_object_get(invite_terms(node->invite)->details, "index") != NULL;
-    return observed && !node->observer ? peer_enrol(node->core, OBSERVER_NAME, &contact, err)
-                                       : STATUS_OK;
+    return node->observed ? peer_enrol(node->core, OBSERVER_NAME, &contact, err) : STATUS_OK;
 }
 
 static enum status open_all(struct peer_node *node, const struct peer_node_options *options,
@@ -108,6 +106,8 @@ enum status peer_node_open(const struct peer_node_options *options, struct peer_
     node->dir = options->dir;
     node->name = invite_terms(options->invite)->name;
     node->observer = options->observer;
+    node->observed = !options->observer &&
+                     json_object_get(invite_terms(options->invite)->details, "index") != NULL;
     pthread_mutex_init(&node->lock, NULL);
     pthread_cond_init(&node->wake_timer, NULL);
     pthread_cond_init(&node->wake_steward, NULL);
@@ -318,6 +318,13 @@ enum status peer_node_start(struct peer_node *node, struct error *err)
     return STATUS_OK;
 }
 
+void node_release_program(const struct peer_node *node)
+{
+    if (node->observed && node->started) {
+        folder_set_released(node->dir, true);
+    }
+}
+
 void peer_node_close(struct peer_node *node)
 {
     if (node == NULL) {
@@ -335,6 +342,7 @@ void peer_node_close(struct peer_node *node)
     if (!was_closing) {
         wind_down(node);
     }
+    node_release_program(node);
     for (size_t i = 0; i < LIMIT_PEERS; i++) {
         free(node->contacts[i]);
     }

@@ -160,6 +160,9 @@ bool peer_site_await_end(struct peer_node *node, int64_t timeout_ms)
     }
     bool ended = node->ended;
     pthread_mutex_unlock(&node->lock);
+    if (ended) {
+        node_release_program(node);
+    }
     return ended;
 }
 

@@ -122,6 +122,7 @@ struct peer_node {
     const char *dir;
     const char *name;
     bool observer;
+    bool observed; /* `roundel run` has started it. */
     char address[ENDPOINT_TEXT_SIZE];
     struct swarm_terms terms;
     struct swarm_folder *folder;
@@ -234,6 +235,9 @@ const char *node_address_in_job(const struct peer_node *node); /* NULL unless it
 /* Fills in `address`, and binds the port if there is one. */
 enum status node_take_address(struct peer_node *node, const struct peer_node_options *options,
                               struct error *err);
+
+/* Lets `roundel run` know that the program is free to act on the ending. */
+void node_release_program(const struct peer_node *node);
 
 struct service node_service(struct peer_node *node);
 

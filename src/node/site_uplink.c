@@ -55,30 +55,11 @@ enum status uplink_welcome(struct uplink *uplink, struct welcome *out, struct er
     return good ? STATUS_OK : FAIL(err, STATUS_FAILED, "cannot read the coordinator's welcome");
 }
 
-/* A site loads its model from memory. */
-static enum status get_from_peer(struct uplink *uplink, const struct blob_ref *ref,
-                                 struct arena *arena, bool reuse, struct blob **out,
-                                 struct error *err)
-{
-    struct blob *stored;
-    struct blob_parts parts = {.ref = *ref, .name = "the run's model"};
-    TRY(peer_site_get(uplink->peer, ref, &stored, err));
-    enum status status = arena_take(arena, reuse, &parts, err);
-    if (status == STATUS_OK) {
-        status = blob_create(&parts, out, err);
-    }
-    if (status == STATUS_OK) {
-        status = blob_read(stored, 0, (void *)parts.memory, ref->size, err);
-    }
-    blob_release(stored);
-    return status;
-}
-
 enum status uplink_get(struct uplink *uplink, const struct blob_ref *ref, struct arena *arena,
                        bool reuse, struct blob **out, struct error *err)
 {
     if (uplink->peer != NULL) {
-        return get_from_peer(uplink, ref, arena, reuse, out, err);
+        return peer_site_get(uplink->peer, ref, out, err);
     }
     if (uplink->partial == NULL || !blob_ref_equal(intake_ref(uplink->partial), ref)) {
         drop_partial(uplink);

@@ -9,9 +9,11 @@ import socket
 
 import pytest
 from harness import ROUNDEL, finals, free_port, until
-from outcomes import trained
+from outcomes import MB, full_size, trained
 from test_full_disk import FULL, disk  # noqa: F401
 from test_trainer import CLASSES, MLP, animals, write_csv
+
+ADMITTED = "\njoined\n"  # The puppet's own line, unlike "a: joined".
 
 
 def start(lab, names, **settings):
@@ -53,7 +55,13 @@ class Steps:
 
 
 @pytest.mark.parametrize(
-    ("strategy", "elements"), [("fedavg", 900_001), ("diloco", 1001), ("fedavg", 1)]
+    ("strategy", "elements"),
+    [
+        ("fedavg", 1_800_001),
+        ("diloco", 1001),
+        ("fedavg", 1),  # Two shares are empty.
+        full_size("diloco", 400 * MB // 4),  # Some slices and shards go to files.
+    ],
 )
 def test_equal_updates_give_the_coordinators_bytes(lab, strategy, elements):
     names = ["site-1", "site-2", "site-3"]
@@ -132,7 +140,7 @@ def test_later_peers_join_through_any_peer(lab):
     lab.invite("d", "--address", f"127.0.0.1:{port}")
     peers |= start(lab, "c", listen=f"127.0.0.1:{port}", **settings) | start(lab, "d", **settings)
     for name in "cd":
-        peers[name].await_output("joined")
+        peers[name].await_output(ADMITTED)
     steps.allow(6)
     rounds, value = assert_all_end_alike(lab, peers)
     assert (len(rounds), value) == (6, 6)
@@ -154,7 +162,7 @@ def test_a_peer_leaves_and_returns(lab, emptied):
     if emptied:
         shutil.rmtree(lab.folder / "a")
     peers |= start(lab, "a", **settings)
-    peers["a"].await_output("joined")
+    peers["a"].await_output(ADMITTED)
     steps.allow(7)
     rounds, value = assert_all_end_alike(lab, peers)
     assert value == 7
@@ -205,6 +213,33 @@ def test_a_revocation_spreads_from_any_folder(lab):
     assert [row["included"] for row in rounds] == [list("abc"), list("ab"), list("ab")]
 
 
+def test_a_newer_process_or_invite_replaces_a_peer(lab):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+        host = "[::1]"
+    except OSError:
+        host = "127.0.0.1"
+    lab.job(mode="swarm", swarm={"peers": {"a": f"{host}:{free_port()}"}}, rounds=2)
+    peers = start(lab, "a", add=1, gate="go")
+    peers["a"].await_output("train 1")
+
+    def b(dir, **settings):
+        peer = lab.peer("b", dir=dir, add=1, **settings)
+        peer.await_output(ADMITTED)
+        return peer
+
+    first = b("first")
+    second = b("second")
+    assert "newer process" in first.finish(status=2)
+    old = {"ROUNDEL_INVITE": shutil.copy(lab.folder / "b.invite", lab.folder / "old.invite")}
+    lab.invite("b")
+    peers["b"] = b("b", listen=f"{host}:0")
+    second.finish(status=2)
+    assert "has been replaced" in lab.peer("b", dir="second", env=old).finish(status=2)
+    (lab.folder / "go").touch()
+    assert assert_all_end_alike(lab, peers)[1] == 2
+
+
 def test_addresses_are_checked_before_a_folder_is_made(lab):
     lab.swarm("a", rounds=1)
     with socket.create_server(("127.0.0.1", lab.ports["a"])):
@@ -245,7 +280,8 @@ def test_the_built_in_trainer_is_a_peer(lab):
     lab.await_round(lab.status("b")["round"] + 2, dir="a")
     lab.roundel("stop", "a")
     a.finish()
-    assert "accuracy 1" in lab.roundel("predict", "a", "--data", data).stderr
+    for name in "ab":
+        assert len(lab.roundel("predict", name, "--data", data).stdout.splitlines()) == 201
 
 
 def test_a_full_disk_is_named_and_waited_out(lab, disk):  # noqa: F811
