@@ -317,7 +317,10 @@ static void add_votes(const struct peer *core, const struct contact *contact, st
     bool needed = contact == core->leader && said->slot == out->slot && said->prepares;
     if (out->leads) {
         out->prepares = core->phase == BALLOT_PREPARING;
-        value = core->phase == BALLOT_PROPOSING ? core->proposal : NULL;
+        /* Nobody can fetch from a voter behind NAT, so it must never be the only one to hold a
+         * value that the next ballot may have to adopt. */
+        bool safe = contact->dialled || core->saved.accepted == out->ballot;
+        value = core->phase == BALLOT_PROPOSING && safe ? core->proposal : NULL;
         theirs = &said->proposal_id;
         needed = election_is_voter(core, contact) && contact_follows_us(contact);
     } else if (core->proposal != NULL) {

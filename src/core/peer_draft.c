@@ -27,7 +27,8 @@ static bool could_vote(const struct peer *core, const struct contact *contact)
     return !run->started && contact->founder != NO_INDEX;
 }
 
-/* A voter that cannot be dialled can vote, but not propose. */
+/* A voter that cannot be dialled can vote, but neither propose nor hand out a model. Like a dead
+ * one, it only keeps a seat that would be empty. */
 enum merit { MERIT_LIVE_VOTER, MERIT_CANDIDATE, MERIT_WALLED_VOTER, MERIT_DEAD_VOTER, MERIT_NONE };
 
 static bool is_walled(const struct peer *core, const struct contact *contact)
@@ -66,7 +67,7 @@ static bool choose_voters(const struct peer *core, bool chosen[LIMIT_PEERS])
         enum merit merit = merit_of(core, core->contacts[i]);
         if (merit != MERIT_NONE) {
             merits[core->contacts[i]->place] = (uint8_t)merit;
-            live += merit <= MERIT_WALLED_VOTER && live < LIMIT_VOTERS;
+            live += merit <= MERIT_CANDIDATE && live < LIMIT_VOTERS;
         }
     }
     uint32_t seats = core->voter_count;

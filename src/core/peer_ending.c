@@ -94,6 +94,10 @@ static void check_timers(struct peer *core)
 
 static bool lacks_ending(const struct peer *core, const struct contact *contact)
 {
+    /* A peer that nobody can dial has only the news to give, and only to those that answer. */
+    if (core->self->address[0] == '\0' && (!contact->alive || contact->failing)) {
+        return false;
+    }
     return contact->said.slot < core->self->said.slot && !contact->revoked &&
            !contact->said.leaving && contact->stranger == STRANGER_NO &&
            (contact->alive || contact->place != NO_INDEX || contact->generation == 0);

@@ -127,7 +127,8 @@ struct work {
     struct meter down;
 };
 
-/* This peer's shard of a decided model, which others may still gather. All zero if there is none. */
+/* This peer's shard of a decided model, which others may still gather. All zero if there is none.
+ */
 struct leftover {
     struct digest plan;
     struct blob_ref shard;

@@ -150,7 +150,8 @@ static void blame(struct peer *core, const struct contact *culprit, const char *
         text_copy(me->blame, sizeof me->blame, culprit->name);
         contacts_tell_leader(core);
     }
-    core->work.broken = true;
+    /* A slice may have arrived though its sending failed, and then the plan goes on. */
+    core->work.broken |= culprit == core->self;
     core->moved = true;
 }
 
