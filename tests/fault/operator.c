@@ -130,15 +130,6 @@ void operator_on_site_exit(struct process *process, enum status status)
     actor_end(&process->actor, status == STATUS_OK ? "exit 0" : core->failure);
 }
 
-static void part(struct federation *federation, struct host *host)
-{
-    struct world *world = &federation->world;
-    int64_t until_ms = world->now_ms + world_between(world, 100, 30000);
-    int64_t ways = world_between(world, 1, 3);
-    host->deaf_until_ms = ways & 1 ? until_ms : 0;
-    host->mute_until_ms = ways & 2 ? until_ms : 0;
-}
-
 static void revoke(struct federation *federation, struct place *place)
 {
     place->revoked = true;
@@ -194,10 +185,10 @@ static void strike(struct federation *federation, enum mishap mishap, struct pla
         }
         break;
     case MISHAP_PART_SITE:
-        part(federation, &place->host);
+        host_part(world, &place->host);
         break;
     case MISHAP_PART_HUB:
-        part(federation, &federation->host);
+        host_part(world, &federation->host);
         break;
     case MISHAP_FILL_DISK:
         federation->disk.full_until_ms = world->now_ms + world_between(world, 100, 20000);

@@ -1,5 +1,4 @@
-/* Each seed switches on a few kinds of fault and leaves the rest off: when everything goes wrong at
- * once, a run gets nowhere and its later steps are never tried. */
+/* Each seed switches on a few kinds of fault and leaves the rest off. */
 #include <math.h>
 
 #include "federation.h"
@@ -7,11 +6,6 @@
 static uint32_t between(struct world *world, uint32_t least, uint32_t most)
 {
     return (uint32_t)world_between(world, least, most);
-}
-
-static unsigned sometimes(struct world *world, unsigned most)
-{
-    return world_chance(world, 300) ? between(world, 1, most) : 0;
 }
 
 static void draw_rules(struct rules *rules, struct world *world)
@@ -36,23 +30,16 @@ static void draw_rules(struct rules *rules, struct world *world)
 
 static void draw_faults(struct plan *plan, struct world *world)
 {
-    struct weather *weather = &world->weather;
-    weather->loss = sometimes(world, 100);
-    weather->repeat = sometimes(world, 300);
-    weather->delay = sometimes(world, 150);
-    weather->cut = sometimes(world, 400);
-    weather->flip = sometimes(world, 400);
-    weather->slow_write = sometimes(world, 700);
-    weather->failed_write = sometimes(world, 250);
+    world_draw_weather(world);
     struct habits *habits = &plan->habits;
-    habits->skip = sometimes(world, 400);
-    habits->flaw = sometimes(world, 300);
-    habits->rot = sometimes(world, 200);
-    habits->raise = sometimes(world, 150);
-    habits->slow = sometimes(world, 200);
-    habits->stuck = sometimes(world, 60);
-    habits->misfit = sometimes(world, 200);
-    habits->mid_write = sometimes(world, 200);
+    habits->skip = world_sometimes(world, 400);
+    habits->flaw = world_sometimes(world, 300);
+    habits->rot = world_sometimes(world, 200);
+    habits->raise = world_sometimes(world, 150);
+    habits->slow = world_sometimes(world, 200);
+    habits->stuck = world_sometimes(world, 60);
+    habits->misfit = world_sometimes(world, 200);
+    habits->mid_write = world_sometimes(world, 200);
     for (enum mishap mishap = 0; mishap < MISHAP_COUNT; mishap++) {
         plan->mishaps |= (unsigned)world_chance(world, 350) << mishap;
     }
@@ -88,16 +75,9 @@ void plan_draw(struct plan *plan, struct world *world)
     }
 }
 
-static uint64_t mix(uint64_t a, uint64_t b)
-{
-    struct rng rng = {a};
-    rng.state = rng_next(&rng) ^ b;
-    return rng_next(&rng);
-}
-
 uint64_t plan_update(uint32_t place, uint64_t weights)
 {
-    return mix(weights, place);
+    return world_mix(weights, place);
 }
 
 uint64_t plan_examples(uint32_t place, uint64_t weights)
@@ -114,5 +94,5 @@ double plan_loss(uint32_t place, uint64_t weights)
 /* Like a sum of floats, it depends on the order. */
 uint64_t plan_fold(uint64_t sum, uint64_t update, uint64_t examples)
 {
-    return mix(mix(sum, update), examples);
+    return world_mix(world_mix(sum, update), examples);
 }

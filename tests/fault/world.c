@@ -90,6 +90,38 @@ int64_t world_between(struct world *world, int64_t least, int64_t most)
     return least + (int64_t)(rng_next(&world->rng) % (uint64_t)(most - least + 1));
 }
 
+unsigned world_sometimes(struct world *world, unsigned most)
+{
+    return world_chance(world, 300) ? (unsigned)world_between(world, 1, most) : 0;
+}
+
+void world_draw_weather(struct world *world)
+{
+    struct weather *weather = &world->weather;
+    weather->loss = world_sometimes(world, 100);
+    weather->repeat = world_sometimes(world, 300);
+    weather->delay = world_sometimes(world, 150);
+    weather->cut = world_sometimes(world, 400);
+    weather->flip = world_sometimes(world, 400);
+    weather->slow_write = world_sometimes(world, 700);
+    weather->failed_write = world_sometimes(world, 250);
+}
+
+uint64_t world_mix(uint64_t a, uint64_t b)
+{
+    struct rng rng = {a};
+    rng.state = rng_next(&rng) ^ b;
+    return rng_next(&rng);
+}
+
+void host_part(struct world *world, struct host *host)
+{
+    int64_t until_ms = world->now_ms + world_between(world, 100, 30000);
+    int64_t ways = world_between(world, 1, 3);
+    host->deaf_until_ms = ways & 1 ? until_ms : 0;
+    host->mute_until_ms = ways & 2 ? until_ms : 0;
+}
+
 void actor_start(struct actor *actor)
 {
     actor->alive = true;
@@ -121,20 +153,22 @@ int64_t actor_now_ms(const struct actor *actor)
     return actor->world->now_ms - actor->born_ms;
 }
 
-void network_send(const struct host *from, struct actor *to, int64_t extra_ms, handler *handle,
-                  const void *parcel, size_t size)
+int network_send(const struct host *from, struct actor *to, int64_t extra_ms, handler *handle,
+                 const void *parcel, size_t size)
 {
     struct world *world = to->world;
     if (world->now_ms < from->mute_until_ms || world->now_ms < to->host->deaf_until_ms ||
         world_chance(world, world->weather.loss)) {
         TRACE(to, "a packet to it is lost");
-        return;
+        return 0;
     }
-    for (int copies = 1 + world_chance(world, world->weather.repeat); copies > 0; copies--) {
+    int copies = 1 + world_chance(world, world->weather.repeat);
+    for (int i = 0; i < copies; i++) {
         bool late = world_chance(world, world->weather.delay);
         int64_t delay_ms = world_between(world, 1, late ? LONGEST_DELAY_MS : world->latency_ms);
         actor_after(to, extra_ms + delay_ms, handle, parcel, size);
     }
+    return copies;
 }
 
 size_t network_mangle(struct world *world, uint8_t *bytes, size_t size)

@@ -41,6 +41,9 @@ struct host {
     int64_t mute_until_ms;
 };
 
+/* Cuts it off for a while, in one direction or in both. */
+void host_part(struct world *world, struct host *host);
+
 /* A process, again and again. Whatever was meant for one life never reaches the next. */
 struct actor {
     struct world *world;
@@ -62,6 +65,12 @@ bool world_step(struct world *world);
 
 bool world_chance(struct world *world, unsigned thousandths);
 int64_t world_between(struct world *world, int64_t least, int64_t most);
+/* A chance for one kind of fault: mostly 0, and otherwise up to `most`. When everything goes wrong
+ * at once, a run gets nowhere and its later steps are never tried. */
+unsigned world_sometimes(struct world *world, unsigned most);
+void world_draw_weather(struct world *world);
+/* A number that depends on both, and on their order. */
+uint64_t world_mix(uint64_t a, uint64_t b);
 
 void actor_start(struct actor *actor);
 void actor_end(struct actor *actor, const char *how);
@@ -72,10 +81,10 @@ int64_t actor_now_ms(const struct actor *actor);
 void actor_after(struct actor *actor, int64_t delay_ms, handler *handle, const void *parcel,
                  size_t size);
 
-/* Delivers the parcel never, once or twice, at the earliest after `extra_ms`. The sender is a host,
- * because a kernel also speaks for processes that are dead. */
-void network_send(const struct host *from, struct actor *to, int64_t extra_ms, handler *handle,
-                  const void *parcel, size_t size);
+/* Delivers the parcel never, once or twice, at the earliest after `extra_ms`, and returns how
+ * often. The sender is a host, because a kernel also speaks for processes that are dead. */
+int network_send(const struct host *from, struct actor *to, int64_t extra_ms, handler *handle,
+                 const void *parcel, size_t size);
 /* Damages a range of a blob, if the weather has it so. Returns how many bytes arrive. */
 size_t network_mangle(struct world *world, uint8_t *bytes, size_t size);
 
