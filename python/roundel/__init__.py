@@ -22,11 +22,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from . import keras as keras
+    from . import lightning as lightning
     from ._round import Round
     from ._site import Site, join
 else:
     # The `roundel` command starts through this package, and must not wait for NumPy.
     def __getattr__(name):
+        if name in ("keras", "lightning"):
+            import importlib
+
+            return importlib.import_module(f"{__name__}.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'roundel' has no attribute {name!r}")
         from . import _site

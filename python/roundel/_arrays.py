@@ -1,4 +1,4 @@
-"""NumPy arrays and torch tensors as row-major bytes, a bounded piece at a time."""
+"""NumPy arrays, torch tensors and Keras variables as row-major bytes, a piece at a time."""
 
 import sys
 from collections.abc import Hashable, Iterator
@@ -11,7 +11,7 @@ from . import _values
 from ._errors import UsageError
 from ._native import LIMIT_RANK
 
-# A NumPy array or scalar, or a torch tensor.
+# A NumPy array or scalar, a torch tensor, or a Keras variable.
 Array: TypeAlias = Any
 Bytes: TypeAlias = NDArray[np.uint8]
 # Name, dtype, shape and row-major bytes.
@@ -32,6 +32,22 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_variable(value: object) -> bool:
+    keras = sys.modules.get("keras")
+    return keras is not None and isinstance(value, getattr(keras, "Variable", ()))
+
+
+def to_numpy(value: Any) -> NDArray[Any]:
+    """A Keras variable, or a tensor of its backend. The result may share its memory."""
+    return np.asarray(sys.modules["keras"].ops.convert_to_numpy(value))
+
+
+def converted(array: Array, dtype: str) -> Array:
+    if is_tensor(array):
+        return array.to(getattr(sys.modules["torch"], dtype))
+    return array.astype(dtype, copy=False)
+
+
 def dtype_name(array: Array) -> str:
     dtype = array.dtype
     if dtype not in _dtype_names:  # NumPy takes microseconds to spell a name.
@@ -44,7 +60,7 @@ def fault(value: Any) -> str | None:
     if is_tensor(value):
         if reason := _tensor_fault(value):
             return reason
-    elif not isinstance(value, np.ndarray | np.generic):
+    elif not isinstance(value, np.ndarray | np.generic) and not is_variable(value):
         return f"is {_values.describe(value)}; make it a NumPy array or a torch tensor"
     if dtype_name(value) not in DTYPES:
         return (
@@ -80,11 +96,15 @@ def identity(array: Array) -> Hashable | None:
         return None
     if isinstance(array, np.ndarray):
         return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
+    if is_variable(array):
+        return id(array)
     return array.device, array.data_ptr() or id(array), array.shape, array.stride(), array.dtype
 
 
 def repeats_memory(array: Array) -> bool:
     """Whether several elements are one place in memory, as after expand() or broadcast_to()."""
+    if is_variable(array):
+        return False
     strides = array.stride() if is_tensor(array) else array.strides
     return (
         0 in strides
@@ -110,6 +130,8 @@ def pieces(array: Array, load: bool) -> Iterator[Bytes]:
         return iter(())
     if is_tensor(array):
         return _tensor_pieces(array.detach(), load)
+    if is_variable(array):
+        return _variable_pieces(array, load)
     return _numpy_pieces(np.asarray(array), load)
 
 
@@ -138,6 +160,30 @@ def _numpy_pieces(array: NDArray[Any], load: bool) -> Iterator[Bytes]:
             part[...] = stage
 
 
+def _variable_pieces(variable: Any, load: bool) -> Iterator[Bytes]:
+    """JAX and TensorFlow give and take only whole values."""
+    if load:
+        whole = np.empty(variable.shape, variable.dtype)
+    else:  # Keras widens bfloat16 on some backends.
+        whole = converted(to_numpy(variable), variable.dtype)
+    yield from _numpy_pieces(whole, load)
+    if load:
+        variable.assign(whole)
+
+
+class _Memory:
+    """Shows NumPy a contiguous tensor's bytes. Tensor.numpy() would forbid resizing it for good."""
+
+    def __init__(self, tensor: Array) -> None:
+        self._tensor = tensor  # The array keeps this object alive, and so the memory.
+        self.__array_interface__ = {
+            "data": (tensor.data_ptr(), False),
+            "shape": (tensor.numel() * tensor.element_size(),),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+
 def _tensor_pieces(tensor: Array, load: bool) -> Iterator[Bytes]:
     torch = sys.modules["torch"]
     for part in _parts(tensor, tensor.numel() * tensor.element_size()):
@@ -146,12 +192,20 @@ def _tensor_pieces(tensor: Array, load: bool) -> Iterator[Bytes]:
         stage = part if direct else torch.empty(part.shape, dtype=part.dtype, device="cpu")
         if not direct and not load:
             stage.copy_(part)
-        yield stage.as_strided((stage.numel(),), (1,)).view(torch.uint8).numpy()
+        yield np.asarray(_Memory(stage))
         if not direct and load:
             with torch.inference_mode(part.is_inference()):
                 part.copy_(stage)
     if load and not tensor.is_inference():
         torch.autograd.graph.increment_version(tensor)  # Autograd did not see the write.
+
+
+def sample(array: Array) -> bytes:
+    """The first few values, by which a change to all of them shows."""
+    if 0 in array.shape:
+        return b""
+    start = array[(0,) * (array.ndim - 1)][:16] if array.ndim else array
+    return next(pieces(to_numpy(start) if is_variable(array) else start, load=False)).tobytes()
 
 
 def pack(name: str, value: object, what: str) -> Packed:

@@ -27,7 +27,10 @@ class Guard:
                 "such as a DataLoader worker; make this call in the parent"
             )
         if self.closed:
-            raise UsageError("the site has left the run; make this call inside its `with` block")
+            raise UsageError(
+                "the site has left the run, as its rounds or its `with` block have ended; "
+                "make this call before that"
+            )
         if not self._lock.acquire(blocking=False):
             raise UsageError(
                 "the site is in another call; use it from one thread at a time, "

@@ -3,7 +3,11 @@
 import os
 import traceback
 from collections.abc import Callable
+from contextlib import closing
 from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from . import _arrays, _log, _native, _values
 from ._arrays import Packed
@@ -20,6 +24,8 @@ class Options(NamedTuple):
     dir: bytes | None
     evaluates: bool
     share_errors: bool | None
+    listen: str | None
+    advertise: str | None
 
 
 class Facts(NamedTuple):
@@ -27,10 +33,19 @@ class Facts(NamedTuple):
 
     name: str
     position: int  # Under `roundel run`, else -1.
-    sync_steps: int
+    has_schedule: bool  # Whether `sync` says when steps become a round.
+    averaging: int
     rounds_keep_optimizer: bool
     steps_keep_optimizer: bool
     indices: bytes | None
+
+    def site_index(self) -> int | None:
+        return self.position if self.position >= 0 else None
+
+    def site_indices(self) -> NDArray[np.int64] | None:
+        if self.indices is None:
+            return None
+        return np.frombuffer(self.indices, np.uint32).astype(np.int64)
 
 
 class Task(NamedTuple):
@@ -71,15 +86,21 @@ Answer = Update | Skip | Failure
 class Line(Protocol):
     """A Link, or the ranks that share one."""
 
-    def join(self) -> Facts: ...
+    def open(self) -> Facts:
+        """Reads the invite, and dials nobody."""
+
+    def join(self) -> None: ...
 
     def next(self) -> Task:
         """Waits for a task, and loads the model."""
 
+    def steps_left(self, steps: int, examples: int) -> int:
+        """After so much of the open round: 0 to submit now, or the steps until asking again."""
+
     def answer(self, answer: Answer) -> None: ...
 
-    def retire(self, examples: int) -> None:
-        """Leaves in good order, after a last update if there are `examples`."""
+    def retire(self, last: Update) -> None:
+        """Leaves in good order, after the `last` update if that has examples."""
 
     def abandon(self, failure: Failure) -> None:
         """Reports the exception that ends this site."""
@@ -87,33 +108,50 @@ class Line(Protocol):
     def close(self) -> None: ...
 
 
+def _invite(path: bytes | None) -> bytes:
+    invite = path or os.environb.get(b"ROUNDEL_INVITE")
+    if not invite:
+        raise UsageError(
+            "there is no invite; start the script with `roundel run JOB -- python SCRIPT`, or "
+            "make one with `roundel invite` and pass its path as invite= or in $ROUNDEL_INVITE"
+        )
+    return invite
+
+
+def read_facts(invite: bytes | None) -> Facts:
+    """For use before there is a model. Makes no folder, and dials nobody."""
+    site = _native.Site(_invite(invite), None, lambda *_: iter(()), _log.from_library, None)
+    with closing(site):
+        return Facts(*site.facts())
+
+
 class Link:
     def __init__(
         self, model: Model, options: Options, tick: Callable[[], None] | None = None
     ) -> None:
-        invite = options.invite or os.environb.get(b"ROUNDEL_INVITE")
-        if not invite:
-            raise UsageError(
-                "there is no invite; start the script with `roundel run JOB -- python SCRIPT`, or "
-                "make one with `roundel invite` and pass its path as invite= or in $ROUNDEL_INVITE"
-            )
+        invite = _invite(options.invite)
         self._model = model
         self._options = options
         self._site = _native.Site(invite, options.dir, model.pieces, _log.from_library, tick)
         self._shares_errors = False
         self._task = DONE  # The kind that awaits an answer, if any.
 
-    def join(self) -> Facts:
-        for (first, *others), dtype, shape, role in self._model.slots:
-            self._site.add_tensor(first, _arrays.DTYPES.index(dtype), shape, role)
-            for name in others:
-                self._site.add_tie(name, first)
+    def open(self) -> Facts:
+        self._site.listen(self._options.listen, self._options.advertise)
         facts = Facts(*self._site.facts())
         chosen = self._options.share_errors
         self._shares_errors = facts.position >= 0 if chosen is None else chosen
+        return facts
+
+    def join(self) -> None:
+        for (first, *others), dtype, shape, role in self._model.tensors:
+            self._site.add_tensor(first, _arrays.DTYPES.index(dtype), shape, role)
+            for name in others:
+                self._site.add_tie(name, first)
+        if self._model.gradients is not None:
+            self._site.use_optimizer(self._model.gradients.method)
         with self._model.lent():
             self._site.join(self._options.evaluates)
-        return facts
 
     def next(self) -> Task:
         if self._task == EVALUATE:  # Ctrl-C or sys.exit cut it short, and the script went on.
@@ -125,6 +163,9 @@ class Link:
             return task
         return task._replace(state=self._site.read(STATE), extra=self._site.read(EXTRA))
 
+    def steps_left(self, steps: int, examples: int) -> int:
+        return self._site.steps_left(steps, examples)
+
     def answer(self, answer: Answer) -> None:
         if isinstance(answer, Failure):
             self._fail(answer)
@@ -132,17 +173,21 @@ class Link:
             self._site.skip(answer.reason)
         elif self._task == EVALUATE:
             self._site.submit(answer.examples, tuple(answer.metrics.items()))
+        elif self._model.gradients is not None and not self._model.gradients.means():
+            self._site.skip("the optimizer took no step, so there is no gradient")
         else:
             with self._model.lent():
+                for index, settings in self._model.lend_gradients():
+                    self._site.set_gradient(index, tuple(settings.items()))
                 if answer.state is not None:
                     self._site.write(STATE, answer.state)
                 self._site.write(EXTRA, answer.extra)  # If empty, it clears a refused submit's.
                 self._site.submit(answer.examples, tuple(answer.metrics.items()))
         self._task = DONE
 
-    def retire(self, examples: int) -> None:
-        if examples:
-            self.answer(Update(examples, {}))
+    def retire(self, last: Update) -> None:
+        if last.examples:
+            self.answer(last)
         self._site.retire()
 
     def abandon(self, failure: Failure) -> None:

@@ -13,9 +13,13 @@ import numpy as np
 from . import _arrays, _values
 from ._arrays import Array, Bytes
 from ._errors import UsageError
+from ._log import logger
+from ._optimizer import Gradients, Optimizer, Slots
 
 # `enum roundel_role`
-PARAMETER, BUFFER, FROZEN, LOCAL = range(4)
+PARAMETER, BUFFER, FROZEN, LOCAL, SLOT = range(5)
+# `enum roundel_averaging`
+WEIGHTS, WEIGHTS_AND_SLOTS, GRADIENTS = range(3)
 
 
 class Found(NamedTuple):
@@ -28,7 +32,7 @@ class Found(NamedTuple):
     replace: Callable[[Array], None] | None = None
 
 
-class Slot(NamedTuple):
+class Declared(NamedTuple):
     """One tensor as it was declared to the library. Further names are ties."""
 
     names: tuple[str, ...]
@@ -39,35 +43,75 @@ class Slot(NamedTuple):
 
 class Model:
     def __init__(self, model: Any, local: Iterable[str]) -> None:
-        torch = sys.modules.get("torch")
+        torch, keras = sys.modules.get("torch"), sys.modules.get("keras")
         self._user = model
+        self._is_keras = keras is not None and isinstance(model, getattr(keras, "Layer", ()))
+        # A Keras model on the torch backend is both.
         self._is_module = torch is not None and isinstance(model, torch.nn.Module)
+        self._optimizer_slots: list[Slots] = []
+        self.gradients: Gradients | None = None
         self.process_group: Any = None  # Of a DistributedDataParallel.
         if self._is_module:
             from . import _torch
 
             _torch.refuse_sharded(model)
-            self.process_group = _torch.process_group(model)
-        elif not isinstance(model, MutableMapping):
+            wrapper = getattr(model, "ddp_model", None) if self._is_keras else None
+            self.process_group = _torch.process_group(model if wrapper is None else wrapper)
+        elif not self._is_keras and not isinstance(model, MutableMapping):
             raise UsageError(
-                f"the model is {_values.describe(model)}; "
-                "pass a torch.nn.Module, or a dict of NumPy arrays or torch tensors"
+                f"the model is {_values.describe(model)}; pass a torch.nn.Module, "
+                "a Keras 3 model, or a dict of NumPy arrays or torch tensors"
             )
         found = self._look()
         self._local = _compile_patterns(local, found)
-        self.slots = self._declare(found)
-        self._shared = {name for slot in self.slots if slot.role != LOCAL for name in slot.names}
-        self._declared = set(found)
-        if not any(slot.role in (PARAMETER, BUFFER) for slot in self.slots):
+        self._declare(found)
+        if not any(tensor.role in (PARAMETER, BUFFER) for tensor in self.tensors):
             raise UsageError(
                 "the model has nothing to send: it is empty, frozen or local throughout; "
                 "leave at least one tensor to train"
             )
         self.uses_torch = any(_arrays.is_tensor(item.value) for item in found.values())
         self._found: dict[str, Found] = {}
-        self.loaded: list[int] = []  # The slots that the latest `lent` block overwrote.
+        self.loaded: list[int] = []  # The tensors that the latest `lent` block overwrote.
+        # Of each frozen tensor, as it was at `join` or as the run sent it.
+        frozen = [tensor.names[0] for tensor in self.tensors if tensor.role == FROZEN]
+        self._samples = {name: _arrays.sample(found[name].value) for name in frozen}
+
+    def share(self, optimizers: list[Optimizer], averaging: int) -> None:
+        """Adds what the job averages beside or in place of the weights. Before the first `lent`."""
+        if averaging == WEIGHTS:
+            return
+        key = "sync.average: gradients" if averaging == GRADIENTS else "optimizer_state: average"
+        if not optimizers:
+            raise UsageError(f"the job has `{key}`; pass the optimizer to roundel.join")
+        if averaging == GRADIENTS and len(optimizers) > 1:
+            raise UsageError(f"the job has `{key}`, which takes one optimizer; average weights")
+        found = self._look()
+        trained = [tensor.names[0] for tensor in self.tensors if tensor.role == PARAMETER]
+        # Holding the values keeps their ids from being used again.
+        known = {id(found[name].value): (name, found[name].value) for name in trained}
+
+        def name_of(parameter: Array) -> str | None:
+            return known[id(parameter)][0] if id(parameter) in known else None
+
+        if averaging == GRADIENTS:
+            self.gradients = optimizers[0].gradients(name_of)
+        else:
+            self._optimizer_slots = [optimizer.slots(name_of) for optimizer in optimizers]
+            self._declare(self._look())
 
     def _look(self) -> dict[str, Found]:
+        found = self._look_at_model()
+        for number, slots in enumerate(self._optimizer_slots, 1):
+            prefix = "optimizer/" if number == 1 else f"optimizer-{number}/"
+            found |= {prefix + name: item for name, item in slots.look().items()}
+        return found
+
+    def _look_at_model(self) -> dict[str, Found]:
+        if self._is_keras:
+            from . import _keras
+
+            return _keras.look(self._user)
         if self._is_module:
             from . import _torch
 
@@ -84,22 +128,24 @@ class Model:
         )
         return Found(value, role, None, partial(self._user.__setitem__, name) if fixed else None)
 
-    def _declare(self, found: dict[str, Found]) -> list[Slot]:
+    def _declare(self, found: dict[str, Found]) -> None:
         groups: dict[Hashable, list[str]] = {}
         for name, item in sorted(found.items()):  # Sites must agree on a tie's first name.
             if item.fault is None:
                 groups.setdefault(_arrays.identity(item.value) or name, []).append(name)
             elif not self._local(name):
                 raise UsageError(f'tensor "{name}" {item.fault}, or name it in local=')
-        slots = []
+        self.tensors: list[Declared] = []
         for names in groups.values():
-            value = found[names[0]].value
+            value, role = found[names[0]].value, min(found[name].role for name in names)
             dtype, shape = _arrays.dtype_name(value), tuple(value.shape)
-            if any(map(self._local, names)):  # Else it would leave under its other name.
-                slots += [Slot((name,), dtype, shape, LOCAL) for name in names]
+            # One local name is enough, or else the tensor would leave under its other one.
+            if role != SLOT and any(map(self._local, names)):
+                self.tensors += [Declared((name,), dtype, shape, LOCAL) for name in names]
             else:
-                slots.append(Slot(tuple(names), dtype, shape, min(found[n].role for n in names)))
-        return slots
+                self.tensors.append(Declared(tuple(names), dtype, shape, role))
+        self._shared = {name for one in self.tensors if one.role != LOCAL for name in one.names}
+        self._declared = set(found)
 
     @contextmanager
     def lent(self) -> Iterator[None]:
@@ -107,11 +153,25 @@ class Model:
         replaced entries, and keep their memory."""
         found = self._look()
         self._check(found)
+        self._watch_frozen(found)
         self._found, self.loaded = found, []
         try:
             yield
         finally:
             self._found = {}
+            for slots in self._optimizer_slots:
+                slots.settle()
+
+    def lend_gradients(self) -> list[tuple[int, dict[str, float]]]:
+        """Lets `pieces` give gradients in place of the parameters that have one, and returns their
+        indices and the optimizer's settings. Only inside `lent`."""
+        means = {} if self.gradients is None else self.gradients.means()
+        lent = []
+        for index, ((name, *_), dtype, _, role) in enumerate(self.tensors):
+            if name in means:
+                self._found[name] = Found(_arrays.converted(means[name].value, dtype), role, None)
+                lent.append((index, means[name].settings))
+        return lent
 
     def _check(self, found: dict[str, Found]) -> None:
         for name in sorted(self._shared - found.keys()):
@@ -123,12 +183,12 @@ class Model:
                     "roundel.join, or keep it elsewhere, such as in rnd.state"
                 )
         owners: dict[Hashable, str] = {}
-        for slot in self.slots:
-            if slot.role == LOCAL:
+        for tensor in self.tensors:
+            if tensor.role == LOCAL:
                 continue
-            first, *others = slot.names
-            for name in slot.names:
-                _check_tensor(name, found[name], slot)
+            first, *others = tensor.names
+            for name in tensor.names:
+                _check_tensor(name, found[name], tensor)
             identity = _arrays.identity(found[first].value) or first
             for name in others:
                 if _arrays.identity(found[name].value) != identity:
@@ -142,9 +202,21 @@ class Model:
                     "one; give each a copy, or tie them before roundel.join"
                 )
 
+    def _watch_frozen(self, found: dict[str, Found]) -> None:
+        for name, sample in self._samples.items():
+            if _arrays.sample(found[name].value) != sample:
+                logger().warning(
+                    'frozen parameter "%s" has changed, but is never sent or loaded again, so the '
+                    "sites' models now differ; to average such parameters, as of a moving average, "
+                    "freeze them only after roundel.join; to keep them apart, name them in local=",
+                    name,
+                )
+                self._samples = {}
+                return
+
     def pieces(self, index: int, load: bool) -> Iterator[Bytes]:
-        """The bytes of one slot, as `_arrays.pieces` gives them. Only inside `lent`."""
-        names = self.slots[index].names
+        """The bytes of one tensor, as `_arrays.pieces` gives them. Only inside `lent`."""
+        names = self.tensors[index].names
         item = self._found[names[0]]
         if not load:
             yield from _arrays.pieces(item.value, load=False)
@@ -152,6 +224,8 @@ class Model:
         self.loaded.append(index)
         target = _arrays.empty_like(item.value) if item.replace else item.value
         yield from _arrays.pieces(target, load=True)
+        if names[0] in self._samples:
+            self._samples[names[0]] = _arrays.sample(target)
         for name in names:
             if replace := self._found[name].replace:
                 replace(target)
@@ -165,16 +239,16 @@ class Model:
         return _torch.evaluating(self._user if self._is_module else None)
 
 
-def _check_tensor(name: str, item: Found, slot: Slot) -> None:
+def _check_tensor(name: str, item: Found, was: Declared) -> None:
     if item.fault:
         raise UsageError(f'tensor "{name}" {item.fault}')
     dtype, shape = _arrays.dtype_name(item.value), tuple(item.value.shape)
-    if (dtype, shape) != (slot.dtype, slot.shape):
+    if (dtype, shape) != (was.dtype, was.shape):
         raise UsageError(
-            f'tensor "{name}" was {slot.dtype}{list(slot.shape)} when the model joined and is now '
+            f'tensor "{name}" was {was.dtype}{list(was.shape)} when the model joined and is now '
             f"{dtype}{list(shape)}; convert it back, or change it in place"
         )
-    if slot.role == FROZEN and item.role != FROZEN:
+    if was.role == FROZEN and item.role != FROZEN:
         raise UsageError(
             f'parameter "{name}" was frozen when the model joined, so its training would never be '
             "sent; unfreeze it before roundel.join (freezing afterwards is fine)"

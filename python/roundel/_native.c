@@ -259,6 +259,26 @@ static PyObject *site_add_tie(struct site *self, PyObject *args)
     return none_if(leave(self, roundel_site_add_tie(self->handle, name, original, &err), &err));
 }
 
+static PyObject *site_use_optimizer(struct site *self, PyObject *args)
+{
+    const char *method;
+    if (!PyArg_ParseTuple(args, "s", &method) || !enter(self)) {
+        return NULL;
+    }
+    struct roundel_error err;
+    return none_if(leave(self, roundel_site_use_optimizer(self->handle, method, &err), &err));
+}
+
+static PyObject *site_listen(struct site *self, PyObject *args)
+{
+    const char *listen, *advertise;
+    if (!PyArg_ParseTuple(args, "zz", &listen, &advertise) || !enter(self)) {
+        return NULL;
+    }
+    struct roundel_error err;
+    return none_if(leave(self, roundel_site_listen(self->handle, listen, advertise, &err), &err));
+}
+
 static PyObject *site_facts(struct site *self, PyObject *Py_UNUSED(args))
 {
     if (!enter(self)) {
@@ -271,8 +291,9 @@ static PyObject *site_facts(struct site *self, PyObject *Py_UNUSED(args))
     if (!leave(self, roundel_site_indices(self->handle, &indices, &count, &err), &err)) {
         return NULL;
     }
-    return Py_BuildValue("sLINNy#", roundel_site_name(site), (long long)roundel_site_index(site),
-                         roundel_site_sync_steps(site),
+    return Py_BuildValue("sLNiNNy#", roundel_site_name(site), (long long)roundel_site_index(site),
+                         PyBool_FromLong(roundel_site_has_schedule(site)),
+                         (int)roundel_site_averaging(site),
                          PyBool_FromLong(roundel_site_keeps_optimizer(site, false)),
                          PyBool_FromLong(roundel_site_keeps_optimizer(site, true)),
                          (const char *)indices, (Py_ssize_t)(count * sizeof *indices));
@@ -304,11 +325,26 @@ static PyObject *site_next(struct site *self, PyObject *Py_UNUSED(args))
                          roundel_site_seed(self->handle), roundel_site_config(self->handle));
 }
 
-static PyObject *site_submit(struct site *self, PyObject *args)
+/* Keeps Python's lock: the call is short, and runs no callback. */
+static PyObject *site_steps_left(struct site *self, PyObject *args)
 {
-    unsigned long long examples;
+    unsigned long long steps, examples;
+    if (!PyArg_ParseTuple(args, "KK", &steps, &examples) || !is_usable(self)) {
+        return NULL;
+    }
+    return PyLong_FromUnsignedLong(roundel_site_steps_left(self->handle, steps, examples));
+}
+
+typedef enum roundel_status metrics_call(struct roundel_site *site, uint64_t number,
+                                         const struct roundel_metric *metrics, size_t count,
+                                         struct roundel_error *err);
+
+/* `args` are a number and a tuple of (name, value). */
+static PyObject *call_with_metrics(struct site *self, PyObject *args, metrics_call *call)
+{
+    unsigned long long number;
     PyObject *pairs;
-    if (!PyArg_ParseTuple(args, "KO!", &examples, &PyTuple_Type, &pairs)) {
+    if (!PyArg_ParseTuple(args, "KO!", &number, &PyTuple_Type, &pairs)) {
         return NULL;
     }
     Py_ssize_t count = PyTuple_Size(pairs);
@@ -322,10 +358,26 @@ static PyObject *site_submit(struct site *self, PyObject *args)
     }
     struct roundel_error err;
     ok = ok && enter(self) &&
-         leave(self, roundel_site_submit(self->handle, examples, metrics, (size_t)count, &err),
-               &err);
+         leave(self, call(self->handle, number, metrics, (size_t)count, &err), &err);
     PyMem_Free(metrics);
     return none_if(ok);
+}
+
+static enum roundel_status set_gradient(struct roundel_site *site, uint64_t index,
+                                        const struct roundel_metric *settings, size_t count,
+                                        struct roundel_error *err)
+{
+    return roundel_site_set_gradient(site, (size_t)index, NULL, settings, count, err);
+}
+
+static PyObject *site_set_gradient(struct site *self, PyObject *args)
+{
+    return call_with_metrics(self, args, set_gradient);
+}
+
+static PyObject *site_submit(struct site *self, PyObject *args)
+{
+    return call_with_metrics(self, args, roundel_site_submit);
 }
 
 static PyObject *site_skip(struct site *self, PyObject *args)
@@ -449,9 +501,13 @@ static PyObject *site_write(struct site *self, PyObject *args)
 static PyMethodDef site_methods[] = {
     METHOD(add_tensor, METH_VARARGS),
     METHOD(add_tie, METH_VARARGS),
+    METHOD(use_optimizer, METH_VARARGS),
+    METHOD(listen, METH_VARARGS),
     METHOD(facts, METH_NOARGS),
     METHOD(join, METH_VARARGS),
     METHOD(next, METH_NOARGS),
+    METHOD(steps_left, METH_VARARGS),
+    METHOD(set_gradient, METH_VARARGS),
     METHOD(submit, METH_VARARGS),
     METHOD(skip, METH_VARARGS),
     METHOD(fail, METH_VARARGS),

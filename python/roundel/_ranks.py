@@ -46,13 +46,16 @@ class Ranks:
         self._in_step = True  # False once a meeting has broken up.
         self._cause: Failure | None = None  # Another rank's exception.
 
-    def join(self) -> Facts:
+    def open(self) -> Facts:
         def act(_: list[None]) -> Facts:
             this = weakref.proxy(self)  # The collector cannot see through the native site.
             self._link = Link(self._model, self._options, lambda: this._beat())
-            return self._link.join()
+            return self._link.open()
 
         return self._together("joining", None, act)
+
+    def join(self) -> None:
+        self._together("joining", None, lambda _: self._own().join())
 
     def next(self) -> Task:
         task, loaded = self._together(
@@ -64,13 +67,19 @@ class Ranks:
                     dist.broadcast(torch.from_numpy(piece), self._members[0], self._group)
         return task
 
+    def steps_left(self, steps: int, examples: int) -> int:
+        """Rank 0's clock decides for all, so that they sync at the same step."""
+        return self._together(
+            "stepping", examples, lambda parts: self._own().steps_left(steps, sum(parts))
+        )
+
     def answer(self, answer: Answer) -> None:
         # State and extra tensors are rank 0's, and stay there.
         part = Update(answer.examples, answer.metrics) if isinstance(answer, Update) else answer
         self._together("submitting", part, lambda parts: self._own().answer(_merge(answer, parts)))
 
-    def retire(self, examples: int) -> None:
-        self._together("leaving", examples, lambda parts: self._own().retire(sum(parts)))
+    def retire(self, last: Update) -> None:
+        self._together("leaving", last, lambda parts: self._own().retire(_sum(last, parts)))
 
     def abandon(self, failure: Failure) -> None:
         if self._link is not None:
@@ -146,15 +155,19 @@ class Ranks:
 
 
 def _merge(own: Answer, parts: list[Answer]) -> Answer:
-    """Examples are summed. A metric is weighted over the ranks that have it."""
     updates = [part for part in parts if isinstance(part, Update) and part.examples]
     for part in parts:
         if isinstance(part, Failure) or (isinstance(part, Skip) and not updates):
             return part
+    return _sum(own if isinstance(own, Update) else Update(0, {}), updates)
+
+
+def _sum(own: Update, parts: list[Update]) -> Update:
+    """Examples are summed. A metric is weighted over the ranks that have it."""
+    updates = [part for part in parts if part.examples]
     metrics = {}
     for name in {name for update in updates for name in update.metrics}:
         having = [update for update in updates if name in update.metrics]
         total = sum(update.examples * update.metrics[name] for update in having)
         metrics[name] = total / sum(update.examples for update in having)
-    base = own if isinstance(own, Update) else Update(0, {})
-    return base._replace(examples=sum(update.examples for update in updates), metrics=metrics)
+    return own._replace(examples=sum(update.examples for update in updates), metrics=metrics)

@@ -26,6 +26,10 @@ class _Submitted(dict[str, Any]):
             f'rnd.state["{name}"] is set too late to be kept; set it before rnd.submit'
         )
 
+    def update(self, *args: Any, **entries: Any) -> None:
+        for name, value in dict(*args, **entries).items():
+            self[name] = value
+
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 
@@ -49,9 +53,9 @@ class Round:
         self.config = json.loads(task.config)
         self.seed = task.seed
         self.client = facts.name
-        self.index = facts.position if facts.position >= 0 else None
+        self.index = facts.site_index()
         self._task = task
-        self._indices = facts.indices
+        self._facts = facts
         self._line = line
         self._guard = guard
         self._uses_torch = torch
@@ -60,9 +64,7 @@ class Round:
     @cached_property
     def indices(self) -> NDArray[np.int64] | None:
         """This site's examples, ascending, where the job partitions a data set; else None."""
-        if self._indices is None:
-            return None
-        return np.frombuffer(self._indices, np.uint32).astype(np.int64)
+        return self._facts.site_indices()
 
     @cached_property
     def state(self) -> dict[str, Any]:

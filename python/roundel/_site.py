@@ -4,11 +4,11 @@ import atexit
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Literal, NoReturn, Self, SupportsFloat, SupportsInt, TypeAlias
 
-from . import _values
+from . import _optimizer, _values
 from ._errors import UsageError
 from ._guard import Guard
 from ._link import DONE, TRAIN, Failure, Line, Link, Options, Update
@@ -29,25 +29,47 @@ def join(
     dir: str | os.PathLike[str] | None = None,
     local: Iterable[str] | None = None,
     share_errors: bool | None = None,
+    listen: str | None = None,
+    advertise: str | None = None,
 ) -> "Site":
     """Joins a run as one site. Use the result in a `with` block.
 
-    model: a torch.nn.Module, or a dict of NumPy arrays or torch tensors. It is loaded in place.
-    optimizer: its state is cleared at each round under `rounds` and kept under `step`.
+    model: a torch.nn.Module, a Keras 3 model, or a dict of NumPy arrays or torch tensors. It is
+        loaded in place.
+    optimizer: its state is cleared at each round under `rounds` and kept under `step`, unless the
+        job says otherwise.
     evaluate: given a Round while `model` holds a global model, returns (examples, {name: value}).
     invite: the invite file; by default the one that $ROUNDEL_INVITE names.
     dir: the site's own folder; by default runs/JOB-SITE.
     local: patterns, such as "*.bn.*", for tensors that are neither sent nor overwritten.
     share_errors: whether an exception's text and traceback may leave this machine, beside its
         type. By default only under `roundel run`.
+    listen: in a swarm, the HOST:PORT on which this peer takes connections.
+    advertise: in a swarm, the HOST:PORT that other peers dial.
     """
+    optimizers = [] if optimizer is None else [optimizer]
+    return open_site(
+        model, optimizers, evaluate, invite, dir, local, share_errors, listen, advertise
+    )
+
+
+def open_site(
+    model: Any,
+    optimizers: list[Any],
+    evaluate: Evaluate | None = None,
+    invite: str | os.PathLike[str] | None = None,
+    dir: str | os.PathLike[str] | None = None,
+    local: Iterable[str] | None = None,
+    share_errors: bool | None = None,
+    listen: str | None = None,
+    advertise: str | None = None,
+) -> "Site":
     _refuse_reimport()
-    if optimizer is not None and not isinstance(getattr(optimizer, "state", None), MutableMapping):
-        raise UsageError(
-            f"optimizer is {_values.describe(optimizer)}; pass one torch.optim.Optimizer"
-        )
+    adapted = [_optimizer.adapt(optimizer, model) for optimizer in optimizers]
     if evaluate is not None and not callable(evaluate):
         raise UsageError(f"evaluate is {_values.describe(evaluate)}; pass a function of one Round")
+    if evaluate is not None and not _values.takes_one_argument(evaluate):
+        raise UsageError("evaluate is given one argument, the Round; define it as `def test(rnd):`")
     if share_errors is not None and not isinstance(share_errors, bool):
         raise UsageError(f"share_errors is {_values.describe(share_errors)}; pass True or False")
     options = Options(
@@ -55,13 +77,15 @@ def join(
         None if dir is None else _values.path(dir, "dir"),
         evaluate is not None,
         share_errors,
+        _values.address(listen, "listen"),
+        _values.address(advertise, "advertise"),
     )
     tensors = Model(model, () if local is None else local)
     if tensors.process_group is None:
-        return Site(Link(tensors, options), tensors, optimizer, evaluate)
+        return Site(Link(tensors, options), tensors, adapted, evaluate)
     from ._ranks import Ranks
 
-    return Site(Ranks(tensors, options), tensors, optimizer, evaluate)
+    return Site(Ranks(tensors, options), tensors, adapted, evaluate)
 
 
 def _refuse_reimport() -> None:
@@ -77,22 +101,31 @@ def _refuse_reimport() -> None:
 class Site:
     """This process's place in a run. `join` makes it."""
 
-    def __init__(self, line: Line, model: Model, optimizer: Any, evaluate: Evaluate | None) -> None:
+    def __init__(
+        self,
+        line: Line,
+        model: Model,
+        optimizers: list[_optimizer.Optimizer],
+        evaluate: Evaluate | None,
+    ) -> None:
         self._line = line
         self._model = model
-        self._optimizer = optimizer
+        self._optimizers = optimizers
         self._evaluate = evaluate
         self._guard = Guard()
         self._loop: Literal["rounds", "step"] | None = None
         self._round: Round | None = None  # The latest training round; None once the run is over.
         self._examples = 0  # Since the last sync.
         self._steps_left = 0  # Until `step` has more to do than count.
+        self._steps_by_then = 0  # Since the last sync.
+        self._warned = False
+        self._metrics: Callable[[], Mapping[str, SupportsFloat]] = dict  # Sent with a sync.
         try:
-            self._facts = line.join()
-            if self._facts.sync_steps:
-                # The first training step comes before the first call of `step`.
-                self._advance()
-                self._clear_optimizer(unless=self._facts.steps_keep_optimizer)
+            self._facts = line.open()
+            model.share(optimizers, self._facts.averaging)
+            line.join()
+            if self._facts.has_schedule:
+                self._begin_steps()  # The first step comes before the first call of `step`.
         except BaseException as error:
             self._abandon(error)
             raise
@@ -102,6 +135,11 @@ class Site:
     def name(self) -> str:
         """The name in the invite."""
         return self._facts.name
+
+    @property
+    def round(self) -> Round | None:
+        """In a loop that counts steps, the round being trained; None once the run is over."""
+        return self._round
 
     def rounds(self) -> Iterator[Round]:
         """Yields each round with its global weights in the model, and ends with the final ones."""
@@ -126,47 +164,83 @@ class Site:
                 )
 
     def step(self, examples: SupportsInt) -> None:
-        """Counts one optimizer step. Every `sync: {every: N}` steps, waits for the next model."""
+        """Counts one optimizer step. When the job's `sync` says so, waits for the next model."""
         if type(examples) is not int or not 0 <= examples <= LIMIT_EXAMPLES:
             examples = _values.examples(examples)
         if self._steps_left > 1:
             self._steps_left -= 1
             self._examples += examples
+        elif self._facts.has_schedule:
+            self._count(examples)
         else:
-            self._step_slowly(examples)
+            raise UsageError(
+                "site.step needs to know how many steps make a round; add "
+                "`sync: {every: 100}` to the job, or loop over site.rounds() instead"
+            )
 
-    def _step_slowly(self, examples: int) -> None:
-        """The first step, the last of each round, and any that is wrong."""
-        every = self._facts.sync_steps
+    def _count(self, examples: int, steps: int = 1) -> None:
+        """All that a step may need: asking the schedule, weighing gradients, or a warning."""
         with self._guard:
-            if not every:
-                raise UsageError(
-                    "site.step needs to know how many steps make a round; add "
-                    "`sync: {every: 100}` to the job, or loop over site.rounds() instead"
-                )
-            if self._loop != "step":
-                self._choose_loop("step")
-                self._steps_left = every
-            if self._round is not None and self._steps_left > 1:
-                self._steps_left -= 1
-                self._examples += examples
-            elif self._round is not None:
-                self._sync(self._round, self._examples + examples)
+            self._choose_loop("step")
             if self._round is None:
-                self._steps_left = sys.maxsize
-                logger().warning(
-                    "the run is over, so further steps count for nothing; "
-                    "leaving the `with` block loads the final model"
-                )
+                if not self._warned:
+                    logger().warning(
+                        "the run is over, so further steps count for nothing; "
+                        "leaving the `with` block loads the final model"
+                    )
+                self._warned = True
+            elif self._round._answered:  # The wait that followed was interrupted.
+                self._begin_steps()
+            else:
+                self._examples += examples
+                if self._model.gradients is not None:
+                    self._model.gradients.weigh(examples)
+                if self._facts.has_schedule:
+                    self._follow_schedule(steps)
 
-    def _sync(self, rnd: Round, examples: int) -> None:
-        if not rnd._answered:  # Else the wait that followed was interrupted.
-            self._line.answer(Update(_values.examples(examples), {}))
-            rnd._answered = True
-        self._examples = 0
+    def _follow_schedule(self, steps: int) -> None:
+        if self._steps_left > steps:
+            self._steps_left -= steps
+            return
+        done = self._steps_by_then - self._steps_left + steps
+        self._steps_left, self._steps_by_then = 0, done
+        if not (left := self._line.steps_left(done, self._examples)):
+            self._sync()
+        elif self._model.gradients is None:  # Else each step has its gradients to weigh.
+            self._steps_left, self._steps_by_then = left, done + left
+
+    def _sync(self) -> None:
+        assert self._round is not None
+        if not self._round._answered:
+            self._line.answer(self._update())
+            self._round._answered = True
+        self._begin_steps()
+
+    def _update(self) -> Update:
+        assert self._round is not None
+        metrics = _values.metrics(self._metrics())
+        return Update(_values.examples(self._examples), metrics, self._round._pack_state())
+
+    def _begin_steps(self) -> None:
+        self._examples = self._steps_left = self._steps_by_then = 0
         self._advance()
         self._clear_optimizer(unless=self._facts.steps_keep_optimizer)
-        self._steps_left = self._facts.sync_steps
+
+    def _follow_fit(self, metrics: Callable[[], Mapping[str, SupportsFloat]]) -> None:
+        """For a callback, whose rounds are epochs where the job has no schedule."""
+        self._metrics = metrics
+        if not self._facts.has_schedule:
+            try:
+                with self._guard:
+                    self._begin_steps()
+            except BaseException as error:
+                self._abandon(error)
+                raise
+
+    def _end_epoch(self) -> None:
+        if not self._facts.has_schedule:
+            with self._guard:
+                self._sync()
 
     def _choose_loop(self, loop: Literal["rounds", "step"]) -> None:
         if self._loop not in (None, loop):
@@ -179,6 +253,8 @@ class Site:
             rnd = Round(task, self._facts, self._line, self._guard, self._model.uses_torch)
             if task.kind == TRAIN:
                 self._round = rnd
+                if self._model.gradients is not None:
+                    self._model.gradients.clear()
                 return
             self._serve_evaluation(rnd)
         self._round = None
@@ -197,14 +273,8 @@ class Site:
             self._line.answer(_failed_evaluation(rnd, error))
 
     def _clear_optimizer(self, unless: bool) -> None:
-        if unless or self._optimizer is None:
-            return
-        if "torch" in sys.modules:
-            from . import _torch
-
-            _torch.clear_optimizer(self._optimizer)
-        else:
-            self._optimizer.state.clear()
+        for optimizer in () if unless else self._optimizers:
+            optimizer.clear()
 
     def __enter__(self) -> Self:
         with self._guard:
@@ -227,8 +297,10 @@ class Site:
                 self._abandon(error)
 
     def _retire(self) -> None:
+        self._steps_left = 0
         try:
-            self._line.retire(0 if self._round is None else self._examples)
+            unsent = self._examples and self._round is not None and not self._round._answered
+            self._line.retire(self._update() if unsent else Update(0, {}))
             self._advance()
         except BaseException as error:
             self._abandon(error)
@@ -247,6 +319,9 @@ class Site:
         self._round = None
         _open_sites.discard(self)
         self._line.close()
+        gradients, self._model.gradients = self._model.gradients, None
+        if gradients is not None:
+            gradients.close()
 
     def __repr__(self) -> str:
         return f"<roundel.Site {self.name}>"

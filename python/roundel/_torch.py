@@ -106,15 +106,3 @@ def evaluating(model: torch.nn.Module | None) -> Iterator[None]:
                 module.train(training)
         for module, training in modes:  # A module with two parents may have been set again.
             module.training = training
-
-
-def clear_optimizer(optimizer: torch.optim.Optimizer) -> None:
-    if not isinstance(optimizer, torch.optim.Adagrad):
-        optimizer.state.clear()
-        return
-    # Adagrad alone makes its state when it is constructed, and some versions never again.
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            if state := optimizer.state.get(parameter):
-                state["step"].zero_()
-                state["sum"].fill_(group["initial_accumulator_value"])

@@ -1,9 +1,10 @@
 """Checks of the numbers, names and paths that users pass."""
 
+import inspect
 import numbers
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ._errors import UsageError
@@ -67,6 +68,22 @@ def named(values: object, what: str) -> Mapping[str, Any]:
 def printable(text: str) -> str:
     """Escapes what a C string in UTF-8 cannot hold."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
+def takes_one_argument(function: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except ValueError:  # It has no signature to go by.
+        return True
+    except TypeError:
+        return False
+    return True
+
+
+def address(value: object, what: str) -> str | None:
+    if value is not None and (not isinstance(value, str) or printable(value) != value):
+        raise UsageError(f'{what} is {describe(value)}; pass a string such as "host:7444"')
+    return value
 
 
 def path(value: object, what: str) -> bytes:

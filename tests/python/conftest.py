@@ -14,3 +14,14 @@ def fed(tmp_path, monkeypatch):
     fed = Federation(tmp_path)
     yield fed
     fed.close()
+
+
+@pytest.fixture(params=["coordinator", "swarm"])
+def both_modes(request, fed):
+    fed.mode = request.param
+
+
+@pytest.fixture
+def swarm(fed):
+    fed.mode = "swarm"
+    return fed

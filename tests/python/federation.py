@@ -1,4 +1,4 @@
-"""Python sites against a real coordinator.
+"""Python sites against a real coordinator, or as the peers of a swarm.
 
 Importing torch takes seconds, so sites are threads of the test process unless a test is about
 processes. `roundel` is the installed package.
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 import roundel
-from harness import ROUNDEL, Lab, until
+from harness import ROUNDEL, Lab, free_port, until
 
 FULL_SIZE = os.environ.get("ROUNDEL_FULL_SIZE") == "1"
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -49,11 +49,22 @@ def in_thread(function, *args):
 
 
 class Federation(Lab):
+    mode = "coordinator"
+    coordinator = None
+
     def open(self, names, **job):
-        """Starts the coordinator of a run with these sites."""
-        self.job(**{"sites": len(names), "rounds": 1, "give_up": "5m", "linger": "2s"} | job)
+        """Invites these sites, and starts their coordinator. In a swarm they are the founders, and
+        `dir` becomes the folder of the first."""
+        job = {"sites": len(names), "rounds": 1, "give_up": "5m", "linger": "2s"} | job
+        if self.mode == "swarm":
+            peers = {name: f"127.0.0.1:{free_port()}" for name in names}
+            job |= {"mode": "swarm", "swarm": {"peers": peers}}
+        self.job(**job)
         for name in names:
             self.invite(name)
+        if self.mode == "swarm":
+            self.dir = self.folder / f"site-{names[0]}"
+            return
         self.coordinator = self.serve()
         self.await_listening()
 
@@ -67,18 +78,26 @@ class Federation(Lab):
 
         until(listening, "the coordinator's port")
 
-    def join(self, name, model, **options):
-        invite = self.folder / f"{name}.invite"
-        return roundel.join(model, invite=invite, dir=self.folder / f"site-{name}", **options)
+    def place(self, name):
+        """The arguments that make a site `name`."""
+        return {"invite": self.folder / f"{name}.invite", "dir": self.folder / f"site-{name}"}
 
-    def play(self, sites, timeout=240, **job):
-        """Runs each `site(join)` to its end, and returns what they return, by name."""
+    def join(self, name, model, **options):
+        return roundel.join(model, **self.place(name), **options)
+
+    def play(self, sites, timeout=240, tool=None, **job):
+        """Runs each `site(join)` to its end, and returns what they return, by name. With a `tool`,
+        such as a callback's class, the site gets that in place of `join`."""
         self.open(list(sites), **job)
-        futures = {name: in_thread(site, partial(self.join, name)) for name, site in sites.items()}
+        futures = {
+            name: in_thread(site, partial(tool or roundel.join, **self.place(name)))
+            for name, site in sites.items()
+        }
         for future in as_completed(futures.values(), timeout):
             future.result()
         results = {name: future.result() for name, future in futures.items()}
-        self.coordinator.finish()
+        if self.coordinator is not None:
+            self.coordinator.finish()
         return results
 
     def script(self, text, name="train.py"):
@@ -90,15 +109,17 @@ class Federation(Lab):
 
     def python(self, name, *argv):
         """Starts a process with the invite of site `name`."""
+        if self.dir.name == f"site-{name}":
+            self.dir = self.folder / "runs" / f"test-{name}"
         return self.start(sys.executable, *argv, env={"ROUNDEL_INVITE": f"{name}.invite"})
 
     def run(self, *argv, **job):
         """Starts `roundel run` with Python sites."""
-        self.job(**{"give_up": "5m", "linger": "2s"} | job)
+        self.job(**{"mode": self.mode, "give_up": "5m", "linger": "2s"} | job)
         return self.start(ROUNDEL, "run", "job.yaml", "--dir", "run", "--", sys.executable, *argv)
 
     def rounds(self):
-        return self.status()["rounds"]
+        return self.status(self.dir)["rounds"]
 
     def logs(self):
-        return self.roundel("logs", "run").stdout
+        return self.roundel("logs", self.dir).stdout

@@ -180,6 +180,8 @@ def test_state_keeps_its_kind_and_counts_only_when_included(fed):
                 rnd.submit(examples=1, extra={"variate": np.ones(3)})
                 with refused('rnd.state["late"]', "before rnd.submit"):
                     rnd.state["late"] = 1
+                with refused('rnd.state["late"]'):
+                    rnd.state.update(late=1)
         return counts
 
     assert fed.play({"a": add_one, "b": site}, rounds=6, quorum=1)["b"] == [0, 1, 2, 2, 2]

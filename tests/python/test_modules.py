@@ -108,7 +108,7 @@ class Tuned(nn.Module):
         self.seen = int(state)
 
 
-def test_tied_frozen_local_and_extra_state(fed):
+def test_tied_frozen_local_and_extra_state(fed, caplog):
     def site(value, join):
         model = Tuned(value)
         with join(model, local=["head.*"]) as site:
@@ -122,9 +122,10 @@ def test_tied_frozen_local_and_extra_state(fed):
                 rnd.submit(examples=1)
         assert model.decode.weight is model.embed.weight and holds([model.embed.weight], 3.0)
         assert holds(model.head.parameters(), value)
-        assert model.seen == 30
+        assert model.seen == 30 and model.embed.weight.untyped_storage().resizable()
 
     fed.play({"a": partial(site, 2.0), "b": partial(site, 4.0)}, rounds=2, quorum=2)
+    assert caplog.text.count('frozen parameter "base.bias" has changed') == 2
     tensors = saved(fed)
     assert holds([tensors["base.bias"]], 2.0), "and are never sent back"
     assert holds([tensors["embed.weight"], tensors["decode.weight"]], 3.0)

@@ -28,7 +28,7 @@ def test_importing_loads_nothing_heavy(fed):
         assert not {"numpy", "roundel._native"} & set(sys.modules)
         assert {"join", "Site", "Error"} <= set(dir(roundel))
         from roundel import *
-        assert not {"torch", "keras", "ml_dtypes"} & set(sys.modules)
+        assert not {"torch", "keras", "lightning", "ml_dtypes"} & set(sys.modules)
     """
     fed.start(sys.executable, fed.script(script)).finish()
 

@@ -13,6 +13,9 @@ def test_two_ranks_are_one_site(fed):
     jobs = {
         "rounds": {"names": ["a", "ddp"], "rounds": 3, "quorum": 2, "config": {"lr": 1}},
         "steps": {"names": ["ddp"], "rounds": 9, "sync": {"every": 2}},
+        "seconds": {"names": ["ddp"], "rounds": 3, "sync": {"interval": "100ms"}},
+        "gradients": {"names": ["ddp"], "rounds": 2, "sync": {"every": 2, "average": "gradients"}},
+        "slots": {"names": ["ddp"], "rounds": 2, "optimizer_state": "average"},
         "failure": {"names": ["ddp"]},
         "disagreement": {"names": ["ddp"]},
         "death": {"names": ["ddp"]},

@@ -5,6 +5,7 @@ The ranks are forked, so that torch is imported once.
 
 import os
 import sys
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -70,6 +71,46 @@ def steps(rank, join):
             descend(model, -1.0)
             site.step(examples=rank)
     assert model.module.weight.item() == 3
+
+
+def seconds(rank, join):
+    """The ranks have clocks and paces of their own, and still sync at the same steps."""
+    model, syncs = wrapped(), []
+    with join(model) as site:
+        while rnd := site.round:
+            time.sleep(0.003 * rank)
+            descend(model, -1.0)
+            site.step(examples=1)
+            syncs.append(site.round is not rnd)
+    all_syncs = [None, None]
+    dist.all_gather_object(all_syncs, syncs)
+    assert all_syncs == [syncs, syncs] and sum(syncs) == 3
+    assert model.module.weight.item() == len(syncs)
+
+
+def gradients(rank, join):
+    model = wrapped()
+    optimizer = torch.optim.SGD(model.parameters(), lr=1, momentum=0.5)
+    with join(model, optimizer=optimizer) as site:
+        while site.round:
+            optimizer.zero_grad()
+            model(torch.tensor([-2.0 - 2 * rank])).backward()
+            optimizer.step()
+            site.step(examples=1)
+    assert model.module.weight.item() == 3 + 4.5
+
+
+def slots(rank, join):
+    model = wrapped()
+    optimizer = torch.optim.SGD(model.parameters(), lr=1, momentum=0.5)
+    with join(model, optimizer=optimizer) as site:
+        for rnd in site.rounds():
+            optimizer.zero_grad()
+            model(torch.tensor([-2.0 - 2 * rank])).backward()
+            optimizer.step()
+            optimizer.state[model.module.weight]["momentum_buffer"] += 100 * rank
+            rnd.submit(examples=1)
+    assert optimizer.state[model.module.weight]["momentum_buffer"].item() == -4.5
 
 
 def failure(rank, join):
