@@ -105,6 +105,10 @@ static enum status start_all(struct crew *crew, struct error *err)
     for (uint32_t i = 0; status == STATUS_OK && i < crew->count; i++) {
         status = prepare_hand(crew, i, &children[i], err);
     }
+    /* The observer of a swarm dials the loopback as its sites do. */
+    if (status == STATUS_OK && setenv("no_proxy", strchr(crew->hands[0].plan.no_proxy_variable, '=') + 1, 1) != 0) {
+        status = FAIL_MEMORY(err);
+    }
     if (status == STATUS_OK) {
         status = start_keeper(crew, children, err);
     }
@@ -121,13 +125,7 @@ enum status crew_start(const struct crew_options *options, const struct host *ho
                        struct crew **out, struct error *err)
 {
     uint32_t count = options->job->rules.sites;
-    if (options->job->rules.quorum > count) { /* A resumed job may leave "sites" out. */
-        return FAIL(
-            err, STATUS_INVALID,
-            "\"quorum\" is %u, but this run has %u site%s; lower it, or start a new run with "
-            "--dir",
-            options->job->rules.quorum, count, count == 1 ? "" : "s");
-    }
+    TRY(host_check_quorum(options->job, err));
     struct crew *crew = calloc(1, sizeof *crew);
     struct hand *hands = calloc(count, sizeof *hands);
     struct pollfd *fds = calloc((size_t)count * STREAMS + 1, sizeof *fds);

@@ -7,6 +7,18 @@
 #include "node/run_setup.h"
 #include "store/names.h"
 
+enum status host_check_quorum(const struct job *job, struct error *err)
+{
+    const struct rules *rules = &job->rules;
+    return rules->quorum <= rules->sites
+               ? STATUS_OK
+               : FAIL(err, STATUS_INVALID,
+                      "\"quorum\" is %u, but this run has %u site%s; lower it, or start a new run "
+                      "with "
+                      "--dir",
+                      rules->quorum, rules->sites, rules->sites == 1 ? "" : "s");
+}
+
 enum status host_make_site_dir(const char *dir, const char *name, char out[PATH_MAX],
                                struct error *err)
 {

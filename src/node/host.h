@@ -37,6 +37,9 @@ struct host {
 /* The host takes over `hub`. */
 struct host host_from_hub(struct hub *hub);
 
+/* For a job that the run has adopted: one that leaves `sites` out may ask for more than it has. */
+enum status host_check_quorum(const struct job *job, struct error *err);
+
 /* Makes the folder of a local site, and gives its absolute path. */
 enum status host_make_site_dir(const char *dir, const char *name, char out[PATH_MAX],
                                struct error *err);

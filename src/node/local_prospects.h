@@ -11,7 +11,7 @@ struct local_peer {
     bool exited;
     bool failed;
     bool revoked;
-    char how[96];
+    char how[128];
 };
 
 /* `decree` is the latest that any peer has saved, or NULL. Says why, unless it can. */

@@ -132,7 +132,7 @@ static enum status check_free(const char *dir, struct error *err)
     uint32_t ticket;
     TRY(run_check_inviter(dir, err));
     TRY(lock_take(dir, &fd, &ticket, err));
-    close(fd);
+    lock_release(fd);
     return STATUS_OK;
 }
 
@@ -149,6 +149,7 @@ static enum status open_all(struct local_swarm *swarm, struct job *job, bool *ou
     }
     TRY(check_free(swarm->dir, err));
     TRY(run_adopt_job(job, swarm->dir, &rounds, err));
+    TRY(host_check_quorum(job, err));
     TRY(run_read_key(swarm->dir, &swarm->key, err));
     TRY(place_founders(swarm, err));
     const struct decree *decree = latest_decree(swarm);
@@ -207,15 +208,21 @@ static void site_exited(void *self, const struct site_exit *exit)
     peer->failed = exit->failed;
     peer->revoked = is_revoked(swarm, exit->name);
     text_copy(peer->how, sizeof peer->how, exit->how);
+    char dir[PATH_MAX];
+    struct error ignored;
+    if (peer_dir(swarm, exit->name, dir, &ignored) == STATUS_OK &&
+        folder_check(dir, &ignored) == STATUS_NOT_FOUND) {
+        text_append(peer->how, sizeof peer->how, " before joining");
+    }
     swarm->exits++;
     swarm->changed_ms = clock_now_ms();
     struct notice *notice =
-        peer->failed && !peer->revoked ? notice_create(NOTICE_LOG, exit->how) : NULL;
+        peer->failed && !peer->revoked ? notice_create(NOTICE_LOG, peer->how) : NULL;
     if (notice != NULL) {
         notice->level = LOG_WARNING;
         text_copy(notice->site, sizeof notice->site, exit->name);
         notices_add(&swarm->notices, notice);
-        peer_node_record_output(swarm->node, exit->name, exit->how);
+        peer_node_record_output(swarm->node, exit->name, peer->how);
     }
 }
 

@@ -385,7 +385,7 @@ static enum status condemn(const char *dir, const char *tombstone, struct error 
     TRY(lock_take(dir, &fd, &ticket, err));
     enum status status = rename(marker, tombstone) == 0 ? dir_sync(dir, err)
                                                         : FAIL_ERRNO(err, "cannot remove %s", dir);
-    close(fd);
+    lock_release(fd);
     return status;
 }
 

@@ -2,14 +2,28 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/text.h"
 #include "store/folder.h"
 #include "store/names.h"
+
+/* The system lets a process take a lock that it already has, so we keep track of ours. A forked
+ * child inherits the list, but none of the locks. */
+struct held_lock {
+    int fd;
+    pid_t pid;
+};
+
+static pthread_mutex_t held_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct held_lock *held_locks;
+static size_t held_count;
+static size_t held_capacity;
 
 /* The ticket is the length of the locked range. So it appears in the same instant as the lock, and
  * unlike a process id it is not reused and means the same in every container. */
@@ -74,10 +88,19 @@ static enum status acquire(int fd, const char *dir, const char *path, uint32_t t
                 holder, dir);
 }
 
-enum status lock_take(const char *dir, int *out_fd, uint32_t *out_ticket, struct error *err)
+static enum status take(const char *dir, int *out_fd, uint32_t *out_ticket, struct error *err)
 {
     char path[PATH_MAX];
     TRY(path_join(path, dir, RUN_LOCK, err));
+    for (size_t i = 0; i < held_count; i++) {
+        if (held_locks[i].pid == getpid() && lock_is_at(held_locks[i].fd, path)) {
+            return FAIL(err, STATUS_BUSY,
+                        "%s is a live run, owned by this very process; close the site that has it first", dir);
+        }
+    }
+    if (!array_reserve(&held_locks, &held_capacity, held_count + 1, sizeof *held_locks)) {
+        return FAIL_MEMORY(err);
+    }
     uint32_t ticket;
     if (getrandom(&ticket, sizeof ticket, 0) != (ssize_t)sizeof ticket) {
         return FAIL_ERRNO(err, "cannot draw a random number");
@@ -100,7 +123,28 @@ enum status lock_take(const char *dir, int *out_fd, uint32_t *out_ticket, struct
     }
     *out_fd = fd;
     *out_ticket = ticket;
+    held_locks[held_count++] = (struct held_lock){fd, getpid()};
     return STATUS_OK;
+}
+
+enum status lock_take(const char *dir, int *out_fd, uint32_t *out_ticket, struct error *err)
+{
+    pthread_mutex_lock(&held_mutex);
+    enum status status = take(dir, out_fd, out_ticket, err);
+    pthread_mutex_unlock(&held_mutex);
+    return status;
+}
+
+void lock_release(int fd)
+{
+    pthread_mutex_lock(&held_mutex);
+    for (size_t i = held_count; i-- > 0;) {
+        if (held_locks[i].fd == fd) {
+            held_locks[i] = held_locks[--held_count];
+        }
+    }
+    close(fd);
+    pthread_mutex_unlock(&held_mutex);
 }
 
 enum status lock_stop_path(char out[PATH_MAX], const char *dir, uint32_t ticket, struct error *err)

@@ -14,8 +14,9 @@ struct owner {
     pid_t pid;       /* Not positive if it lives in another container or machine. */
 };
 
-/* STATUS_BUSY names the holder. Closing `*out_fd` gives the lock back. */
+/* STATUS_BUSY names the holder, which may be this process. */
 enum status lock_take(const char *dir, int *out_fd, uint32_t *out_ticket, struct error *err);
+void lock_release(int fd);
 
 enum status lock_probe(const char *dir, struct owner *out, struct error *err);
 

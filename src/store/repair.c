@@ -353,6 +353,6 @@ enum status repair_run(const char *dir, const struct logger *logger, struct repa
     enum status status = repair_locked(&repair, err);
     *out = (struct repair_outcome){repair.changed, repair.target.run.round};
     snapshot_clear(&repair.target);
-    close(lock_fd);
+    lock_release(lock_fd);
     return status;
 }

@@ -118,7 +118,7 @@ void store_close(struct store *store)
         unlink(store->stop_path);
     }
     if (store->lock_fd >= 0) {
-        close(store->lock_fd);
+        lock_release(store->lock_fd);
     }
     snapshot_clear(&store->latest);
     holds_clear(&store->holds);

@@ -189,6 +189,25 @@ static void a_folder_is_one_peers(void **state)
     ASSERT_FAILS(peer_files_check(*state, "run", "b", &err), STATUS_INVALID, "the peer a;");
 }
 
+static void probe_live(const char *dir, int ready)
+{
+    struct error err;
+    bool live;
+    ASSERT_OK(folder_is_live(dir, &live, &err));
+    assert_true(live);
+    child_ready(ready);
+}
+
+static void one_process_cannot_own_a_folder_twice(void **state)
+{
+    struct error err;
+    struct store *second;
+    struct store *store = begin_peer(*state, 1);
+    ASSERT_FAILS(store_open(*state, 1, &second, &err), STATUS_BUSY, "this very process");
+    child_join(child_start(probe_live, *state));
+    store_close(store);
+}
+
 /* A peer at round 3 that has accepted a fourth. */
 static uint64_t make_voter(const char *dir)
 {
@@ -289,6 +308,7 @@ int main(void)
         SCRATCH_TEST(a_hold_wins_the_race_with_a_removal),
         SCRATCH_TEST(bars_only_rise),
         SCRATCH_TEST(a_folder_is_one_peers),
+        SCRATCH_TEST(one_process_cannot_own_a_folder_twice),
         SCRATCH_TEST(no_changed_byte_of_the_votes_is_believed),
         SCRATCH_TEST(a_voter_that_lacks_what_it_accepted_gets_a_new_id),
         SCRATCH_TEST(a_voter_without_a_whole_round_starts_empty),
