@@ -55,7 +55,8 @@ static enum status await_release(const char *dir, const struct owner *owner, str
     }
 }
 
-static enum status stop_owner(const char *dir, const struct owner *owner, struct error *err)
+static enum status stop_owner(const char *dir, const struct owner *owner, bool await_exit,
+                              struct error *err)
 {
     /* The lock goes a moment before the process and its port do. Where the process cannot be
      * watched, as from another container, the lock has to do. */
@@ -65,7 +66,7 @@ static enum status stop_owner(const char *dir, const struct owner *owner, struct
         status = await_release(dir, owner, err);
     }
     if (process.fd >= 0) {
-        if (status == STATUS_OK && poll(&process, 1, FIRST_NEWS_MS) == 0) {
+        if (status == STATUS_OK && await_exit && poll(&process, 1, FIRST_NEWS_MS) == 0) {
             (void)fprintf(stderr, "waiting for process %d to exit\n", (int)owner->pid);
             (void)poll(&process, 1, EXIT_MS);
         }
@@ -91,7 +92,9 @@ static enum status run_stop(const struct args *args, struct error *err)
         printf("%s is not live, so there is nothing to stop\n", shown);
         return STATUS_OK;
     }
-    enum status status = stop_owner(dir, &owner, err);
+    /* A peer's process is the user's program, which may have more to do. */
+    bool is_ours = kind != FOLDER_PEER || folder_has_key(dir);
+    enum status status = stop_owner(dir, &owner, is_ours, err);
     if (status == STATUS_BUSY) {
         printf("%s has stopped; its process stays until the sites are done\n", shown);
         return STATUS_OK;

@@ -106,7 +106,8 @@ static enum status start_all(struct crew *crew, struct error *err)
         status = prepare_hand(crew, i, &children[i], err);
     }
     /* The observer of a swarm dials the loopback as its sites do. */
-    if (status == STATUS_OK && setenv("no_proxy", strchr(crew->hands[0].plan.no_proxy_variable, '=') + 1, 1) != 0) {
+    if (status == STATUS_OK &&
+        setenv("no_proxy", strchr(crew->hands[0].plan.no_proxy_variable, '=') + 1, 1) != 0) {
         status = FAIL_MEMORY(err);
     }
     if (status == STATUS_OK) {

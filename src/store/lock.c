@@ -94,8 +94,10 @@ static enum status take(const char *dir, int *out_fd, uint32_t *out_ticket, stru
     TRY(path_join(path, dir, RUN_LOCK, err));
     for (size_t i = 0; i < held_count; i++) {
         if (held_locks[i].pid == getpid() && lock_is_at(held_locks[i].fd, path)) {
-            return FAIL(err, STATUS_BUSY,
-                        "%s is a live run, owned by this very process; close the site that has it first", dir);
+            return FAIL(
+                err, STATUS_BUSY,
+                "%s is a live run, owned by this very process; close the site that has it first",
+                dir);
         }
     }
     if (!array_reserve(&held_locks, &held_capacity, held_count + 1, sizeof *held_locks)) {

@@ -53,6 +53,18 @@ def test_format_1_is_read_and_continued(old):
     assert "round 2 committed" in old.roundel("logs", "run").stdout
 
 
+def test_a_peer_of_format_1_is_read_and_continued(lab):
+    stored = FORMAT_1.with_name("format-1-swarm")
+    shutil.copy(stored / "invite.json", lab.folder / "a.invite")
+    shutil.copytree(stored / "peer", lab.folder / "a")
+    assert [entry["sha256"] for entry in lab.status("a")["rounds"]] == FIRST_ROUNDS
+    assert "no damage" in lab.roundel("repair", "a").stdout
+    output = lab.peer("a", advertise=f"127.0.0.1:{lab.port}", **SETTINGS).finish()
+    assert "train 3 3.06346416 {}\nstate 3 2\n" in output
+    after = lab.status("a")
+    assert (after["state"], after["round"], after["best"]["round"]) == ("finished", 4, 1)
+
+
 def test_a_snapshot_of_format_1_is_a_way_back(old):
     (old.dir / "model.safetensors").unlink()
     (old.dir / "blobs/fe23e17abc91868c3fbce82b79dfd15a").unlink()
