@@ -151,7 +151,8 @@ static enum status refuse_overflow(const struct stepper *stepper, const struct t
                                    struct error *err)
 {
     return FAIL(err, STATUS_FAILED,
-                "the step of %s takes tensor %.200s beyond the range of %s; lower \"lr\"",
+                "the step of %s takes tensor %.200s beyond the range of %s; the training has "
+                "diverged, so start again with a lower \"lr\"",
                 stepper->rule->name, tensor->name, dtype_name(tensor->dtype));
 }
 

@@ -20,6 +20,7 @@ static void a_report_comes_back_the_same(void **state)
         .layout = {{1}},
         .evaluates = true,
         .retired = true,
+        .progress = {2.5, 1e-3},
         .result = {.kind = RESULT_UPDATE,
                    .serial = 3,
                    .round = 4,
@@ -39,6 +40,7 @@ static void a_report_comes_back_the_same(void **state)
     assert_true(got->sequence == INT64_MAX && got->seen == 7 && got->activity == ACTIVITY_STALLED);
     assert_true(got->working_on == sent.working_on && got->evaluates && got->retired);
     assert_true(digest_equal(&got->layout, &sent.layout) && got->farewell == FAREWELL_GONE);
+    assert_true(got->progress.examples == 2.5 && got->progress.per_s == 1e-3);
     const struct result *result = &got->result;
     assert_true(result->kind == RESULT_UPDATE && result->serial == 3 && result->round == 4);
     assert_true(result->base.bytes[0] == 2 && blob_ref_equal(&result->blob, &sent.result.blob));
@@ -67,6 +69,7 @@ static void an_order_comes_back_the_same(void **state)
                          .wanted = 4,
                          .spent = 5,
                          .receipt = {6, {{7}}},
+                         .schedule = {8, 9, 10, {11.5, 12.5, 13}},
                          .rejection = "holds NaN",
                          .why = "waiting"};
     for (sent.kind = 0; sent.kind < ORDER_COUNT; sent.kind++) {
@@ -79,6 +82,10 @@ static void an_order_comes_back_the_same(void **state)
         assert_true(got->committed == 3 && got->evaluate && got->wanted == 4 && got->spent == 5);
         assert_memory_equal(&got->model, &sent.model, sizeof sent.model);
         assert_true(got->receipt.round == 6 && got->receipt.update.bytes[0] == 7);
+        const struct schedule *schedule = &got->schedule;
+        assert_true(schedule->steps == 8 && schedule->examples == 9 && schedule->interval_ms == 10);
+        assert_true(schedule->others.examples == 11.5 && schedule->others.per_s == 12.5 &&
+                    schedule->others.unmeasured == 13);
         assert_string_equal(got->rejection, "holds NaN");
         assert_string_equal(got->why, "waiting");
         decoded_order_clear(&decoded);
@@ -120,6 +127,7 @@ static void a_bad_report_is_refused_by_key(void **state)
         {"{\"sequence\":1,\"activity\":\"resting\"}", "\"activity\""},
         {"{\"sequence\":1,\"working_on\":4294967297}", "\"working_on\""},
         {"{\"sequence\":1,\"layout\":\"00\"}", "\"layout\""},
+        {"{\"sequence\":1,\"progress\":{\"per_s\":-1}}", "\"per_s\""},
         {"{\"sequence\":1,\"retired\":1}", "\"retired\""},
         {"{\"sequence\":1,\"reason\":5}", "\"reason\""},
         {"{\"sequence\":1,\"result\":{\"kind\":\"skip\"}}", "\"serial\""},

@@ -16,7 +16,7 @@ static struct blob *sent_by(const struct spec *specs, bool with_values)
     struct layout *layout = noted_layout_of(specs, "k", "v");
     struct manifest *manifest;
     ASSERT_OK(founding_manifest(layout, with_values, &manifest, &err));
-    assert_true(with_values || manifest_count(manifest) == 0);
+    assert_true(with_values || manifest_count(manifest) == (manifest_find(manifest, "m") != NULL));
     assert_null(manifest_find(manifest, "mine"));
     struct blob *blob = blob_for(manifest, specs);
     manifest_destroy(manifest);
@@ -60,6 +60,31 @@ static void takes_a_files_values(void **state)
     const struct spec mask = {F32("mask", 2), FLOATS(7, 8)};
     struct blob *file = blob_of(SPECS({F32("head", 2), FLOATS(5, 6)}, mask, {F32("mine", 3)}));
     assert_founds(sent_by(model, false), file, model, SPECS({F32("embed", 2), FLOATS(5, 6)}, mask));
+}
+
+static void slots_are_the_founders_and_stay_out_of_the_model_file(void **state)
+{
+    (void)state;
+    struct error err;
+    const struct spec slot = {F32("m", 1), FLOATS(3), .role = ROLE_SLOT};
+    const struct spec *own = SPECS({F32("w", 1), FLOATS(1)}, slot);
+    const struct spec filed = {F32("w", 1), FLOATS(2)};
+    assert_founds(sent_by(own, false), blob_of(SPECS(filed)), own, SPECS(filed, slot));
+
+    struct layout *run = layout_of(own);
+    struct blob *weights = blob_of(SPECS(filed, slot));
+    struct buffer written = {0};
+    struct sink sink = buffer_sink(&written);
+    assert_false(layout_weights_are_whole(run));
+    ASSERT_OK(layout_assemble(run, NULL, weights, &sink, &err));
+    assert_written(&written, blob_of(SPECS(filed)));
+
+    struct layout *other = layout_of(SPECS({F32("w", 1), .role = ROLE_BUFFER}, slot));
+    ASSERT_FAILS(layout_check(run, other, &err), STATUS_MISMATCH,
+                 "w is a buffer at this site but a parameter in the run");
+    layout_destroy(other);
+    layout_destroy(run);
+    blob_release(weights);
 }
 
 static void makes_bools_zero_or_one(void **state)
@@ -123,6 +148,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(takes_the_founders_values),
         cmocka_unit_test(takes_a_files_values),
+        cmocka_unit_test(slots_are_the_founders_and_stay_out_of_the_model_file),
         cmocka_unit_test(makes_bools_zero_or_one),
         cmocka_unit_test(blames_the_founder_or_the_file),
         cmocka_unit_test(checks_a_file_beforehand),
