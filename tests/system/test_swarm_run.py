@@ -8,12 +8,16 @@ from pathlib import Path
 
 import pytest
 from harness import PUPPET, ROUNDEL, finals, until
+from outcomes import FULL_SIZE
 
+SLOW = pytest.mark.skipif(not FULL_SIZE, reason="waits for seconds; set ROUNDEL_FULL_SIZE=1")
 BEST = {"metric": "distance", "goal": "min"}
 
 
 def start_run(lab, *settings):
-    return lab.start(ROUNDEL, "run", "job.yaml", "--dir", "run", "--", PUPPET, *settings)
+    run = lab.start(ROUNDEL, "run", "job.yaml", "--dir", "run", "--", PUPPET, *settings)
+    run.await_output("kept in run")
+    return run
 
 
 def story(status):
@@ -53,7 +57,7 @@ def test_the_run_folder_is_as_under_a_coordinator(lab):
     assert len(json.loads(lab.roundel("metrics", "run", "--name", "first", "--json").stdout)) == 12
 
 
-@pytest.mark.parametrize("how", ["stop", signal.SIGINT, signal.SIGKILL], ids=str)
+@pytest.mark.parametrize("how", [pytest.param("stop", marks=SLOW), signal.SIGINT, signal.SIGKILL], ids=str)
 def test_an_ended_run_leaves_no_process_and_resumes(lab, how):
     lab.job(mode="swarm", rounds=3, sites=2)
     run = start_run(lab, "add=1", "state=1", "gate=go", "gated=2")
@@ -82,6 +86,7 @@ def test_a_minority_may_crash(lab):
     assert lab.status()["rounds"][2]["included"] == ["site-2", "site-3"]
 
 
+@SLOW
 def test_a_site_that_never_joins_fails_the_run(lab):
     lab.job(mode="swarm", rounds=1, sites=2)
     script = f'case "$ROUNDEL_INVITE" in *site-2*) exit 7;; esac; exec {PUPPET}'
@@ -105,6 +110,7 @@ def test_a_lost_majority_fails_the_run_and_a_repaired_peer_rejoins(lab):
     assert story(lab.status(peer)) == story(lab.status())
 
 
+@SLOW
 def test_a_live_run_takes_a_guest_and_revokes_a_site(lab):
     lab.job(mode="swarm", rounds=3, sites=3, linger="1s")
     run = start_run(lab, "steps=steps")
@@ -179,6 +185,7 @@ def test_a_folder_serves_one_peer_of_one_run(lab):
     assert lab.status("a")["state"] == "finished"
 
 
+@SLOW
 def test_a_script_may_work_on_after_the_run(lab):
     lab.job(mode="swarm", rounds=1, sites=1, linger="1ms")
     script = f"{PUPPET} && sleep 3.5 && echo saved"
