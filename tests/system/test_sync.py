@@ -197,19 +197,25 @@ def test_the_interval_adapts_to_the_committed_evaluations(lab, mode):
     assert sorted(expected) != expected
 
 
-def test_diloco_equals_numpy_and_survives_a_kill(lab):
-    lab.job(rounds=5, sites=2, strategy="diloco")
+@both_modes
+def test_diloco_equals_numpy_and_survives_a_kill(lab, mode):
     settings = {"a": {"set": 1.25, "examples": 3}, "b": {"add": -0.3}}
     steps = lab.folder / "steps"
-    steps.write_bytes(b"..")
-    server = lab.serve()
-    sites = [lab.puppet(name, steps=steps, **own) for name, own in settings.items()]
-    for allowed in (4, 5):
-        lab.await_round(steps.stat().st_size)
-        server.kill()
-        steps.write_bytes(b"." * allowed)
-        server = lab.serve()
-    server.finish()
+    steps.write_bytes(b"...")
+    federation = Run(lab, mode, "ab", rounds=5, strategy="diloco")
+
+    def start_sites():
+        return [lab.peer(name, steps=steps, **own) for name, own in settings.items()]
+
+    sites = start_sites()
+    lab.await_round(3, dir=federation.dir)
+    for process in federation.processes + sites:
+        process.kill()
+    steps.write_bytes(b".....")
+    federation.processes = [lab.serve()] if mode == "coordinator" else []
+    sites = start_sites()
+    endings = [np.float32(finals(site.finish())[0][0]) for site in sites]
+    federation.finish()
 
     f4, f8 = np.float32, np.float64
     x = momentum = f4(0)
@@ -217,8 +223,9 @@ def test_diloco_equals_numpy_and_survives_a_kill(lab):
         change = f8(f4((3 * 1.25 + f8(x + f4(-0.3))) / 4)) - f8(x)
         wide = 0.9 * f8(momentum) + change
         x, momentum = f4(f8(x) + 0.7 * (change + 0.9 * wide)), f4(wide)
-    assert load_file(lab.dir / "model.safetensors")["t0"].tobytes() == np.full(4, x).tobytes()
-    assert [f4(finals(site.finish())[0][0]) for site in sites] == [x, x]
+    model = load_file(lab.folder / federation.dir / "model.safetensors")
+    assert model["t0"].tobytes() == np.full(4, x).tobytes()
+    assert endings == [x, x]
 
 
 def test_the_built_in_trainer_averages_its_optimizer(lab):
