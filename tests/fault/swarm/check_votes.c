@@ -51,6 +51,60 @@ static void check_adoption(const struct node *node, const struct poll *chosen,
           "slot %u has a chosen value, and a higher ballot proposes another", (unsigned)poll->slot);
 }
 
+static uint32_t majority_for(const struct swarm *swarm, uint64_t slot)
+{
+    return slot > 1 ? decree_voter_count(swarm->chosen[slot - 1].value) / 2 + 1
+                    : swarm->scenario.rules.sites;
+}
+
+static uint64_t *promises_for(const struct node *node, uint64_t slot)
+{
+    struct swarm *swarm = node->swarm;
+    CHECK(&node->actor,
+          array_reserve((void *)&swarm->promises, &swarm->promise_capacity, slot + 1,
+                        sizeof *swarm->promises),
+          "out of memory");
+    while (swarm->promise_count <= slot) {
+        memset(swarm->promises[swarm->promise_count++], 0, sizeof *swarm->promises);
+    }
+    return swarm->promises[slot];
+}
+
+/* The rule that makes Paxos safe, which a bug breaks far more often than it forks a run: some
+ * majority has promised the ballot, and has accepted nothing before it, or this value last. */
+static void check_grounds(const struct node *node, const struct poll *proposal)
+{
+    const struct swarm *swarm = node->swarm;
+    const uint64_t *promises = promises_for(node, proposal->slot);
+    uint64_t latest[MOST_PLACES] = {0}; /* The ballot that each has accepted last before. */
+    uint64_t allowed = 0;               /* The highest of them that had this value. */
+    for (size_t i = 0; i < swarm->poll_count; i++) {
+        const struct poll *poll = &swarm->polls[i];
+        if (poll->slot != proposal->slot || poll->ballot >= proposal->ballot) {
+            continue;
+        }
+        for (uint32_t place = 0; place < swarm->scenario.places; place++) {
+            if ((poll->accepted_by >> place & 1) == 0 || promises[place] < proposal->ballot) {
+                continue;
+            }
+            latest[place] = poll->ballot > latest[place] ? poll->ballot : latest[place];
+            if (poll->ballot > allowed && digest_equal(&poll->id, &proposal->id)) {
+                allowed = poll->ballot;
+            }
+        }
+    }
+    uint32_t promisers = 0;
+    uint32_t agreeing = 0;
+    for (uint32_t place = 0; place < swarm->scenario.places; place++) {
+        promisers += promises[place] >= proposal->ballot;
+        agreeing += promises[place] >= proposal->ballot && latest[place] <= allowed;
+    }
+    uint32_t majority = majority_for(swarm, proposal->slot);
+    CHECK(&node->actor, promisers >= majority, "proposes without the promises of a majority");
+    CHECK(&node->actor, agreeing >= majority,
+          "proposes another value than the highest that its promisers have accepted");
+}
+
 static struct poll *poll_of(struct node *node, uint64_t slot, uint64_t ballot,
                             const struct digest *id)
 {
@@ -78,6 +132,9 @@ static struct poll *poll_of(struct node *node, uint64_t slot, uint64_t ballot,
     }
     struct poll *poll = &swarm->polls[swarm->poll_count++];
     *poll = (struct poll){.slot = slot, .ballot = ballot, .id = *id};
+    if (slot > 1 || swarm->folders == swarm->scenario.places) {
+        check_grounds(node, poll); /* Founders that lose their folders forget their votes. */
+    }
     if (slot <= swarm->slot) {
         check_adoption(node, &swarm->chosen[slot], poll);
     }
@@ -113,17 +170,18 @@ void check_synced(struct node *node)
     struct swarm *swarm = node->swarm;
     const struct votes *votes = &node->folder.synced;
     const struct decree *before = votes->decided;
-    swarm->promisers |= (uint32_t)(before == NULL && votes->promised > 0) << node->place;
-    if (votes->value == NULL ||
-        !(before != NULL ? decree_has_voter(before, node) : node->role->founder)) {
+    if (!(before != NULL ? decree_has_voter(before, node) : node->role->founder)) {
+        CHECK(&node->actor, votes->promised == 0, "votes though its folder is not that of a voter");
+        return;
+    }
+    promises_for(node, slot_of(before) + 1)[node->place] = votes->promised;
+    if (votes->value == NULL) {
         return;
     }
     struct poll *poll = poll_of(node, votes->value->slot, votes->accepted, &votes->value->id);
     poll->value = votes->value;
     poll->accepted_by |= 1U << node->place;
-    uint32_t needed =
-        before != NULL ? decree_voter_count(before) / 2 + 1 : swarm->scenario.rules.sites;
-    if ((uint32_t)__builtin_popcount(poll->accepted_by) < needed) {
+    if ((uint32_t)__builtin_popcount(poll->accepted_by) < majority_for(swarm, poll->slot)) {
         return;
     }
     if (poll->slot > swarm->slot) {

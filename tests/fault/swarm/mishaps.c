@@ -87,7 +87,7 @@ static void empty_folder(struct node *node)
     for (size_t i = 0; swarm->slot == 0 && i < swarm->poll_count; i++) {
         swarm->polls[i].orphaned = true;
     }
-    if (swarm->slot == 0 && (swarm->promisers & bit) != 0) {
+    if (swarm->slot == 0 && node->folder.synced.promised > 0) {
         swarm_meet(swarm, TRAP_EMPTIED_FOUNDER);
     }
     if (swarm->slot > 0 && decree_has_voter(swarm_decree(swarm), node)) {

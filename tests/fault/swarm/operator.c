@@ -259,6 +259,7 @@ uint64_t swarm_run(uint64_t seed, bool tracing, struct totals *totals)
     free(swarm.deeds);
     free(swarm.polls);
     free(swarm.chosen);
+    free(swarm.promises);
     world_clear(world);
     return world->rng.state ^ world->scheduled ^ swarm.slot;
 }

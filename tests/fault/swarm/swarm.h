@@ -324,11 +324,13 @@ struct swarm {
     struct poll *chosen; /* By slot, from 1. */
     size_t chosen_capacity;
     uint64_t slot;
+    uint64_t (*promises)[MOST_PLACES]; /* The highest that each voter has synced, by slot from 1. */
+    size_t promise_count;
+    size_t promise_capacity;
     struct model_refs models[MOST_ROUNDS + 1];
     uint32_t next_round;
     struct digest plan_id;  /* The last that anyone has worked on, */
     uint32_t planned_round; /* and its round. */
-    uint32_t promisers; /* A bit for each place that has promised anything for the first slot. */
     uint32_t emptied;   /* A bit for each voter that has come back without its votes. */
     uint32_t banished;  /* Revoked for good. */
     uint32_t ever_revoked;
