@@ -105,7 +105,7 @@ struct bulletin {
     struct digest plan_id;
     const struct plan *plan; /* From the proposer, if you lack it. */
     struct blob_ref slice;   /* It has this for you. */
-    bool wants_slice;        /* It is ready for yours. */
+    uint64_t wants_slice;    /* Unless 0, it is ready for yours: anew, if the number is new. */
     struct blob_ref shard;   /* Its own, once that is made. */
     char blame[NAME_SIZE];   /* Because of whom it cannot do its part; empty if it can. */
 

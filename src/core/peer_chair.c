@@ -54,6 +54,14 @@ static void on_receive(struct contact *contact, const struct coordinator_action 
     attendance->blob = action->blob.digest;
 }
 
+/* A site's reports stop a little before its peer is taken for dead. */
+static bool tells_of_silence(const struct peer *core, const struct coordinator_action *action)
+{
+    static const char start[] = "silent for ";
+    return action->site != NO_SITE && strncmp(action->text, start, sizeof start - 1) == 0 &&
+           core->now_ms - contact_of(core, action->site)->heard_ms >= SILENCE_MS / 2;
+}
+
 static void act(struct peer *core, const struct coordinator_action *action)
 {
     struct chair *chair = &core->chair;
@@ -72,7 +80,7 @@ static void act(struct peer *core, const struct coordinator_action *action)
         break;
     case ACTION_LOG:
         /* Each peer tells of comings, goings and waits itself. */
-        if (action->level > LOG_INFO) {
+        if (action->level > LOG_INFO && !tells_of_silence(core, action)) {
             peer_log(core, action->level,
                      action->site != NO_SITE ? contact_of(core, action->site)->name : NULL, "%s",
                      action->text);

@@ -219,8 +219,26 @@ static void on_answered(struct peer *core, struct contact *contact, const struct
     contact->call_ms = core->now_ms + HEARTBEAT_MS;
 }
 
+/* Of a peer that is not heard, the invite may have the newer address, or the last decree may. */
+static void try_other_address(struct peer *core, struct contact *contact)
+{
+    const struct decree_peer *entry = decree_find(core->known, contact->name);
+    if (entry == NULL || entry->address[0] == '\0') {
+        return;
+    }
+    if (strcmp(entry->address, contact->address) != 0) {
+        text_copy(contact->other_address, sizeof contact->other_address, contact->address);
+        contact_set_address(core, contact, entry->address);
+    } else if (contact->other_address[0] != '\0') {
+        contact_set_address(core, contact, contact->other_address);
+    }
+}
+
 static void on_missed(struct peer *core, struct contact *contact, const char *why)
 {
+    if (!contact->alive) {
+        try_other_address(core, contact);
+    }
     bool eager = contact->generation == 0 && core->now_ms - core->started_ms < EAGER_FOR_MS;
     contact->pause_ms = doubled(contact->failing ? contact->pause_ms : 0, FIRST_RETRY_MS,
                                 eager ? EAGER_RETRY_MS : HEARTBEAT_MS);
@@ -348,7 +366,7 @@ static void add_work(const struct peer *core, const struct contact *contact, str
         out->slice = work->slices[contact->reducer].blob;
     }
     if (contact->contributor != NO_INDEX) {
-        out->wants_slice = work->arrivals[contact->contributor].ticket != 0;
+        out->wants_slice = work->arrivals[contact->contributor].ticket;
     }
 }
 

@@ -186,7 +186,9 @@ void holdings_on_fetched(struct peer *core, const struct peer_event *event)
         holdings_add(core, &fetch->blob);
         core->fetch_failure[0] = '\0';
         fetch->failures = 0;
-    } else if (!core->fetch_cancelled) {
+    } else if (core->fetch_cancelled) {
+        fetch->next_ms = core->now_ms; /* So that catch_up keeps its target. */
+    } else {
         if (fetch->failures++ % 60 == (event->status == STATUS_NO_SPACE ? 0 : 3)) {
             peer_log(core, LOG_WARNING, NULL, "cannot fetch the model: %s; trying again",
                      event->text);
@@ -203,11 +205,29 @@ static bool may_hold(const struct contact *contact, const struct decree *decree)
            (said->known >= decree->slot && (said->leads || said->accepted > 0));
 }
 
+static size_t find_sources(const struct peer *core, const struct decree *decree,
+                           uint32_t out[LIMIT_PEERS])
+{
+    size_t count = 0;
+    for (uint32_t i = 1; i < core->contact_count && count < LIMIT_PEERS; i++) {
+        const struct contact *contact = core->contacts[i];
+        if (contact->alive && contact->dialled && may_hold(contact, decree)) {
+            out[count++] = i;
+        }
+    }
+    return count;
+}
+
 static void fetch_for(struct peer *core, const struct decree *decree)
 {
     struct strand *fetch = &core->fetch;
+    uint32_t sources[LIMIT_PEERS];
     if (fetch->ticket != 0) {
-        if (!core->fetch_cancelled && !decree_names(decree, &fetch->blob)) {
+        /* A newcomer begins with the one peer that it knows. The next task goes on with more. */
+        if (!core->fetch_cancelled &&
+            (!decree_names(decree, &fetch->blob) ||
+             (fetch->blob.size >= TIMED_BYTES && core->fetch_sources < LIMIT_SOURCES &&
+              find_sources(core, decree, sources) > core->fetch_sources))) {
             core->fetch_cancelled = true;
             peer_act(core, &(struct peer_action){.kind = PEER_ACTION_CANCEL,
                                                  .task.ticket = fetch->ticket});
@@ -218,14 +238,7 @@ static void fetch_for(struct peer *core, const struct decree *decree)
         !peer_is_due(core, fetch->next_ms)) {
         return;
     }
-    uint32_t sources[LIMIT_PEERS];
-    size_t count = 0;
-    for (uint32_t i = 1; i < core->contact_count && count < LIMIT_PEERS; i++) {
-        const struct contact *contact = core->contacts[i];
-        if (contact->alive && contact->dialled && may_hold(contact, decree)) {
-            sources[count++] = i;
-        }
-    }
+    size_t count = find_sources(core, decree, sources);
     if (count == 0) {
         if (core->phase == BALLOT_ADOPTING) {
             on_fetch_failed(core, "no peer that holds it can be dialled");
@@ -234,6 +247,7 @@ static void fetch_for(struct peer *core, const struct decree *decree)
     }
     fetch->blob = first_missing(core, decree);
     fetch->next_ms = core->now_ms;
+    core->fetch_sources = count;
     fetch->ticket = peer_start(core, &(struct peer_task){.kind = PEER_TASK_FETCH,
                                                          .blob = fetch->blob,
                                                          .sources = sources,

@@ -50,8 +50,9 @@ struct contact {
     uint32_t number;
     char name[NAME_SIZE];
     char address[ENDPOINT_TEXT_SIZE];
-    uint32_t founder; /* Its place among the founders, */
-    uint32_t place;   /* and in the saved decree; or NO_INDEX. */
+    char other_address[ENDPOINT_TEXT_SIZE]; /* Tried by turns with the decree's. */
+    uint32_t founder;                       /* Its place among the founders, */
+    uint32_t place;                         /* and in the saved decree; or NO_INDEX. */
     bool revoked;
     enum stranger stranger;
 
@@ -90,6 +91,7 @@ struct strand {
     struct blob_ref blob;
     uint64_t ticket; /* 0 unless its task runs. */
     bool done;
+    uint64_t request; /* The reducer's `wants_slice` that a slice was last sent for. */
     uint32_t failures;
     int64_t next_ms; /* When its task began, or may be tried again. */
 };
@@ -116,6 +118,7 @@ struct work {
     struct strand *shards;
     size_t shards_missing;
     bool gathers;
+    int64_t named_ms;           /* Until then no decree or proposal had named the plan. */
     struct contact *withholder; /* A reducer whose shard cannot be had. */
     bool broken;                /* This peer will not make the model. */
     char unfit[REASON_SIZE];    /* Why the founding blob cannot start the run. */
@@ -194,6 +197,7 @@ struct peer {
     size_t stored_count;
     size_t stored_capacity;
     struct strand fetch;
+    size_t fetch_sources;
     bool fetch_cancelled;
     char fetch_failure[PEER_WHY_SIZE];
 

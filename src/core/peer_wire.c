@@ -97,7 +97,7 @@ static const struct plain_field bulletin_fields[] = {
     {PLAIN("proposal_id", PLAIN_BYTES, bulletin, proposal_id)},
     {PLAIN("plan_id", PLAIN_BYTES, bulletin, plan_id)},
     {PLAIN("slice", PLAIN_BLOB, bulletin, slice)},
-    {PLAIN("wants_slice", PLAIN_FLAG, bulletin, wants_slice)},
+    {PLAIN("wants_slice", PLAIN_NUMBER, bulletin, wants_slice), .most = LARGEST},
     {PLAIN("shard", PLAIN_BLOB, bulletin, shard)},
     {PLAIN("blame", PLAIN_NAME, bulletin, blame)},
     {PLAIN("bytes_per_s", PLAIN_NUMBER, bulletin, bytes_per_s), .most = LARGEST},

@@ -6,6 +6,9 @@
 
 enum { TRIES = 3, TRY_AGAIN_MS = 300, TIMED_BYTES = 256 * KIB };
 
+/* Every shard of a proposed model has been made, and is heard of within this time. */
+enum { SHARD_NEWS_MS = 2 * HEARTBEAT_MS };
+
 static void meter_add(struct meter *meter, const struct strand *strand, int64_t now_ms)
 {
     uint64_t bytes_per_s = strand->blob.size * 1000 / (uint64_t)(now_ms - strand->next_ms + 1);
@@ -121,7 +124,8 @@ void work_begin(struct peer *core, const struct plan *plan)
                           .arrivals = strands,
                           .slices = strands + plan->contributor_count,
                           .shards = strands + plan->contributor_count + plan->reducer_count,
-                          .shards_missing = plan->reducer_count};
+                          .shards_missing = plan->reducer_count,
+                          .named_ms = core->now_ms};
     for (uint32_t i = 0; i < plan->contributor_count; i++) {
         struct contact *contact = contact_find_or_add(core, plan->contributors[i].name);
         contact->contributor = i;
@@ -198,13 +202,16 @@ static void contribute(struct peer *core)
     for (size_t i = 0; work->cut.state == STEP_DONE && i < work->plan->reducer_count; i++) {
         struct strand *slice = &work->slices[i];
         const struct contact *reducer = slice->contact;
+        uint64_t request = shares_plan(core, reducer) ? reducer->said.wants_slice : 0;
+        /* A reducer that was without the proposer for a moment has begun the plan afresh. */
+        slice->done &= request == 0 || request == slice->request;
         if (slice->done || slice->ticket != 0 || core->self->said.blame[0] != '\0') {
             continue;
         }
         if (!reducer->dialled) {
             blame(core, reducer, "cannot be dialled to take its slice");
-        } else if (shares_plan(core, reducer) && reducer->said.wants_slice &&
-                   peer_is_due(core, slice->next_ms)) {
+        } else if (request != 0 && peer_is_due(core, slice->next_ms)) {
+            slice->request = request;
             start_transfer(core, slice, PEER_TASK_SEND);
         }
     }
@@ -280,7 +287,8 @@ bool work_will_make(const struct peer *core, const struct decree *decree)
         const struct strand *shard = &work->shards[i];
         const struct contact *reducer = shard->contact;
         if (shard->blob.size == 0 &&
-            (reducer == core->self || !reducer->alive || !shares_plan(core, reducer))) {
+            (reducer == core->self || !reducer->alive || !shares_plan(core, reducer) ||
+             core->now_ms - work->named_ms >= SHARD_NEWS_MS)) {
             return false;
         }
     }
@@ -315,6 +323,9 @@ void work_advance(struct peer *core)
     }
     if (work->plan == NULL) {
         return;
+    }
+    if (!is_named_by(work, core->known) && !is_named_by(work, core->proposal)) {
+        work->named_ms = core->now_ms;
     }
     if (core->self->contributor != NO_INDEX) {
         contribute(core);
