@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/array.h"
 #include "node/peer_state.h"
@@ -254,6 +255,27 @@ static enum status keep_made(struct node_task *task, struct peer_event *out, str
     return STATUS_OK;
 }
 
+/* A slice is used once, and shares its memory with the update, which the site wants back before the
+ * plan is cleared. Equal slices have an entry each. */
+static void drop_used_slices(const struct node_task *task)
+{
+    struct blobs *scratch = &task->node->scratch;
+    bool reduced = task->spec.kind == PEER_TASK_REDUCE && task->spec.plan->round > 0;
+    for (size_t i = 0; (reduced || task->spec.kind == PEER_TASK_SEND) && i < task->inputs.count;
+         i++) {
+        size_t at = 0;
+        while (at < scratch->count &&
+               !blob_ref_equal(blob_ref(scratch->items[at]), blob_ref(task->inputs.items[i]))) {
+            at++;
+        }
+        if (at < scratch->count) {
+            node_discard(task->node, scratch->items[at]);
+            memmove((void *)&scratch->items[at], (void *)&scratch->items[at + 1],
+                    (--scratch->count - at) * sizeof(struct blob *));
+        }
+    }
+}
+
 void task_report(struct node_task *task, struct peer_event *out)
 {
     *out = (struct peer_event){.kind = PEER_DONE, .ticket = task->spec.ticket};
@@ -267,6 +289,8 @@ void task_report(struct node_task *task, struct peer_event *out)
         let_go(task);
     } else if (task->spec.kind == PEER_TASK_ASSEMBLE) {
         out->model = task->stored;
+    } else {
+        drop_used_slices(task);
     }
     out->status = task->status;
     out->text = task->status != STATUS_OK ? task->why.message : "";
