@@ -76,7 +76,8 @@ static json_t *raised(json_t *own, json_t *more)
         }
         merged = merged != NULL ? merged : json_copy(own);
         if (json_object_size(merged) < LIMIT_BARS || json_object_get(merged, name) != NULL) {
-            (void)json_object_set(merged, name, bar); /* What is lost will be heard again. */
+            /* What is lost for want of memory will be heard again. */
+            (void)json_object_set_new(merged, name, json_integer(serial));
         }
     }
     return merged;
@@ -143,7 +144,7 @@ void node_tend_bars(struct peer_node *node, bool reread)
     pthread_mutex_lock(&node->lock);
     node_merge_bars(node, stored);
     node_enforce_bars(node); /* The core may have learnt of more peers. */
-    json_t *unsaved = node->bars_unsaved ? json_incref(node->bars) : NULL;
+    json_t *unsaved = node->bars_unsaved ? json_deep_copy(node->bars) : NULL;
     bool review = node->review_sessions && node->server != NULL;
     node->bars_unsaved = node->review_sessions = false;
     pthread_mutex_unlock(&node->lock);

@@ -57,6 +57,7 @@ void letter_clear(struct letter *letter)
     *letter = (struct letter){0};
 }
 
+/* Copies, because Jansson does not order a release on one thread before the freeing on another. */
 struct letter contact_letter(struct contact *contact)
 {
     struct peer_node *node = contact->node;
@@ -64,8 +65,8 @@ struct letter contact_letter(struct contact *contact)
     return (struct letter){.has_bulletin = true,
                            .bulletin = peer_bulletin(node->core, contact->number),
                            .bars_id = node->bars_id,
-                           .bars = same_bars ? NULL : json_incref(node->bars),
-                           .job = contact->other_job ? json_incref(node->terms.view) : NULL};
+                           .bars = same_bars ? NULL : json_deep_copy(node->bars),
+                           .job = contact->other_job ? json_deep_copy(node->terms.view) : NULL};
 }
 
 static bool is_same_process(const struct process *a, const struct process *b)

@@ -85,13 +85,14 @@ static void ask_for_recap(void *context)
     struct recap *recap = &node->recap;
     struct error ignored;
     pthread_mutex_lock(&node->lock);
-    struct letter letter = {.recap = json_incref(recap->request)};
+    struct letter letter = {.recap = json_deep_copy(recap->request)};
     bool answered = letter.recap != NULL && !node->closing &&
                     exchange(contact, &letter, RECAP_TIMEOUT_MS, &ignored) == STATUS_OK;
     recap->due_ms = awake_clock_read(&node->clock) + RECAP_PAUSE_MS;
     if (answered && letter.recap != NULL && !node->closing) {
         json_decref(recap->piece);
-        recap->piece = json_incref(letter.recap);
+        recap->piece = letter.recap;
+        letter.recap = NULL;
         recap->chore = (struct chore){.run = node_import_recap, .context = node};
         pool_add(node->saver, &recap->chore);
     } else {

@@ -37,8 +37,8 @@ void peer_node_record_output(struct peer_node *node, const char *name, const cha
  * after Ctrl-C, RUN_FAILED when nobody is left to carry on. Nothing changes once it has ended. */
 void peer_node_leave(struct peer_node *node, enum run_state state, const char *reason);
 
-/* As for a hub, and only for an observer. The caller destroys it. NULL if none comes in time; once
- * the node has ended, at once. */
+/* As for a hub; only an observer gets those of rounds and evaluations. The caller destroys it. NULL
+ * if none comes in time; once the node has ended, at once. */
 struct notice *peer_node_next_notice(struct peer_node *node, int64_t timeout_ms);
 
 /* `ended` is set once the ending is recorded and no other peer needs this one. */

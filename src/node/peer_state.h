@@ -182,7 +182,7 @@ struct peer_node {
     struct global_model model; /* and the model of `votes.decided`. Its layout never changes. */
     struct recap recap;
 
-    json_t *bars; /* Replaced, never changed. */
+    json_t *bars;
     struct digest bars_id;
     bool bars_unsaved;
     bool review_sessions;
