@@ -159,8 +159,10 @@ enum status shelf_write(const char *dir, const struct blob_source *source, struc
 {
     char draft[PATH_MAX];
     TRY(path_join(draft, dir, DRAFT, err));
-    enum status status = shelf_write_draft(draft, source, &out->ref, out->sha256, err);
+    struct stored_blob stored;
+    enum status status = shelf_write_draft(draft, source, &stored.ref, stored.sha256, err);
     if (status == STATUS_OK) {
+        *out = stored;
         status = shelve(dir, draft, &out->ref.digest, err);
     }
     if (status != STATUS_OK) {
