@@ -36,8 +36,7 @@ static void shares_meet_between_elements(void **state)
 
 enum { MIXED_TENSORS = 7, MIXED_MOST = 2 * STRATEGY_BLOCK_ELEMENTS + 3 };
 
-/* The caller frees each tensor's values. */
-static void draw_model(struct rng *rng, struct spec out[MIXED_TENSORS + 1])
+static void draw_model(struct rng *rng, double *room, struct spec out[MIXED_TENSORS + 1])
 {
     const struct spec shapes[MIXED_TENSORS + 1] = {{VECTOR("a", DTYPE_BF16, 1001)},
                                                    {F32("b", MIXED_MOST)},
@@ -48,7 +47,8 @@ static void draw_model(struct rng *rng, struct spec out[MIXED_TENSORS + 1])
                                                    {VECTOR("g", DTYPE_F16, 5), .role = ROLE_SLOT}};
     memcpy(out, shapes, sizeof shapes);
     for (struct spec *spec = out; spec->name != NULL; spec++) {
-        double *wide = allocate(spec->shape[0] * sizeof *wide);
+        double *wide = room;
+        room += spec->shape[0];
         for (size_t i = 0; i < spec->shape[0]; i++) {
             wide[i] = rng_uniform(rng) - 0.5;
         }
@@ -64,8 +64,9 @@ static void the_bytes_do_not_depend_on_the_split(void **state)
     (void)state;
     struct rng rng = {1};
     struct spec models[3][MIXED_TENSORS + 1];
+    static double room[3][2 * MIXED_MOST];
     for (size_t i = 0; i < COUNT_OF(models); i++) {
-        draw_model(&rng, models[i]);
+        draw_model(&rng, room[i], models[i]);
     }
     for (uint32_t trial = 0; trial < 16; trial++) {
         struct course courses[2];
@@ -87,9 +88,6 @@ static void the_bytes_do_not_depend_on_the_split(void **state)
         }
         course_clear(&courses[0]);
         course_clear(&courses[1]);
-    }
-    for (size_t i = 0; i < COUNT_OF(models) * MIXED_TENSORS; i++) {
-        free((void *)models[i / MIXED_TENSORS][i % MIXED_TENSORS].values);
     }
 }
 
