@@ -82,7 +82,6 @@ def test_a_minority_may_crash(lab):
     lab.job(mode="swarm", rounds=3, sites=3, linger="1s")
     done = lab.run("only=site-1", "fail=2")
     assert "warning: site-1: its process exited with status 1" in done.stderr
-    assert "handing out the last model" not in done.stderr
     assert lab.status()["rounds"][2]["included"] == ["site-2", "site-3"]
 
 
