@@ -37,7 +37,7 @@ def processes_in(lab):
 
 
 def test_the_run_folder_is_as_under_a_coordinator(lab):
-    settings = ("noise=1", "evaluate=1", "target=5")
+    settings = ("noise=1", "evaluate=1", "target=5", "frozen=1")
     lab.job(rounds=3, sites=3, best=BEST)
     lab.run(*settings, dir="served")
     # The job's founders are not used; nothing listens at this one's port.
