@@ -244,7 +244,7 @@ void check_decree(struct node *node, const struct decree *before, const struct d
 void check_order(struct node *node, const struct order *order)
 {
     const struct actor *actor = &node->actor;
-    const struct swarm *swarm = node->swarm;
+    struct swarm *swarm = node->swarm;
     TRACE(actor, "orders %d on model %u%s%s: %s", order->kind, order->committed,
           order->evaluate ? ", evaluate" : "", order->wanted ? ", send" : "", order->why);
     CHECK(actor, order->answers == node->life.trainer.report.sequence, "answers an old report");
@@ -260,6 +260,12 @@ void check_order(struct node *node, const struct order *order)
     CHECK(actor, next_round >= (node->life.ended ? held : node->life.told_round),
           "takes its site back to round %u", order->committed);
     node->life.told_round = next_round;
+    if (order->kind == ORDER_TRAIN) {
+        uint32_t *steps = &swarm->steps[order->committed];
+        CHECK(actor, *steps == 0 || *steps == order->schedule.steps,
+              "sites are given different intervals for round %u", next_round);
+        *steps = order->schedule.steps;
+    }
     CHECK(actor, order->kind != ORDER_FINISHED || swarm->finished_with > 0,
           "tells its site of an ending that was not chosen");
 }

@@ -103,7 +103,9 @@ void check_exit(const struct node *node)
     CHECK(&node->actor, decided != NULL && node->swarm->finished_with > 0,
           "exits from a run that has not finished");
     for (size_t i = 0; i < shelf->count; i++) {
-        CHECK(&node->actor, votes_name_blob(&life->saved, &shelf->items[i].blob->ref),
+        CHECK(&node->actor,
+              shelf->items[i].holds == 1 &&
+                  votes_name_blob(&life->saved, &shelf->items[i].blob->ref),
               "leaks blob %02x", shelf->items[i].blob->ref.digest.bytes[0]);
     }
 }

@@ -201,6 +201,25 @@ static struct node *draw_node(struct swarm *swarm)
     return &swarm->nodes[world_between(&swarm->world, 0, swarm->scenario.places - 1)];
 }
 
+/* A link that is down for about SILENCE_MS makes one end give the other up, but not both. */
+void mishap_in_plan(struct node *node)
+{
+    struct swarm *swarm = node->swarm;
+    struct world *world = &swarm->world;
+    if (!world_chance(world, swarm->scenario.habits.mid_plan)) {
+        return;
+    }
+    if (world_chance(world, 500)) {
+        node->actor.fuse = (uint32_t)world_between(world, 1, 20);
+        return;
+    }
+    struct node *other = draw_node(swarm);
+    int64_t until_ms = world->now_ms + world_between(world, SILENCE_MS / 3, SILENCE_MS + 2000);
+    TRACE(&swarm->admin, "cuts %s from %s until %.3f", other->name, node->name,
+          (double)until_ms / 1000);
+    cut(other, node->place, until_ms);
+}
+
 static void strike(struct swarm *swarm, enum mishap mishap, struct node *node)
 {
     struct world *world = &swarm->world;

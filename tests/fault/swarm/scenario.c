@@ -65,6 +65,9 @@ static void draw_job(struct scenario *scenario, struct world *world)
         rules->best = (struct best_rule){.metric = "loss", .maximize = world_chance(world, 500)};
         rules->best.patience = up_to(world, 3) - 1;
     }
+    if (rules->evaluate_every > 0 && world_chance(world, 300)) {
+        rules->sync = (struct sync_rule){.steps = 8, .adaptive = {"loss", .least = 1, .most = 99}};
+    }
     rules->deadline_ms = world_chance(world, 600) ? 4000 + up_to(world, 8000) : 0;
     rules->give_up_ms = world_chance(world, 150) ? 30000 + up_to(world, 30000) : 3600000;
     rules->linger_ms = world_chance(world, 200) ? 0 : up_to(world, 8000);

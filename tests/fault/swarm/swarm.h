@@ -36,7 +36,7 @@ struct habits {
     unsigned mid_save;  /* A peer crashes soon after it starts to save. */
     unsigned mid_vote;  /* One that has just accepted a value is cut off, or crashes. */
     unsigned strand;    /* All crash while few hold a new model. */
-    unsigned mid_plan;  /* One crashes soon after it starts on its part of an all-reduce. */
+    unsigned mid_plan;  /* One crashes, or loses a link, in its part of an all-reduce. */
 };
 
 enum mishap {
@@ -329,10 +329,11 @@ struct swarm {
     size_t promise_capacity;
     struct model_refs models[MOST_ROUNDS + 1];
     uint32_t next_round;
-    struct digest plan_id;  /* The last that anyone has worked on, */
-    uint32_t planned_round; /* and its round. */
-    uint32_t emptied;   /* A bit for each voter that has come back without its votes. */
-    uint32_t banished;  /* Revoked for good. */
+    uint32_t steps[MOST_ROUNDS + 1]; /* That sites were told to take from each model. */
+    struct digest plan_id;           /* The last that anyone has worked on, */
+    uint32_t planned_round;          /* and its round. */
+    uint32_t emptied;  /* A bit for each voter that has come back without its votes. */
+    uint32_t banished; /* Revoked for good. */
     uint32_t ever_revoked;
     uint32_t ever_retired;
     bool ever_stopped;      /* The operator has asked for it, */
@@ -374,6 +375,7 @@ void operator_on_exit(struct node *node);
 void node_kill(struct node *node, bool cuts_power);
 void mishaps_start(struct swarm *swarm);
 void mishap_after_vote(struct node *node);
+void mishap_in_plan(struct node *node);
 void folder_make(struct node *node);
 bool swarm_is_doomed(const struct swarm *swarm); /* A majority of the voters is lost for good. */
 

@@ -278,9 +278,7 @@ static void compute(struct node *node, struct chore *chore, const struct peer_ta
     }
     swarm->planned_round = task->plan->round;
     swarm->plan_id = task->plan->id;
-    if (world_chance(world, swarm->scenario.habits.mid_plan)) {
-        node->actor.fuse = (uint32_t)world_between(world, 1, 20);
-    }
+    mishap_in_plan(node);
     if (world->now_ms < node->disk.full_until_ms ||
         world_chance(world, world->weather.failed_write / 4)) {
         chore->status = STATUS_NO_SPACE;
@@ -336,11 +334,6 @@ static int64_t probe_all(struct node *node, struct chore *chore, int64_t *out_fa
     return bytes_per_ms < node->role->bytes_per_ms ? bytes_per_ms : node->role->bytes_per_ms;
 }
 
-static void fail_transfer(struct node *node, struct chore *chore, int64_t delay_ms)
-{
-    fail_after(node, chore, delay_ms, STATUS_UNREACHABLE, "the transfer failed");
-}
-
 static void on_moved(struct actor *actor, void *parcel)
 {
     struct node *node = (struct node *)actor;
@@ -351,7 +344,7 @@ static void on_moved(struct actor *actor, void *parcel)
         return;
     }
     if (probe_all(node, chore, &failure_ms) == 0 || world_chance(world, world->weather.cut / 2)) {
-        fail_transfer(node, chore, failure_ms);
+        fail_after(node, chore, failure_ms, STATUS_UNREACHABLE, "the transfer failed");
         return;
     }
     const struct blob *blob = blob_find(node->swarm, &chore->ref.digest);
@@ -388,7 +381,7 @@ static void transfer(struct node *node, struct chore *chore, const struct peer_t
     int64_t failure_ms;
     int64_t bytes_per_ms = probe_all(node, chore, &failure_ms);
     if (bytes_per_ms == 0) {
-        fail_transfer(node, chore, failure_ms);
+        fail_after(node, chore, failure_ms, STATUS_UNREACHABLE, "the transfer failed");
         return;
     }
     bool late = world_chance(world, world->weather.delay);
