@@ -48,6 +48,7 @@ enum status peer_create(const struct peer_setup *setup, struct peer **out, struc
         return FAIL_MEMORY(err);
     }
     core->rules = setup->rules;
+    core->supervised = setup->supervised;
     core->vacant_ms = core->stop_ms = TIME_NEVER;
     core->save = STEP_DONE;
     set_up(core, setup);

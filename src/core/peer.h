@@ -24,6 +24,7 @@ struct peer_setup {
     struct digest job;                  /* Peers with another are refused. */
     const struct decree_peer *founders; /* Names and addresses, in name order. */
     size_t founder_count;
+    bool supervised; /* Nobody starts a peer again, so one that refuses calls has gone for good. */
     /* As last saved. The driver has verified the blobs of both decrees, holds each distinct one
      * once, and has brought the run's record up to `votes.decided`. */
     struct votes votes;

@@ -254,6 +254,8 @@ void contacts_on_event(struct peer *core, const struct peer_event *event)
     if (contact == core->self) {
         return;
     }
+    core->was_called |= event->kind == PEER_CALLED;
+    core->was_answered |= event->kind == PEER_ANSWERED;
     if (event->kind == PEER_CALLED) {
         hear(core, contact, event->bulletin);
     } else if (event->kind == PEER_ANSWERED) {
@@ -286,13 +288,22 @@ static void announce(struct peer *core, const struct contact *contact)
     }
 }
 
+/* Calls have failed so often that the pause is at its longest. Timeouts would take much longer. */
+static bool has_exited(const struct peer *core, const struct contact *contact)
+{
+    return core->supervised && contact->generation > 0 && contact->failing &&
+           contact->pause_ms == HEARTBEAT_MS &&
+           core->now_ms - contact->heard_ms >= 2 * HEARTBEAT_MS;
+}
+
 void contacts_review(struct peer *core)
 {
     for (uint32_t i = 1; i < core->contact_count; i++) {
         struct contact *contact = core->contacts[i];
         bool was_alive = contact->alive;
         contact->dead = contact->revoked || contact->stranger != STRANGER_NO ||
-                        contact->said.leaving || peer_is_due(core, contact->heard_ms + SILENCE_MS);
+                        contact->said.leaving || has_exited(core, contact) ||
+                        peer_is_due(core, contact->heard_ms + SILENCE_MS);
         contact->alive = !contact->dead && contact->generation > 0;
         contact->dialled &= core->now_ms - contact->answered_ms < SILENCE_MS;
         if (contact->alive != was_alive) {

@@ -95,7 +95,12 @@ static void check_timers(struct peer *core)
 static bool lacks_ending(const struct peer *core, const struct contact *contact)
 {
     /* A peer that nobody can dial has only the news to give, and only to those that answer. */
-    if (core->self->address[0] == '\0' && (!contact->alive || contact->failing)) {
+    bool walled = core->self->address[0] == '\0' ||
+                  (core->was_answered && !core->was_called && contact->address[0] == '\0');
+    if (walled && (!contact->alive || contact->failing)) {
+        return false;
+    }
+    if (core->supervised && contact->dead && contact->generation > 0) {
         return false;
     }
     return contact->said.slot < core->self->said.slot && !contact->revoked &&

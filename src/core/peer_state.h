@@ -151,6 +151,7 @@ struct chair {
 
 struct peer {
     struct rules rules;
+    bool supervised;
     int64_t now_ms;
     int64_t wake_ms;
     int64_t started_ms;
@@ -170,6 +171,8 @@ struct peer {
     size_t contact_capacity;
     struct contact *self;
     uint32_t founder_count;
+    bool was_called;   /* By anyone, ever; */
+    bool was_answered; /* likewise. */
 
     /* The voters on the slot after `saved.decided`, and how many of them decide. */
     struct contact **voters;

@@ -69,6 +69,7 @@ static enum status open_core(struct peer_node *node, struct error *err)
                                .job = node->terms.digest,
                                .founders = node->terms.founders,
                                .founder_count = node->terms.founder_count,
+                               .supervised = node->observed || node->observer,
                                .votes = node->votes};
     TRY(peer_create(&setup, &node->core, err));
     /* A short run could otherwise be over before `roundel run` has dialled anybody. */

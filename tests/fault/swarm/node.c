@@ -230,6 +230,7 @@ static void create_core(struct node *node)
                                .rules = scenario->rules,
                                .job = node->life.job,
                                .founders = founders,
+                               .supervised = scenario->supervised,
                                .votes = node->folder.synced};
     for (uint32_t place = 0; place < scenario->places; place++) {
         char letter = (char)('a' + place);

@@ -101,6 +101,7 @@ void scenario_draw(struct scenario *scenario, struct world *world)
     scenario->places = draw_places(world);
     draw_job(scenario, world);
     scenario->calm = world_chance(world, 30);
+    scenario->supervised = world_chance(world, 100);
     scenario->frozen = world_chance(world, 300);
     scenario->stateful = world_chance(world, 400);
     scenario->wired = world_chance(world, 5);

@@ -71,7 +71,8 @@ struct scenario {
     struct rules rules;
     uint32_t places;
     struct role roles[MOST_PLACES];
-    bool calm; /* Nothing goes wrong. */
+    bool calm;       /* Nothing goes wrong. */
+    bool supervised; /* So the peers are told, though the operator starts them again. */
     bool frozen;
     bool stateful;
     bool wired;      /* Bulletins and votes travel as JSON. */
