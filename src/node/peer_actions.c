@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <stdlib.h>
 
 #include "core/wire.h"
@@ -142,8 +143,9 @@ static void answer(struct peer_node *node, const struct peer_action *action)
 
 static enum status call(struct peer_node *node, uint32_t number, struct error *err)
 {
-    struct contact *contact;
+    struct contact *contact = NULL;
     TRY(node_contact(node, number, &contact, err));
+    assert(contact != NULL);
     TRY(contact_prepare(contact, LANE_MESSAGES, err));
     pool_add(contact->lanes[LANE_MESSAGES], &contact->call);
     return STATUS_OK;

@@ -83,11 +83,11 @@ void node_replace_offer(struct peer_node *node, struct offered *offer)
 enum status node_take_room(struct peer_node *node, const struct blob_ref *ref, const char *name,
                            struct blob_parts *out, struct error *err)
 {
-    if (ref->size > LIMIT_SPOOL_SMALL_BYTES && ref->size <= LIMIT_SCRATCH_MEMORY_BYTES) {
-        if ((node->scratch_memory_bytes += ref->size) <= LIMIT_SCRATCH_MEMORY_BYTES) {
-            *out = (struct blob_parts){.ref = *ref, .name = name};
-            return arena_take(&node->arena, true, out, err);
-        }
+    if (ref->size > LIMIT_SPOOL_SMALL_BYTES && ref->size <= LIMIT_SCRATCH_MEMORY_BYTES &&
+        atomic_fetch_add(&node->scratch_memory_bytes, ref->size) + ref->size <=
+            LIMIT_SCRATCH_MEMORY_BYTES) {
+        *out = (struct blob_parts){.ref = *ref, .name = name};
+        return arena_take(&node->arena, true, out, err);
     }
     return store_spool(node->store, ref, name, out, err);
 }

@@ -185,5 +185,5 @@ class Lab:
         return json.loads(self.roundel("status", dir, "--json", "--rounds", "all").stdout)
 
     def await_round(self, number, timeout=60, dir="run"):
-        until((self.folder / dir / "run.db").exists, dir, timeout)
+        until((self.folder / dir / "roundel-run").exists, dir, timeout)
         until(lambda: self.status(dir)["round"] >= number, f"round {number}", timeout)

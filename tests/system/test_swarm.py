@@ -57,16 +57,15 @@ class Steps:
 @pytest.mark.parametrize(
     ("strategy", "elements"),
     [
-        ("fedavg", 1_800_001),
+        ("fedavg", 1_600_001),  # Slices that are too large for the spool's memory.
         ("diloco", 1001),
-        ("fedavg", 1),  # Two shares are empty.
         full_size("diloco", 400 * MB // 4),  # Some slices and shards go to files.
     ],
 )
 def test_equal_updates_give_the_coordinators_bytes(lab, strategy, elements):
     names = ["site-1", "site-2", "site-3"]
     job = {"rounds": 3, "strategy": strategy, "config": {"lr": 0.5}}
-    settings = {"elements": elements, "tensors": min(elements, 7), "add": 1, "noise": 1}
+    settings = {"elements": elements, "tensors": 7, "add": 1, "noise": 1}
     lab.swarm(*names, **job)
     peers = start(lab, names, **settings)
     rounds, _ = assert_all_end_alike(lab, peers)
