@@ -11,7 +11,8 @@ enum status contact_prepare(struct contact *contact, enum lane lane, struct erro
     struct peer_node *node = contact->node;
     const char *address = peer_contact_address(node->core, contact->number);
     if (contact->link == NULL) {
-        struct link_target target = {address, contact->name, node_admit, node};
+        struct link_target target = {
+            .address = address, .name = contact->name, .admit = node_admit, .context = node};
         TRY(link_create_to(node->invite, &target, &contact->link, err));
     } else if (address[0] != '\0' && strcmp(address, contact->address) != 0) {
         TRY(link_move(contact->link, address, err));

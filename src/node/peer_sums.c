@@ -88,7 +88,8 @@ static enum status reduce(struct node_task *task, struct error *err)
         status =
             update_open_slice(task->inputs.items[count], task->model.layout, span, &slice, err);
         if (status == STATUS_OK) {
-            updates[count++] = (struct weighted_update){from->name, from->examples, slice};
+            updates[count++] = (struct weighted_update){
+                .site = from->name, .examples = from->examples, .update = slice};
         }
     }
     if (status == STATUS_OK) {

@@ -2,6 +2,7 @@
  *
  *   elements=N tensors=N  the model: N F32 values in all (default 4), in "t0", "t1" and so on
  *   hollow=1              to save memory, keeps one value that stands for all
+ *   frozen=1              also has a frozen tensor
  *   start=X               its first values (0)
  *   add=X or set=X        what "training" does to each value (add the site's index + 2)
  *   noise=1               also add numbers drawn from the round's seed
@@ -119,6 +120,11 @@ static void declare(void)
         (void)snprintf(name, sizeof name, "t%zu", t);
         check(roundel_site_add_tensor(site, name, ROUNDEL_F32, &shape, 1, ROUNDEL_PARAMETER,
                                       hollow ? NULL : values + first, &err));
+    }
+    static float frozen = 7;
+    if (setting("frozen") != NULL) {
+        check(roundel_site_add_tensor(site, "frozen", ROUNDEL_F32, NULL, 0, ROUNDEL_FROZEN, &frozen,
+                                      &err));
     }
 }
 

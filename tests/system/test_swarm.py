@@ -31,7 +31,7 @@ def results(lab, dir):
 
 def assert_all_end_alike(lab, peers, state="finished"):
     """Returns the rounds, and the first value of the final model."""
-    endings = {tuple(finals(peer.finish())) for peer in peers.values()}
+    endings = {tuple(finals(peer.finish(timeout=280))) for peer in peers.values()}
     assert len(endings) == 1
     first, *others = peers
     assert results(lab, first)[0] == state
