@@ -115,6 +115,9 @@
 #define LIMIT_SOURCES 8
 #define LIMIT_BARS 4096
 
+/* Relays */
+#define LIMIT_BELOW_RELAY 3000 /* Their invites have to fit in one message. */
+
 /* The run folder */
 #define LIMIT_SPOOL_SMALL_BYTES (2 * MIB) /* Larger updates always go to a file. */
 #define LIMIT_SPOOL_ARENA_BYTES (32 * MIB)

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/job_args.h"
 #include "cli/progress.h"
+#include "job/combinations.h"
 #include "node/run_setup.h"
 #include "node/site_data.h"
 
@@ -45,11 +46,14 @@ static enum status execute(const struct args *args, struct error *err)
     enum status status = check_files(job, err);
     if (status == STATUS_OK) {
         const struct rules *rules = &job->rules;
+        struct error relays;
         printf("%s is valid: %u round%s of %s with %u site%s\n", job->name, rules->rounds,
                rules->rounds == 1 ? "" : "s", job->method.strategy->name, rules->sites,
                rules->sites == 1 ? "" : "s");
         if (job->mode == MODE_SWARM) {
             describe_swarm(job);
+        } else if (job_check_combinations(job, true, &relays) != STATUS_OK) {
+            printf("it takes no relay: %s\n", relays.message);
         }
     }
     job_destroy(job);

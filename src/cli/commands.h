@@ -8,6 +8,7 @@ extern const struct command command_serve;
 extern const struct command command_invite;
 extern const struct command command_revoke;
 extern const struct command command_site;
+extern const struct command command_relay;
 extern const struct command command_predict;
 extern const struct command command_check;
 extern const struct command command_status;

@@ -9,7 +9,8 @@
 #include "cli/job_args.h"
 #include "cli/progress.h"
 #include "node/local_swarm.h"
-#include "node/run_setup.h"
+#include "node/relay.h"
+#include "node/relay_invites.h"
 #include "store/folder.h"
 #include "store/history.h"
 
@@ -52,6 +53,34 @@ static enum status read_request(const struct args *args, const struct job *job,
         TRY(file_read(invitation->ca, LIMIT_INVITE_BYTES / 2, &request->ca, &size, err));
         invitation->ca = request->ca;
     }
+    return STATUS_OK;
+}
+
+static enum status read_relay_request(const struct args *args, const struct job *job,
+                                      const char *dir, struct request *request, struct error *err)
+{
+    struct invitation *invitation = &request->invitation;
+    invitation->relay = args_option(args, "--relay") != NULL;
+    invitation->via = args_option(args, "--via");
+    if (!invitation->relay && invitation->via == NULL) {
+        return STATUS_OK;
+    }
+    TRY(relay_plan_invite(job, dir, invitation, err));
+    if (invitation->via != NULL && invitation->ca != NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "--ca is for a proxy in front of a coordinator; a relay is known by its key, "
+                    "so leave it out, and forward the relay's port without ending TLS");
+    }
+    if (invitation->via == NULL || args_option(args, "--address") != NULL) {
+        return STATUS_OK;
+    }
+    if (!endpoint_is_loopback(&job->endpoint)) {
+        return FAIL(err, STATUS_INVALID,
+                    "say where this site finds %s, as in --address https://HOST:%d",
+                    invitation->via, RELAY_PORT);
+    }
+    text_append(request->address, ADDRESS_SIZE, "https://127.0.0.1:%d", RELAY_PORT);
+    invitation->address = request->address;
     return STATUS_OK;
 }
 
@@ -167,6 +196,9 @@ static enum status invite(const struct args *args, struct job *job, const char *
 {
     struct request request = {0};
     enum status status = read_request(args, job, &request, err);
+    if (status == STATUS_OK) {
+        status = read_relay_request(args, job, dir, &request, err);
+    }
     if (status == STATUS_OK && job->mode == MODE_SWARM) {
         status = read_swarm_request(args, job, dir, &request, err);
     }
@@ -202,7 +234,11 @@ const struct command command_invite = {
                  .repeats = true},
                 {.name = "--ca",
                  .value = "FILE|system",
-                 .help = "Trust a proxy that ends TLS, by these certificates."}},
+                 .help = "Trust a proxy that ends TLS, by these certificates."},
+                {.name = "--relay", .help = "Invite a relay, for `roundel relay`."},
+                {.name = "--via",
+                 .value = "RELAY",
+                 .help = "This site dials that relay, which is at --address."}},
     .description =
         "Prints the file that lets the site NAME find, trust and enter this run, making the run "
         "folder if need be. It holds the site's key, so send it as you would a password. It works "

@@ -281,7 +281,7 @@ static void suggest(struct progress *progress)
     }
     if (progress->status.state == RUN_STOPPED) {
         say(progress, "", "or run the same command again to carry on");
-    } else if (progress->status.committed == job->rules.rounds) {
+    } else if (progress->status.committed == job->rules.rounds && !progress->relays) {
         say(progress, "", "or raise \"rounds\" in the job and run the same command to train on");
     }
 }
@@ -301,7 +301,8 @@ enum status progress_conclude(struct progress *progress, struct error *err)
                 progress->job->rules.rounds, progress->job->rules.rounds == 1 ? "" : "s",
                 duration_format(clock_now_ms() - progress->began_ms, took),
                 status->why[0] != '\0' ? ": " : "", status->why);
-    if (status->state == RUN_FINISHED && status->committed == progress->resumed_after) {
+    if (status->state == RUN_FINISHED && status->committed == progress->resumed_after &&
+        !progress->relays) {
         text_append(text, sizeof text, "%s",
                     status->committed > 0 ? " They were done before: nothing new was trained. For "
                                             "a new run, use another --dir."

@@ -8,6 +8,7 @@
 struct progress {
     const struct job *job;
     const char *dir;
+    bool relays;              /* The job is somebody else's to change. */
     struct hub_status status; /* As of the last progress_update. */
 
     const struct host *host; /* From progress_introduce until `status.ended`. */

@@ -36,6 +36,9 @@ enum status coordinator_create(const struct coordinator_setup *setup, struct coo
         coordinator_destroy(core);
         return status;
     }
+    if (setup->relay) {
+        relaying_begin(core);
+    }
     *out = core;
     return STATUS_OK;
 }
@@ -59,6 +62,7 @@ void coordinator_destroy(struct coordinator *core)
     for (uint32_t site = 0; site < core->member_count; site++) {
         free(core->members[site].absence);
         free(core->members[site].rejection);
+        free(core->members[site].note);
     }
     free((void *)core->waiting_for);
     free(core->seats);
@@ -149,7 +153,11 @@ static void on_written(struct coordinator *core, const struct coordinator_event 
     core->writing = false;
     core->trouble[0] = '\0';
     core->orders_changed = true;
-    if (core->write.kind == ACTION_COMMIT) {
+    if (core->write.handover != NULL) {
+        if (event->followed != NULL) {
+            relaying_on_followed(core, event->followed);
+        }
+    } else if (core->write.kind == ACTION_COMMIT) {
         round_on_committed(core, &event->model);
     } else if (core->write.kind == ACTION_RECORD_EVALUATION) {
         core->standing = core->ledger.evaluation.standing;
@@ -197,9 +205,12 @@ static void on_tick(struct coordinator *core)
         for (uint32_t site = 0; site < core->member_count; site++) {
             core->members[site].heard_ms = core->now_ms;
         }
-        if (core->started) {
+        if (core->started && !core->relay.on) {
             round_begin_next(core);
         }
+    }
+    if (core->relay.on) {
+        relaying_tick(core);
     }
     roster_tick(core);
     deadline_tick(core);
@@ -227,8 +238,12 @@ static void on_event(struct coordinator *core, const struct coordinator_event *e
         ending_request(core, RUN_STOPPED, "stopped on request");
         break;
     case COORDINATOR_SUSPEND:
-        ending_request(core, RUN_STOPPED, "the coordinator was shut down");
+        ending_request(core, RUN_STOPPED, "the %s was shut down",
+                       core->relay.on ? "relay" : "coordinator");
         core->tell_sites = false;
+        break;
+    case COORDINATOR_LED:
+        relaying_on_lead(core, event->lead);
         break;
     default:
         roster_on_event(core, event);
@@ -247,6 +262,8 @@ static void advance(struct coordinator *core)
         bool had_to_end = core->must_end;
         if (core->must_end) {
             ending_advance(core);
+        } else if (core->relay.on) {
+            relaying_advance(core);
         } else if (phase == PHASE_GATHERING) {
             gathering_advance(core);
         } else if (phase == PHASE_ROUND) {
@@ -254,7 +271,8 @@ static void advance(struct coordinator *core)
         } else if (core->evaluating && !seats_any_pending(core)) {
             evaluation_close(core);
         }
-        if (core->phase == PHASE_LAST_EVALUATION && !core->evaluating && !core->writing) {
+        if (core->phase == PHASE_LAST_EVALUATION && !core->evaluating && !core->writing &&
+            !core->relay.on) {
             ending_request(core, RUN_FINISHED, "%s", core->end_reason);
         }
         moved = core->phase != phase || core->must_end != had_to_end;
@@ -324,6 +342,10 @@ static void answer_if_due(struct coordinator *core, uint32_t site)
     if (!may_hold) {
         if (order.kind == ORDER_TRAIN) {
             order.schedule = syncing_schedule(core, seat);
+        }
+        if (member->relay && seat != NULL && core->started) {
+            int64_t left_ms = deadline_of(core, seat) - core->now_ms;
+            order.due_ms = left_ms > 0 ? left_ms : 1;
         }
         member->owed_answer = false;
         member->told_ending = core->phase >= PHASE_LINGERING && core->tell_sites;

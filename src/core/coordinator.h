@@ -6,7 +6,7 @@
 #define ROUNDEL_CORE_COORDINATOR_H
 
 #include "base/log.h"
-#include "core/message.h"
+#include "core/lead.h"
 #include "policy/rules.h"
 
 struct coordinator;
@@ -17,6 +17,7 @@ struct coordinator_setup {
     struct blob_ref
         file_layout; /* Of the job's model file, if round 0 is still to come from one. */
     bool extended;   /* `rounds` was raised, so a run that ended early goes on too. */
+    bool relay;      /* See core/lead.h. */
 };
 
 enum status coordinator_create(const struct coordinator_setup *setup, struct coordinator **out,
@@ -44,6 +45,9 @@ enum coordinator_event_kind {
     COORDINATOR_SITE_SILENT, /* site, since_ms: the driver has not heard from it for too long */
     COORDINATOR_STOP,        /* End the run for now, and send the sites home with the last model. */
     COORDINATOR_SUSPEND,     /* Exit, and leave the sites waiting for the next process. */
+    COORDINATOR_IS_RELAY,    /* site: it is one, and the driver has news for it */
+    COORDINATOR_IS_SITE,     /* site: it is one no longer */
+    COORDINATOR_LED,         /* lead: for a relay's core */
 };
 
 struct coordinator_event {
@@ -59,6 +63,10 @@ struct coordinator_event {
     const char *text;
     struct blob_ref layout;
     struct model_refs model;
+    const struct lead *lead;
+    /* After RELAY_FOLLOW: the round, model and members as they have been stored, with the members'
+     * receipts. They have all been enrolled. NULL if the lead had no model any more. */
+    const struct checkpoint *followed;
 };
 
 enum coordinator_action_kind {
@@ -93,6 +101,7 @@ struct coordinator_action {
     bool evaluation_follows; /* The committed model will be evaluated, as far as is known. */
     const struct evaluation_record *evaluation;
     const struct ending_record *ending;
+    const struct handover *handover; /* With a relay's commits and evaluations; else NULL. */
     enum log_level level;
     enum run_state state;
     char *text;
@@ -120,6 +129,9 @@ struct coordinator_view {
 };
 
 struct coordinator_view coordinator_view(const struct coordinator *core);
+
+/* Of a relay's core. Leaves `invites` at 0. */
+void coordinator_delegation(const struct coordinator *core, struct delegation *out);
 
 /* Whether the site took the ending while its program was free to act on it. */
 bool coordinator_site_is_released(const struct coordinator *core, uint32_t site);

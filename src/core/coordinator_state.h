@@ -8,6 +8,7 @@
  *   deadline.c     how long to wait for a live site
  *   evaluating.c   collecting evaluations, and `best`
  *   syncing.c      when steps make a round
+ *   relaying.c     being the lower half of a relay
  *   ledger.c       the records that are being written
  *   ending.c       finishing, stopping and failing
  *   waiting.c      saying for whom and why */
@@ -38,6 +39,8 @@ struct member {
     enum presence presence;
     int64_t heard_ms;
     char *absence; /* Why it has gone. */
+    bool relay;
+    char *note; /* For whom that relay waits. */
 
     /* Its current process, as of the last report. */
     uint64_t instance;
@@ -94,6 +97,7 @@ struct seat {
 
 enum phase {
     PHASE_GATHERING,
+    PHASE_RESTING, /* A relay between tasks. */
     PHASE_ROUND,
     PHASE_LAST_EVALUATION,
     PHASE_ENDING, /* The ending is being written, */
@@ -117,8 +121,22 @@ struct ledger {
     struct ending_record ending;
 };
 
+struct relaying {
+    bool on;
+    struct lead lead; /* Without its string. */
+    char why[WHY_SIZE];
+    bool why_is_quoted; /* The core's `why` is the lead's. */
+    bool gathered;      /* Enough sites have matched the layout. */
+    uint64_t ticket;    /* Of the task that the seats are for. */
+    bool answered;
+    bool has_delivery;
+    int64_t due_ms; /* When that task is due above, or TIME_NEVER. */
+    struct handover handover;
+};
+
 struct coordinator {
     struct rules rules;
+    struct relaying relay;
     int64_t now_ms;
     bool ticked;
     bool out_of_memory;
@@ -217,11 +235,14 @@ void seats_clear(struct coordinator *core);
 
 /* gathering.c */
 void gathering_on_report(struct coordinator *core, uint32_t site, const struct report *report);
+void gathering_seat_founder(struct coordinator *core);
 void gathering_advance(struct coordinator *core);
 uint32_t gathering_count_present(const struct coordinator *core);
 
 /* round.c */
 void round_begin_next(struct coordinator *core);
+void round_open(struct coordinator *core);
+void round_commit(struct coordinator *core);
 void round_on_report(struct coordinator *core, uint32_t site, const struct report *report);
 void round_advance(struct coordinator *core);
 void round_on_committed(struct coordinator *core, const struct model_refs *model);
@@ -256,6 +277,16 @@ void evaluation_begin_last(struct coordinator *core);
 struct schedule syncing_schedule(struct coordinator *core, const struct seat *seat);
 void syncing_adapt(struct coordinator *core, const struct metrics *means,
                    struct standing *standing);
+
+/* relaying.c */
+void relaying_begin(struct coordinator *core);
+void relaying_on_lead(struct coordinator *core, const struct lead *lead);
+void relaying_on_followed(struct coordinator *core, const struct checkpoint *run);
+void relaying_tick(struct coordinator *core);
+void relaying_advance(struct coordinator *core);
+int64_t relaying_deadline(const struct coordinator *core); /* Or TIME_NEVER. */
+bool relaying_awaits_strangers(const struct coordinator *core);
+bool relaying_waits_above(const struct coordinator *core);
 
 /* ledger.c */
 struct tally ledger_take_tally(struct coordinator *core, bool evaluations);

@@ -14,6 +14,7 @@ static int64_t larger(int64_t a, int64_t b)
 int64_t deadline_of(const struct coordinator *core, const struct seat *seat)
 {
     int64_t last_ms = core->progress_ms + core->rules.give_up_ms;
+    last_ms = relaying_deadline(core) < last_ms ? relaying_deadline(core) : last_ms;
     int64_t pace_ms = core->members[seat->site].record.pace_ms;
     int64_t allowed_ms = core->rules.deadline_ms;
     if (allowed_ms == 0 && core->typical_ms < 0 && pace_ms == 0) {

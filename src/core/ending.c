@@ -94,7 +94,7 @@ static bool awaits_anyone(const struct coordinator *core)
             return true;
         }
     }
-    return false;
+    return relaying_awaits_strangers(core);
 }
 
 void ending_on_written(struct coordinator *core)

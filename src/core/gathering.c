@@ -73,7 +73,7 @@ static void fail_if_hopeless(struct coordinator *core)
     }
 }
 
-void gathering_advance(struct coordinator *core)
+void gathering_seat_founder(struct coordinator *core)
 {
     uint32_t first = first_present(core);
     if (core->seat_count > 0 && core->seats[0].site != first) {
@@ -87,6 +87,11 @@ void gathering_advance(struct coordinator *core)
             core->orders_changed = true;
         }
     }
+}
+
+void gathering_advance(struct coordinator *core)
+{
+    gathering_seat_founder(core);
     if (core->seat_count > 0 && core->seats[0].update.duty == DUTY_DONE) {
         commit_if_matched(core);
     }

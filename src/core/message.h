@@ -31,7 +31,14 @@ enum activity {
     ACTIVITY_COUNT
 };
 
-enum result_kind { RESULT_NONE, RESULT_FOUNDING, RESULT_UPDATE, RESULT_SKIP, RESULT_COUNT };
+enum result_kind {
+    RESULT_NONE,
+    RESULT_FOUNDING,
+    RESULT_UPDATE,
+    RESULT_SKIP,
+    RESULT_FAILURE, /* A relay's sites have not delivered. Unlike a skip, it lowers no quorum. */
+    RESULT_COUNT
+};
 
 struct result {
     enum result_kind kind;
@@ -41,7 +48,7 @@ struct result {
     struct blob_ref blob;
     uint64_t examples;
     struct metrics metrics;
-    const char *reason; /* Of a skip. */
+    const char *reason; /* Of a skip or failure; with a relay's update, who is missing from it. */
 };
 
 struct evaluation {
@@ -77,7 +84,8 @@ struct report {
     struct result result;
     struct evaluation evaluation;
     enum farewell farewell;
-    const char *reason; /* Why it has gone, or NULL. */
+    uint64_t invites;   /* A relay's: the fingerprint of the list of invites that it goes by. */
+    const char *reason; /* Why it has gone, or else for whom a relay waits; or NULL. */
     const char *trace;  /* More about a failure, for the log, or NULL. */
 };
 
@@ -120,6 +128,7 @@ struct order {
     struct receipt receipt;
     struct schedule schedule; /* With ORDER_TRAIN. */
     int64_t pause_ms;         /* Added to the time between heartbeats. */
+    int64_t due_ms;           /* For a relay that has a task: the time until its deadline. */
     const char *rejection;    /* Why result `spent` was left out, or NULL. */
     const char *why;          /* What the run waits for, or why it has ended. Never NULL. */
 };

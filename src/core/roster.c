@@ -182,6 +182,7 @@ bool roster_hear(struct coordinator *core, const struct coordinator_event *event
     member->progress = report->progress;
     member->layout = report->layout;
     member->evaluates = report->evaluates;
+    core_set_text(core, &member->note, member->relay ? report->reason : NULL);
     if (report->retired && !member->record.left) {
         core_log(core, LOG_INFO, event->site, "has left in good order");
     }
@@ -189,7 +190,8 @@ bool roster_hear(struct coordinator *core, const struct coordinator_event *event
      * of sites would go on at its next start, past the model that the others took for the last. */
     bool open = core->phase <= PHASE_ROUND;
     set_flag(member, &member->record.left, report->retired || (member->record.left && !open));
-    if (core->started && open && digest_equal(&report->layout, &core->model.layout.digest)) {
+    bool admits = core->started && open && (!core->relay.on || core->relay.gathered);
+    if (admits && digest_equal(&report->layout, &core->model.layout.digest)) {
         set_flag(member, &member->admitted, true);
     }
     if (report->farewell != FAREWELL_NONE) {
@@ -210,6 +212,10 @@ void roster_on_event(struct coordinator *core, const struct coordinator_event *e
             core_log(core, LOG_WARNING, event->site, "%s", reason);
             mark_gone(core, event->site, reason);
         }
+    } else if (event->kind == COORDINATOR_IS_RELAY || event->kind == COORDINATOR_IS_SITE) {
+        member->relay = event->kind == COORDINATOR_IS_RELAY;
+        member->seen = 0; /* Its report is held no longer. */
+        core->orders_changed = true;
     } else if (event->kind == COORDINATOR_SITE_SILENT) {
         if (member_is_reachable(member)) {
             member->presence = PRESENCE_SILENT;
@@ -229,6 +235,9 @@ void roster_on_event(struct coordinator *core, const struct coordinator_event *e
 
 void roster_tick(struct coordinator *core)
 {
+    if (core->relay.on && !core->relay.lead.heard) {
+        return; /* Nobody is let in yet. */
+    }
     for (uint32_t site = 0; site < core->member_count; site++) {
         struct member *member = &core->members[site];
         bool starting = member->presence == PRESENCE_EXPECTED && member->supervised;

@@ -130,11 +130,16 @@ void round_begin_next(struct coordinator *core)
     if (finish_if_impatient(core) || finish_if_deserted(core, &count)) {
         return;
     }
+    core->evaluating = evaluation_is_due(core, core->committed);
+    round_open(core);
+}
+
+void round_open(struct coordinator *core)
+{
     core->phase = PHASE_ROUND;
     core->opened_ms = core->now_ms;
     core->attempt = 0;
     core->retry_ms = TIME_NEVER;
-    core->evaluating = evaluation_is_due(core, core->committed);
     for (uint32_t site = 0; site < core->member_count; site++) {
         struct member *member = &core->members[site];
         member->dirty |= member->record.dismissed;
@@ -163,6 +168,15 @@ static void on_skip(struct coordinator *core, struct seat *seat, const struct re
     seat_settle(core, seat, DUTY_SKIPPED, reason);
 }
 
+static void on_failure(struct coordinator *core, struct seat *seat, const struct result *result)
+{
+    char reason[REASON_SIZE] = "";
+    text_append(reason, sizeof reason, "no update from its sites (%s)",
+                result->reason != NULL ? result->reason : "");
+    seat->serial = result->serial;
+    seat_reject(core, seat, reason);
+}
+
 void round_on_report(struct coordinator *core, uint32_t site, const struct report *report)
 {
     const struct member *member = &core->members[site];
@@ -181,6 +195,8 @@ void round_on_report(struct coordinator *core, uint32_t site, const struct repor
                  digest_equal(&result->base, &core->model.weights.digest);
     if (fresh && result->kind == RESULT_UPDATE && result->examples > 0) {
         seat_receive(core, seat, result);
+    } else if (fresh && result->kind == RESULT_FAILURE) {
+        on_failure(core, seat, result);
     } else if (fresh && result->kind != RESULT_FOUNDING) {
         on_skip(core, seat, result);
     } else if (report->retired) {
@@ -188,7 +204,7 @@ void round_on_report(struct coordinator *core, uint32_t site, const struct repor
     }
 }
 
-static void commit(struct coordinator *core)
+void round_commit(struct coordinator *core)
 {
     struct ledger *ledger = &core->ledger;
     bool anyone_evaluates = false;
@@ -207,6 +223,7 @@ static void commit(struct coordinator *core)
                          .round = &ledger->round,
                          .sites = ledger->included,
                          .site_count = ledger->included_count,
+                         .handover = core->relay.on ? &core->relay.handover : NULL,
                          .evaluation_follows =
                              anyone_evaluates && evaluation_is_due(core, core->committed + 1)});
 }
@@ -304,7 +321,7 @@ void round_advance(struct coordinator *core)
             evaluation_close(core);
         }
         if (!core->writing) {
-            commit(core);
+            round_commit(core);
         }
     } else if (!finish_if_deserted(core, &count)) {
         on_below_quorum(core, &count);

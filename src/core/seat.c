@@ -3,7 +3,10 @@
 #include "base/array.h"
 #include "core/coordinator_state.h"
 
-enum { RECEIVE_AGAIN_MS = 2000 };
+enum {
+    RECEIVE_AGAIN_MS = 2000,
+    SUM_GROWTH_MAX = 16, /* In a relay's sum, a value of one byte takes this many. */
+};
 
 struct seat *seat_of(const struct coordinator *core, uint32_t site)
 {
@@ -73,7 +76,10 @@ void seat_receive(struct coordinator *core, struct seat *seat, const struct resu
     seat->update.examples = result->examples;
     core->out_of_memory |=
         metrics_copy(&seat->update.metrics, &result->metrics, &ignored) != STATUS_OK;
-    uint64_t most_bytes = 3 * core->model.weights.size + LIMIT_EXTRA_BYTES;
+    bool is_sum = core->members[seat->site].relay && core->started;
+    uint64_t most_bytes =
+        (is_sum ? SUM_GROWTH_MAX : 3) * core->model.weights.size + LIMIT_EXTRA_BYTES;
+    core_set_text(core, &seat->update.reason, is_sum ? result->reason : NULL);
     bool sets_size = !core->started && (core->file_layout.size == 0 || core->rules.has_slots);
     if (!sets_size && result->blob.size > most_bytes) {
         char reason[REASON_SIZE] = "";
@@ -116,6 +122,10 @@ void seat_on_checked(struct coordinator *core, const struct coordinator_event *e
     }
     seat->update.duty = DUTY_DONE;
     seat->update.took_ms = core->now_ms - seat->asked_ms;
+    if (seat->update.reason != NULL) {
+        core_log(core, LOG_WARNING, seat->site, "its sum for round %u lacks %s",
+                 core->committed + 1, seat->update.reason);
+    }
     if (!core->started) {
         core->model.layout = event->layout;
         core->orders_changed = true;

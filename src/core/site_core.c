@@ -90,6 +90,12 @@ static enum model_part part_missing(const struct site_core *core)
     enum duty_task task = task_ordered(core);
     bool needs_values = task == TASK_TAKE_FINAL ||
                         (core->task == TASK_NONE && (task == TASK_EVALUATE || task == TASK_TRAIN));
+    if (core->setup.relay && task != TASK_TAKE_FINAL) {
+        /* A relay also takes the model that its own sum went into, and keeps each on its disk. */
+        needs_values |=
+            core->task == TASK_NONE && core->order.receipt.round == core->order.committed;
+        needs_values &= !site_core_has_followed(core);
+    }
     for (enum model_part part = PART_LAYOUT; part < PART_COUNT; part++) {
         const struct blob_ref *ref = part_ordered(core, part);
         if ((part == PART_LAYOUT || needs_values) && ref->size > 0 &&
@@ -102,7 +108,8 @@ static enum model_part part_missing(const struct site_core *core)
 
 static bool holds_last_model(const struct site_core *core)
 {
-    return task_ordered(core) == TASK_TAKE_FINAL && part_missing(core) == PART_COUNT;
+    return task_ordered(core) == TASK_TAKE_FINAL && part_missing(core) == PART_COUNT &&
+           (!core->setup.relay || site_core_has_followed(core));
 }
 
 static bool must_send(const struct site_core *core)
@@ -320,6 +327,12 @@ static void on_event(struct site_core *core, const struct site_event *event,
     case SITE_EVENT_RETIRE:
         core->retired = core->news = true;
         break;
+    case SITE_EVENT_DELEGATE:
+        core->news |= !delegation_is_like(&core->setup.delegation, event->delegation);
+        core->setup.delegation = *event->delegation;
+        core->setup.evaluates = event->delegation->evaluates;
+        core->retired = event->delegation->retired;
+        break;
     case SITE_EVENT_ABORT:
         if (core->farewell == FAREWELL_NONE) {
             core->trace = event->trace;
@@ -412,6 +425,18 @@ static enum activity activity_of(const struct site_core *core)
     return task_ordered(core) == TASK_NONE ? ACTIVITY_IDLE : ACTIVITY_ELSEWHERE;
 }
 
+static void speak_for_sites(const struct site_core *core, struct report *report)
+{
+    const struct delegation *delegation = &core->setup.delegation;
+    if (!digest_equal(&report->layout, &delegation->layout)) {
+        report->layout = (struct digest){0};
+    }
+    report->invites = delegation->invites;
+    if (report->farewell == FAREWELL_NONE && delegation->note[0] != '\0') {
+        report->reason = delegation->note;
+    }
+}
+
 static void plan_report(struct site_core *core, struct site_actions *out)
 {
     enum activity activity = activity_of(core);
@@ -442,6 +467,9 @@ static void plan_report(struct site_core *core, struct site_actions *out)
     }
     if (core->order.evaluate) {
         out->report.evaluation = core->evaluation;
+    }
+    if (core->setup.relay) {
+        speak_for_sites(core, &out->report);
     }
     core->trace = NULL;
     core->unanswered = true;
@@ -523,6 +551,14 @@ bool site_core_may_finish_alone(const struct site_core *core, int64_t linger_ms)
 bool site_core_has_ended(const struct site_core *core)
 {
     return core->farewell != FAREWELL_NONE || has_ended(&core->order);
+}
+
+bool site_core_has_followed(const struct site_core *core)
+{
+    const struct delegation *delegation = &core->setup.delegation;
+    const struct blob_ref *weights = &core->order.model.weights;
+    return weights->size == 0 || (delegation->followed == core->order.committed &&
+                                  digest_equal(&delegation->weights, &weights->digest));
 }
 
 bool site_core_is_wanted(const struct site_core *core)

@@ -7,6 +7,7 @@
 #define ROUNDEL_CORE_SITE_CORE_H
 
 #include "base/log.h"
+#include "core/lead.h"
 #include "core/site_pacing.h"
 
 enum model_part { PART_LAYOUT, PART_FROZEN, PART_WEIGHTS, PART_COUNT };
@@ -23,6 +24,7 @@ enum site_event_kind {
     SITE_EVENT_RETURN,      /* The program gives its task back unanswered. */
     SITE_EVENT_RELEASE,     /* The driver has let go of the weights, to use their memory. */
     SITE_EVENT_RETIRE,
+    SITE_EVENT_DELEGATE, /* delegation: how things stand below a relay */
     /* status, text, trace: the site is over. For STATUS_REFUSED and STATUS_SUPERSEDED nobody would
      * listen, so it goes without a farewell. */
     SITE_EVENT_ABORT,
@@ -42,6 +44,7 @@ struct site_event {
     uint64_t examples;
     struct result result;
     struct evaluation evaluation;
+    const struct delegation *delegation;
 };
 
 enum transfer {
@@ -90,6 +93,8 @@ struct site_setup {
     bool evaluates;
     bool swarm;             /* Its own peer stands for the coordinator. Only the wording differs. */
     struct blob_ref frozen; /* The site's own frozen tensors, as a blob. */
+    bool relay;
+    struct delegation delegation; /* A relay's; SITE_EVENT_DELEGATE replaces it. */
 };
 
 /* Drivers may read these fields, and change `setup.give_up_ms`. */
@@ -150,6 +155,9 @@ bool site_core_is_admitted(const struct site_core *core);
 /* For a site whose folder holds the final model: whether it has looked for a coordinator for long
  * enough. That is `linger_ms`, but well before it would give up. */
 bool site_core_may_finish_alone(const struct site_core *core, int64_t linger_ms);
+
+/* For a relay: whether it has stored the ordered model, if there is one. */
+bool site_core_has_followed(const struct site_core *core);
 
 /* Whether the open task can still count. */
 bool site_core_is_wanted(const struct site_core *core);

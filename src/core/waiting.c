@@ -1,4 +1,4 @@
-/* Every site may read `why`, so it never holds another site's own words. */
+/* Every site may read `why`, so it never holds another site's own words; only a relay's `why`. */
 #include <string.h>
 
 #include "base/array.h"
@@ -31,6 +31,10 @@ static void describe(const struct coordinator *core, const struct member *member
         text_append(out, REASON_SIZE, "silent for %s", time);
     } else if (member->presence != PRESENCE_ALIVE) {
         text_append(out, REASON_SIZE, member->presence == PRESENCE_GONE ? "gone" : "revoked");
+    } else if (member->note != NULL && (seat == NULL || seat->update.duty < DUTY_RECEIVING)) {
+        char note[REASON_SIZE];
+        text_clean(note, sizeof note, member->note);
+        text_append(out, REASON_SIZE, "a relay; %s", note);
     } else if (seat == NULL) {
         text_append(out, REASON_SIZE, "alive");
     } else if (seat->update.duty == DUTY_SKIPPED || seat->update.duty == DUTY_EXCLUDED) {
@@ -213,9 +217,13 @@ void waiting_update(struct coordinator *core)
     if (core->phase == PHASE_EXITED) {
         return;
     }
+    core->relay.why_is_quoted = !core->writing && relaying_waits_above(core);
     if (core->writing &&
         (core->write.kind != ACTION_RECORD_EVALUATION || !seats_any_pending(core))) {
-        text_append(core->why, WHY_SIZE, "waiting for the coordinator's disk");
+        text_append(core->why, WHY_SIZE, "waiting for the %s's disk",
+                    core->relay.on ? "relay" : "coordinator");
+    } else if (core->relay.why_is_quoted) {
+        text_copy(core->why, WHY_SIZE, core->relay.why);
     } else if (core->phase == PHASE_GATHERING) {
         explain_gathering(core);
     } else if (core->phase == PHASE_LINGERING) {

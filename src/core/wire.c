@@ -7,7 +7,8 @@
 
 static const char *const activities[ACTIVITY_COUNT] = {
     "idle", "fetching", "elsewhere", "evaluating", "training", "sending", "stalled"};
-static const char *const result_kinds[RESULT_COUNT] = {"none", "founding", "update", "skip"};
+static const char *const result_kinds[RESULT_COUNT] = {"none", "founding", "update", "skip",
+                                                       "failure"};
 static const char *const farewells[FAREWELL_COUNT] = {"none", "done", "gone"};
 static const char *const order_kinds[ORDER_COUNT] = {"wait",     "describe", "found",  "train",
                                                      "finished", "stopped",  "failed", "unfit"};
@@ -90,6 +91,9 @@ json_t *report_to_json(const struct report *report)
         "result", result_to_json(&report->result), "evaluation",
         evaluation_to_json(&report->evaluation), "farewell", farewells[report->farewell], "reason",
         text_to_json(report->reason), "trace", text_to_json(report->trace));
+    if (report->invites != 0) {
+        json = with(json, "invites", json_integer((json_int_t)report->invites));
+    }
     return with_progress(json, &report->progress);
 }
 
@@ -104,6 +108,9 @@ json_t *order_to_json(const struct order *order)
         (json_int_t)order->receipt.round, "update", digest_to_json(&order->receipt.update),
         "pause_ms", (json_int_t)order->pause_ms, "rejection", text_to_json(order->rejection), "why",
         order->why);
+    if (order->due_ms != 0) {
+        json = with(json, "due_ms", json_integer(order->due_ms));
+    }
     return with_schedule(json, &order->schedule);
 }
 
@@ -256,6 +263,7 @@ enum status report_from_json(json_t *json, struct decoded_report *out, struct er
     report->sequence = read_number(&reader, json, "sequence", INT64_MAX);
     expect(&reader, report->sequence > 0, "sequence");
     report->seen = read_number(&reader, json, "seen", INT64_MAX);
+    report->invites = read_number(&reader, json, "invites", INT64_MAX);
     report->activity = read_choice(&reader, json, "activity", activities, ACTIVITY_COUNT);
     report->working_on = read_round(&reader, json, "working_on");
     expect(&reader, digest_from_json(field(json, "layout"), &report->layout), "layout");
@@ -290,6 +298,7 @@ enum status order_from_json(json_t *json, struct decoded_order *out, struct erro
     order->wanted = read_number(&reader, json, "wanted", INT64_MAX);
     order->spent = read_number(&reader, json, "spent", INT64_MAX);
     order->pause_ms = (int64_t)read_number(&reader, json, "pause_ms", LONGEST_PAUSE_MS);
+    order->due_ms = (int64_t)read_number(&reader, json, "due_ms", LIMIT_DURATION_MS);
     order->rejection = read_text(&reader, json, "rejection", LIMIT_LOG_LINE_BYTES);
     const char *why = read_text(&reader, json, "why", LIMIT_LOG_LINE_BYTES);
     order->why = why != NULL ? why : "";

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/json_text.h"
+#include "job/combinations.h"
 #include "job/schema.h"
 
 static void free_strings(char **strings, size_t count)
@@ -48,6 +49,9 @@ static enum status job_from_tree(const struct tree *tree, const char *folder, st
     struct slot slot = {.field = &whole, .node = tree->root, .line = tree->root->line, .to = job};
     enum status status = read_section(&reader, &slot);
     job->canonical = slot.canonical;
+    if (status == STATUS_OK && job_check_combinations(job, false, err) != STATUS_OK) {
+        status = FAIL(err, STATUS_INVALID, "%s: %s", tree->source, err->message);
+    }
     if (status != STATUS_OK) {
         job_destroy(job);
         return status;

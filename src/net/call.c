@@ -39,8 +39,8 @@ static enum status fail_unexpected(const struct link *link, const struct answer 
     }
     if (link->to.is_peer) {
         return FAIL(err, STATUS_UNREACHABLE,
-                    "%s answered HTTP %ld, which is no answer from a peer; check the address",
-                    link->to.address, answer->code);
+                    "%s answered HTTP %ld, which is no answer from a %s; check the address",
+                    link->to.address, answer->code, link->to.noun);
     }
     const char *remedy = "check that the run is being served, and any proxy in front of it";
     if (answer->code == HTTP_TOO_LARGE) {
@@ -59,9 +59,9 @@ static enum status fail_false_run(const struct link *link, struct error *err)
 {
     if (link->to.is_peer) {
         return FAIL(err, STATUS_UNREACHABLE,
-                    "%s is no peer of this run; check the address, and that both invites come from "
+                    "%s is no %s of this run; check the address, and that both invites come from "
                     "the same run folder",
-                    link->to.address);
+                    link->to.address, link->to.noun);
     }
     return FAIL(err, doubt(link),
                 "%s is not the run that this invite is for; check the address, or ask for a new "

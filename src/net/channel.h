@@ -11,7 +11,8 @@ struct channel;
 struct destination {
     const struct invite *invite;
     const char *_Atomic address; /* Any thread may point it elsewhere, for the next query. */
-    bool is_peer; /* Then each query says whom TLS must lead to; otherwise the invite does. */
+    bool is_peer;     /* Then each query says whom TLS must lead to; otherwise the invite does. */
+    const char *noun; /* "peer" or "relay", if it is such a node. */
 };
 
 /* `bulk` asks for large buffers. `to` must outlive the channel. */

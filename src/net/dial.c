@@ -137,6 +137,15 @@ static enum status explain_proxy(long code, const char *address, struct error *e
         address, code);
 }
 
+enum { ADVICE_SIZE = 64 };
+
+static const char *advise(char out[ADVICE_SIZE], const char *before, const struct destination *to,
+                          const char *after)
+{
+    text_append(out, ADVICE_SIZE, "check that %sthe %s%s", before, to->noun, after);
+    return out;
+}
+
 /* libcurl's own detail may quote the proxy's address with its password, so it is passed on only
  * where it is about a certificate. */
 enum status dial_explain(CURL *easy, CURLcode result, const char *detail,
@@ -146,6 +155,7 @@ enum status dial_explain(CURL *easy, CURLcode result, const char *detail,
     const char *cause = curl_easy_strerror(result);
     const char *remedy = "check the address and the network";
     char reason[128];
+    char advice[ADVICE_SIZE] = "";
     long proxy_code = 0;
     long number = 0;
     (void)curl_easy_getinfo(easy, CURLINFO_HTTP_CONNECTCODE, &proxy_code);
@@ -161,9 +171,9 @@ enum status dial_explain(CURL *easy, CURLcode result, const char *detail,
         *out_fault = FAULT_UNTRUSTED;
         if (to->is_peer) {
             return FAIL(err, STATUS_UNREACHABLE,
-                        "%s is no peer of this run, since it shows another key than it claims; "
+                        "%s is no %s of this run, since it shows another key than it claims; "
                         "check the address, and that no proxy ends TLS there",
-                        address);
+                        address, to->noun);
         }
         return FAIL(
             err, STATUS_UNREACHABLE,
@@ -186,13 +196,13 @@ enum status dial_explain(CURL *easy, CURLcode result, const char *detail,
         break;
     case CURLE_COULDNT_CONNECT:
         cause = number != 0 ? strerror_r((int)number, reason, sizeof reason) : "no connection";
-        remedy = to->is_peer ? "check that the peer is running, and listens there"
+        remedy = to->is_peer ? advise(advice, "", to, " is running, and listens there")
                              : "check that the run is being served there";
         break;
     case CURLE_SSL_CONNECT_ERROR:
         cause = "the TLS handshake failed";
         remedy = to->is_peer
-                     ? "check that the address leads to the peer"
+                     ? advise(advice, "the address leads to ", to, "")
                      : "check that the address leads to the run, or with --plain to its proxy";
         break;
     case CURLE_SEND_ERROR:
@@ -202,7 +212,7 @@ enum status dial_explain(CURL *easy, CURLcode result, const char *detail,
     case CURLE_SEND_FAIL_REWIND:
         *out_fault = FAULT_CUT;
         cause = "the connection was cut";
-        remedy = to->is_peer ? "check that the peer is still running"
+        remedy = to->is_peer ? advise(advice, "", to, " is still running")
                              : "check that the run is still being served";
         break;
     default:

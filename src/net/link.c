@@ -47,6 +47,7 @@ enum status link_create_to(const struct invite *invite, const struct link_target
     link->to.is_peer = target != NULL;
     if (target != NULL) {
         text_copy(link->name, sizeof link->name, target->name != NULL ? target->name : "");
+        link->to.noun = target->is_relay ? "relay" : "peer";
         link->admit = target->admit;
         link->context = target->context;
     }

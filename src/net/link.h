@@ -30,6 +30,7 @@ struct link_target {
      * calling thread and with no lock held: STATUS_REFUSED if that invite is barred. */
     enum status (*admit)(void *context, const struct caller *peer, struct error *err);
     void *context;
+    bool is_relay; /* Only the wording of failures differs. */
 };
 
 /* Like link_create, to a peer's server; the strings are copied. Whoever is false, barred or of

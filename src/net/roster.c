@@ -260,10 +260,34 @@ enum status roster_join(struct roster *roster, int64_t now_ms, const char *text,
     if (memcmp(application.to, roster->to, KEY_BYTES) != 0) {
         return FAIL(err, STATUS_REFUSED, "the application is for somebody else");
     }
-    struct decision decision = {.welcome = roster->welcome};
+    struct decision decision = {0};
     decision.status = decide(roster, now_ms, &application, &caller, &decision);
     *out_member = decision.status == STATUS_OK ? roster_member(&decision.session) : NO_MEMBER;
-    return decision_write(&decision, application.nonce, roster->key, out_decision, err);
+    /* Read once the session is live, so that none outlasts its welcome. */
+    pthread_mutex_lock(&roster->mutex);
+    decision.welcome = strdup(roster->welcome);
+    pthread_mutex_unlock(&roster->mutex);
+    enum status status = decision.welcome != NULL ? decision_write(&decision, application.nonce,
+                                                                   roster->key, out_decision, err)
+                                                  : FAIL_MEMORY(err);
+    free(decision.welcome);
+    return status;
+}
+
+enum status roster_rewelcome(struct roster *roster, const char *welcome, struct error *err)
+{
+    char *copy = strdup(welcome);
+    if (copy == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    pthread_mutex_lock(&roster->mutex);
+    free(roster->welcome);
+    roster->welcome = copy;
+    for (size_t i = 0; i < roster->count; i++) {
+        roster->members[i].live = false;
+    }
+    pthread_mutex_unlock(&roster->mutex);
+    return STATUS_OK;
 }
 
 /* Needs the lock. */

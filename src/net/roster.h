@@ -33,6 +33,9 @@ enum proof_standing { PROOF_GOOD, PROOF_UNKNOWN, PROOF_REPLAYED };
 enum proof_standing roster_check(struct roster *roster, struct proof *proof, const char *action,
                                  struct caller *out);
 
+/* Ends every session, so that each caller joins again and gets this welcome. */
+enum status roster_rewelcome(struct roster *roster, const char *welcome, struct error *err);
+
 /* Ends every session whose invite `admit` now refuses. */
 void roster_review(struct roster *roster);
 

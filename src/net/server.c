@@ -121,6 +121,11 @@ enum status server_start(struct server *server, const struct server_options *opt
     return gate_open(&gate, &routes->gate, err);
 }
 
+enum status server_rewelcome(struct server *server, const char *welcome, struct error *err)
+{
+    return roster_rewelcome(server->routes.roster, welcome, err);
+}
+
 void server_review(struct server *server)
 {
     if (server->routes.roster != NULL) {

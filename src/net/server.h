@@ -32,6 +32,9 @@ struct server_options {
 enum status server_start(struct server *server, const struct server_options *options,
                          struct error *err);
 
+/* Replaces the welcome. Each caller joins again for it with its next request. Any thread. */
+enum status server_rewelcome(struct server *server, const char *welcome, struct error *err);
+
 /* Calls `admit` for every session, on this thread, and ends those that it refuses. */
 void server_review(struct server *server);
 

@@ -19,15 +19,27 @@ static enum status open_parts(struct store *store, const struct model_refs *refs
     return store_blob(store, &refs->weights, verify, &out->weights, err);
 }
 
-enum status global_model_open(struct store *store, const struct model_refs *refs,
+static enum status open_model(struct store *store, const struct model_refs *refs, bool verify,
                               struct global_model *out, struct error *err)
 {
     *out = (struct global_model){0};
-    enum status status = open_parts(store, refs, true, out, err);
+    enum status status = open_parts(store, refs, verify, out, err);
     if (status != STATUS_OK) {
         global_model_clear(out);
     }
     return status;
+}
+
+enum status global_model_open(struct store *store, const struct model_refs *refs,
+                              struct global_model *out, struct error *err)
+{
+    return open_model(store, refs, true, out, err);
+}
+
+enum status global_model_open_written(struct store *store, const struct model_refs *refs,
+                                      struct global_model *out, struct error *err)
+{
+    return open_model(store, refs, false, out, err);
 }
 
 void global_model_clear(struct global_model *model)
@@ -177,12 +189,7 @@ static enum status write_reduced(void *context, const struct sink *sink, struct 
     return all.begin < all.end ? method_reduce(round, all, sink, err) : STATUS_OK;
 }
 
-struct spooling {
-    struct blob_parts place;
-    uint64_t filled;
-};
-
-static enum status write_to_spool(void *context, const void *bytes, size_t size, struct error *err)
+enum status spooling_write(void *context, const void *bytes, size_t size, struct error *err)
 {
     struct spooling *spooling = context;
     uint64_t offset = spooling->filled;
@@ -205,7 +212,7 @@ static enum status reduce_and_step(struct store *store, const struct global_mode
     TRY(store_spool(store, &(struct blob_ref){.size = span_blob_bytes(all)}, "the reduced updates",
                     &spooling.place, err));
     TRY(blob_create(&spooling.place, &reduced, err));
-    enum status status = method_reduce(round, all, &(struct sink){write_to_spool, &spooling}, err);
+    enum status status = method_reduce(round, all, &(struct sink){spooling_write, &spooling}, err);
     if (status == STATUS_OK) {
         status = global_model_write_next(&(struct blob_keeper){keep_in_store, store}, model,
                                          round->method, &(struct shard){all, reduced}, 1, out, err);

@@ -18,9 +18,20 @@ struct global_model {
 /* Verifies every blob before it is used. */
 enum status global_model_open(struct store *store, const struct model_refs *refs,
                               struct global_model *out, struct error *err);
+/* Verifies nothing, for blobs that this process has written or verified. */
+enum status global_model_open_written(struct store *store, const struct model_refs *refs,
+                                      struct global_model *out, struct error *err);
 void global_model_clear(struct global_model *model);
 
 struct model_refs global_model_refs(const struct global_model *model);
+
+/* Fills room from store_spool from its start. */
+struct spooling {
+    struct blob_parts place;
+    uint64_t filled;
+};
+
+enum status spooling_write(void *spooling, const void *bytes, size_t size, struct error *err);
 
 /* Keeps one blob, as store_write does. */
 struct blob_keeper {

@@ -5,6 +5,7 @@
 #include "node/hub_state.h"
 #include "node/run_setup.h"
 #include "store/folder.h"
+#include "store/routes.h"
 
 enum { TICK_MS = 100, CHECKERS_AT_MOST = 4 };
 
@@ -21,20 +22,45 @@ static enum status open_model_file(struct hub *hub, struct error *err)
     return status;
 }
 
+static enum status take_identity(struct hub *hub, struct error *err)
+{
+    if (hub->invite != NULL) {
+        return relay_folder_claim(hub->dir, invite_run_id(hub->invite),
+                                  invite_terms(hub->invite)->name, err);
+    }
+    return folder_is_relays(hub->dir) ? run_check_inviter(hub->dir, err)
+                                      : run_read_key(hub->dir, &hub->key, err);
+}
+
+/* A relay's folder has no key. */
+static enum status make_folder(struct hub *hub, struct error *err)
+{
+    if (hub->invite == NULL) {
+        return run_create(hub->job, hub->dir, &hub->made_folder, err);
+    }
+    char *text;
+    TRY(job_to_text(hub->job, &text, err));
+    enum status status = folder_create(hub->dir, text, NULL, &hub->made_folder, err);
+    free(text);
+    return status;
+}
+
 static enum status take_run(struct hub *hub, struct job *job, struct error *err)
 {
-    struct coordinator_setup setup = {0};
-    uint32_t rounds_before;
+    struct coordinator_setup setup = {.relay = hub->relay != NULL};
+    uint32_t rounds_before = job->rules.rounds;
     TRY(store_open(hub->dir, job->keep, &hub->store, err));
-    TRY(run_adopt_job(job, hub->dir, &rounds_before, err));
-    TRY(run_read_key(hub->dir, &hub->key, err));
+    TRY(take_identity(hub, err));
+    if (!setup.relay) {
+        TRY(run_adopt_job(job, hub->dir, &rounds_before, err));
+    }
     TRY(store_checkpoint(hub->store, &setup.checkpoint, err));
     if (setup.checkpoint.started) {
         TRY(global_model_open(hub->store, &setup.checkpoint.model, &hub->model, err));
     } else if (hub->file == NULL) {
         TRY(open_model_file(hub, err));
     }
-    if (setup.checkpoint.round > job->rules.rounds) {
+    if (setup.checkpoint.round > job->rules.rounds && !setup.relay) {
         return FAIL(err, STATUS_INVALID,
                     "%s has already committed %u rounds; set \"rounds\" to at least that, or use "
                     "another --dir",
@@ -79,7 +105,7 @@ static enum status open_all(struct hub *hub, const struct hub_options *options, 
     }
     TRY(open_model_file(hub, err));
     TRY(bind_ports(hub, options, err));
-    TRY(run_create(hub->job, hub->dir, &hub->made_folder, err));
+    TRY(make_folder(hub, err));
     return take_run(hub, options->job, err);
 }
 
@@ -92,6 +118,9 @@ enum status hub_open(const struct hub_options *options, struct hub **out, struct
     hub->job = options->job;
     hub->dir = options->dir;
     hub->plain = options->plain;
+    hub->relay = options->relay;
+    hub->invite = options->invite;
+    pthread_mutex_init(&hub->review_lock, NULL);
     pthread_mutex_init(&hub->lock, NULL);
     pthread_cond_init(&hub->wake_timer, NULL);
     notices_init(&hub->notices);
@@ -173,16 +202,21 @@ static enum status begin(struct hub *hub, uint32_t *out_turn, struct error *err)
 
 static enum status listen_now(struct hub *hub, uint32_t turn, struct error *err)
 {
-    json_t *welcome = json_pack("{s:O, s:I}", "config", hub->job->config, "give_up_ms",
-                                (json_int_t)hub->job->rules.give_up_ms);
+    const struct rules *rules = &hub->job->rules;
+    json_t *welcome =
+        json_pack("{s:O, s:I, s:I, s:I, s:I}", "config", hub->job->config, "give_up_ms",
+                  (json_int_t)rules->give_up_ms, "rounds", (json_int_t)rules->rounds, "deadline_ms",
+                  (json_int_t)rules->deadline_ms, "linger_ms", (json_int_t)rules->linger_ms);
     char *text = json_print(welcome, JSON_COMPACT);
     json_decref(welcome);
     if (text == NULL) {
         return FAIL_MEMORY(err);
     }
     struct server_options options = {.run_key = hub->key,
+                                     .invite = hub->invite,
                                      .plain = hub->plain,
-                                     .first_instance = (uint64_t)turn << 32 | 1,
+                                     .first_instance =
+                                         hub->invite == NULL ? (uint64_t)turn << 32 | 1 : 0,
                                      .welcome = text,
                                      .service = hub_service(hub),
                                      .logger = {hub_log, hub}};
@@ -203,6 +237,7 @@ enum status hub_start(struct hub *hub, struct error *err)
 
     pthread_mutex_lock(&hub->lock);
     hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_TICK});
+    hub_review_relays(hub);
     pthread_mutex_unlock(&hub->lock);
 
     TRY(listen_now(hub, turn, err));
@@ -214,6 +249,12 @@ enum status hub_start(struct hub *hub, struct error *err)
     TRY(thread_start(&hub->timer, timer_main, hub, err));
     hub->timer_running = true;
     return STATUS_OK;
+}
+
+void hub_finish_writes(struct hub *hub)
+{
+    pool_destroy(hub->writer);
+    hub->writer = NULL;
 }
 
 void hub_close(struct hub *hub)
@@ -232,11 +273,13 @@ void hub_close(struct hub *hub)
     }
     page_close(hub->prometheus);
     server_drain(hub->server);
-    pool_destroy(hub->writer);
+    hub_finish_writes(hub);
     pthread_mutex_lock(&hub->lock);
     for (uint32_t site = 0; site < hub->slot_count; site++) {
         hub_turn_away(hub, site, STATUS_UNREACHABLE, "the coordinator is shutting down");
         hub_discard(hub, site);
+        json_decref(hub->slots[site].invites);
+        hub->slots[site].invites = NULL;
     }
     pthread_mutex_unlock(&hub->lock);
     server_close(hub->server);

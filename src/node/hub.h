@@ -15,6 +15,10 @@ struct hub_options {
     struct endpoint listen;
     bool plain;
     const struct endpoint *prometheus; /* Or NULL. */
+
+    /* For node/relay.h, and else NULL. Both must outlive the hub. */
+    struct relay *relay;
+    const struct invite *invite;
 };
 
 /* Checks the input, binds the port, makes the run if need be and takes it. Starts no thread. A

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/json_text.h"
 #include "core/wire.h"
 #include "node/hub_state.h"
 
@@ -55,11 +56,14 @@ static void answer(struct hub *hub, uint32_t site, const struct order *order)
 {
     struct slot *slot = &hub->slots[site];
     struct error err;
-    char *text;
     if (slot->reply == NULL) {
         return;
     }
-    if (order_encode(order, &text, &err) != STATUS_OK) {
+    json_t *json = order_to_json(order);
+    char *text = hub_add_invites(slot, json) ? json_print(json, JSON_COMPACT) : NULL;
+    json_decref(json);
+    if (text == NULL) {
+        (void)FAIL_MEMORY(&err);
         hub_turn_away(hub, site, STATUS_UNREACHABLE, err.message);
         return;
     }

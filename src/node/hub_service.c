@@ -11,6 +11,7 @@ static enum status admit(void *context, const struct caller *caller, struct erro
                                         [INVITE_UNKNOWN] = "is not on the run's list"};
     struct hub *hub = context;
     enum invite_standing standing;
+    TRY(hub_check_route(hub, caller, err));
     if (folder_check_invite(hub->dir, caller->name, caller->invite_id, &standing, err) !=
         STATUS_OK) {
         hub_log(hub, LOG_ERROR, caller->name, err->message);
@@ -55,6 +56,7 @@ static enum status take_report(struct hub *hub, const struct caller *caller,
     text_copy(slot->invite_id, sizeof slot->invite_id, caller->invite_id);
     slot->instance = caller->instance;
     slot->sequence = report->sequence;
+    slot->invites_seen = report->invites;
     slot->shut_out = false;
     slot->alive_until_ms =
         report->farewell == FAREWELL_NONE ? awake_clock_read(&hub->clock) + SILENCE_MS : 0;
@@ -133,6 +135,9 @@ static void enrol_invited(void *context, const char *name)
     struct hub *hub = context;
     struct error ignored;
     uint32_t site;
+    if (!hub_is_dialled_by(hub, name)) {
+        return;
+    }
     pthread_mutex_lock(&hub->lock);
     (void)hub_enrol(hub, name, &site, &ignored); /* Only so that a wait can name it. */
     pthread_mutex_unlock(&hub->lock);
@@ -149,6 +154,10 @@ static void check_invite(struct hub *hub, uint32_t site)
     const char *id = seen.instance != 0 ? seen.invite_id : NULL;
     bool good = folder_check_invite(hub->dir, name, id, &standing, &ignored) != STATUS_OK ||
                 standing == INVITE_GOOD;
+    if (!hub_is_dialled_by(hub, name)) {
+        good = false;
+        standing = INVITE_REVOKED; /* As far as these rounds go. */
+    }
     pthread_mutex_lock(&hub->lock);
     if (good || hub->slots[site].instance != seen.instance) {
         return;
@@ -165,6 +174,7 @@ void hub_check_invites(struct hub *hub)
 {
     struct error ignored;
     hub->recheck_invites = false;
+    hub_review_relays(hub);
     pthread_mutex_unlock(&hub->lock);
     server_review(hub->server); /* It also knows the sessions that have never sent a message. */
     (void)folder_list_invites(hub->dir, enrol_invited, hub, &ignored);

@@ -3,6 +3,7 @@
  *   hub.c          opening, closing, and the timer
  *   hub_actions.c  stepping the core and doing what it says
  *   hub_gauges.c   what Prometheus reads
+ *   hub_relays.c   who is a relay, and who is below it
  *   hub_service.c  what the transport asks
  *   hub_uploads.c  updates on their way in
  *   hub_writes.c   the writes
@@ -38,7 +39,10 @@ struct upload {
     enum status status;
     struct error why;
 
+    bool from_relay;
+    bool unchecked; /* A description, which only the coordinator at the top can check. */
     struct update *update;
+    struct sum *sum;
     struct founding *founding;
     struct blob *layout_blob; /* Of the founding. */
 };
@@ -52,6 +56,8 @@ struct slot {
     int64_t alive_until_ms;
     struct reply *reply;
     struct upload *upload;
+    json_t *invites; /* Of those below it; NULL unless it is a relay. */
+    uint64_t invites_seen;
 };
 
 /* Of the rounds that this process has committed. */
@@ -72,11 +78,13 @@ struct hub {
     bool made_folder;
     bool extended; /* `rounds` has been raised. */
     struct key *key;
+    struct relay *relay; /* A relay's hub has these two, and no key. */
+    const struct invite *invite;
     struct store *store;
     struct server *server;
     struct page *prometheus;
-    struct blob *file; /* The job's model, while round 0 is still to come. */
-    struct blob *file_layout;
+    struct blob *file;        /* The job's model, while round 0 is still to come. */
+    struct blob *file_layout; /* At a relay, under the lock: the layout that is shown above. */
     struct journal *journal;
     struct pool *checkers;
     struct pool *writer;
@@ -84,6 +92,7 @@ struct hub {
     pthread_t timer;
     bool timer_running;
 
+    pthread_mutex_t review_lock; /* Taken first. */
     pthread_mutex_t lock;
     pthread_cond_t wake_timer;
     struct awake_clock clock;
@@ -112,6 +121,16 @@ void hub_log(void *context, enum log_level level, const char *site, const char *
 /* A page's `render`. */
 char *hub_render_gauges(void *context);
 
+/* Whether the latest invite of that name is for this hub. */
+bool hub_is_dialled_by(const struct hub *hub, const char *name);
+
+/* These take the lock, or must not have it: the part of `admit` that is about relays; a commit's
+ * updates, which the caller frees; and, once the hub has ended, waiting for its writer. */
+enum status hub_check_route(struct hub *hub, const struct caller *caller, struct error *err);
+enum status hub_list_updates(struct hub *hub, const struct coordinator_action *action,
+                             struct weighted_update **out, struct error *err);
+void hub_finish_writes(struct hub *hub);
+
 /* All that follows needs the lock. */
 
 void hub_step(struct hub *hub, struct coordinator_event event);
@@ -123,8 +142,15 @@ void hub_turn_away(struct hub *hub, uint32_t site, enum status status, const cha
 
 struct service hub_service(struct hub *hub);
 
-/* Lets go of the lock while it reads the folder. */
+/* Both let go of the lock while they read the folder. */
 void hub_check_invites(struct hub *hub);
+void hub_review_relays(struct hub *hub);
+
+/* Adds them to an order for a relay that lacks them. False if memory is short. */
+bool hub_add_invites(const struct slot *slot, json_t *order);
+
+/* Tells people of a write that has succeeded. */
+void hub_announce(struct hub *hub, const struct coordinator_action *action);
 
 /* Takes note of a committed round or evaluation. */
 void hub_note_outcome(struct hub *hub, const struct notice *notice);

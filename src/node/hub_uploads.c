@@ -8,6 +8,7 @@ static void upload_release(struct upload *upload)
         return;
     }
     update_close(upload->update);
+    sum_close(upload->sum);
     founding_close(upload->founding);
     blob_release(upload->layout_blob);
     blob_release(upload->blob);
@@ -19,6 +20,12 @@ static void upload_release(struct upload *upload)
 static enum status examine(struct upload *upload, struct error *err)
 {
     const struct hub *hub = upload->hub;
+    if (upload->unchecked) {
+        return STATUS_OK;
+    }
+    if (upload->weights != NULL && upload->from_relay) {
+        return sum_open(upload->blob, hub->model.layout, upload->weights, &upload->sum, err);
+    }
     if (upload->weights != NULL) {
         return update_open(upload->blob, hub->model.layout, upload->weights, &upload->update, err);
     }
@@ -81,6 +88,8 @@ void hub_receive(struct hub *hub, const struct coordinator_action *action)
     upload->digest = action->blob.digest;
     upload->check = (struct chore){.run = check, .context = upload};
     upload->weights = action->founding ? NULL : blob_retain(hub->model.weights);
+    upload->from_relay = hub->slots[action->site].invites != NULL;
+    upload->unchecked = action->founding && hub->relay != NULL && hub->file_layout != NULL;
     hub->slots[action->site].upload = upload;
 
     char name[32 + NAME_SIZE] = "";

@@ -2,7 +2,7 @@
  * the record, and every included upload, as they are until it hears that the write is over. */
 #include <stdlib.h>
 
-#include "node/hub_state.h"
+#include "node/relay_state.h"
 
 static enum status found(struct hub *hub, const struct coordinator_action *action,
                          struct error *err)
@@ -18,8 +18,8 @@ static enum status found(struct hub *hub, const struct coordinator_action *actio
     return STATUS_OK;
 }
 
-static enum status advance(struct hub *hub, const struct coordinator_action *action,
-                           struct round_record *round, struct error *err)
+enum status hub_list_updates(struct hub *hub, const struct coordinator_action *action,
+                             struct weighted_update **out, struct error *err)
 {
     struct weighted_update *updates = calloc(action->site_count, sizeof *updates);
     if (updates == NULL) {
@@ -30,16 +30,27 @@ static enum status advance(struct hub *hub, const struct coordinator_action *act
     for (size_t i = 0; i < action->round->updates.count; i++) {
         const struct contribution *item = &action->round->updates.items[i];
         if (item->excluded == NULL) {
-            updates[count] = (struct weighted_update){
-                item->site, item->examples, hub->slots[action->sites[count]].upload->update};
-            count++;
+            const struct upload *upload = hub->slots[action->sites[count]].upload;
+            updates[count++] = (struct weighted_update){.site = item->site,
+                                                        .examples = item->examples,
+                                                        .update = upload->update,
+                                                        .sum = upload->sum};
         }
     }
     pthread_mutex_unlock(&hub->lock);
+    *out = updates;
+    return STATUS_OK;
+}
+
+static enum status advance(struct hub *hub, const struct coordinator_action *action,
+                           struct round_record *round, struct error *err)
+{
+    struct weighted_update *updates;
+    TRY(hub_list_updates(hub, action, &updates, err));
     struct blob *weights;
     struct blob *state;
     enum status status = global_model_advance(hub->store, &hub->model, &hub->job->method, updates,
-                                              count, round, &weights, &state, err);
+                                              action->site_count, round, &weights, &state, err);
     free(updates);
     TRY(status);
     pthread_mutex_lock(&hub->lock);
@@ -69,7 +80,7 @@ static struct notice *describe_tally(enum notice_kind kind, uint32_t round,
     return notice;
 }
 
-static void announce(struct hub *hub, const struct coordinator_action *action)
+void hub_announce(struct hub *hub, const struct coordinator_action *action)
 {
     struct logger journal = {hub_log_quietly, hub};
     struct notice *notice = NULL;
@@ -103,6 +114,10 @@ static void write_now(void *context)
     struct round_record round;
     struct error err = {0};
     enum status status;
+    if (action.handover != NULL) {
+        relay_write(hub->relay, &action);
+        return;
+    }
     if (action.kind == ACTION_COMMIT) {
         round = *action.round;
         action.round = &round;
@@ -115,7 +130,7 @@ static void write_now(void *context)
     }
     pthread_mutex_lock(&hub->lock);
     if (status == STATUS_OK) {
-        announce(hub, &action);
+        hub_announce(hub, &action);
     }
     hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_WRITTEN,
                                              .status = status,

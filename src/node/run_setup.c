@@ -10,6 +10,7 @@
 #include "store/bars.h"
 #include "store/folder.h"
 #include "store/history.h"
+#include "store/routes.h"
 #include "tensor/founding.h"
 
 enum status run_open_model_file(const struct job *job, struct blob **out, struct error *err)
@@ -75,6 +76,12 @@ enum status run_adopt_job(struct job *job, const char *dir, uint32_t *out_rounds
 enum status run_check_inviter(const char *dir, struct error *err)
 {
     enum folder_kind kind = FOLDER_COORDINATOR;
+    if (folder_is_relays(dir)) {
+        return FAIL(
+            err, STATUS_INVALID,
+            "%s is a relay's folder, which lacks the run's key; name the coordinator's with --dir",
+            dir);
+    }
     if (!folder_has_key(dir)) {
         TRY(history_folder_kind(dir, &kind, err));
     }
@@ -163,6 +170,13 @@ static enum status fill_details(json_t *details, const struct job *job,
     if (job->mode == MODE_SWARM) {
         TRY(fill_swarm(details, job, invitation, err));
     }
+    if ((invitation->relay && json_object_set_new(details, "relay", json_true()) != 0) ||
+        (invitation->via != NULL &&
+         json_object_set_new(details, "via",
+                             json_pack("{ss sI}", "name", invitation->via, "serial",
+                                       (json_int_t)invitation->via_serial)) != 0)) {
+        return FAIL_MEMORY(err);
+    }
     if (invitation->site_dir == NULL) {
         return STATUS_OK;
     }
@@ -198,10 +212,14 @@ enum status run_issue_invite(const struct job *job, const struct key *key,
 enum status run_record_invite(const char *dir, const struct invitation *invitation,
                               const struct issued_invite *issued, struct error *err)
 {
-    if (invitation->serial > 0) {
+    struct route route = {.relay = invitation->relay};
+    if (invitation->relay || invitation->via != NULL) {
+        text_copy(route.via, sizeof route.via, invitation->via != NULL ? invitation->via : "");
+        route.serial = invitation->serial;
+    } else if (invitation->serial > 0) {
         TRY(bars_raise(dir, invitation->name, invitation->serial, err));
     }
-    return folder_invite(dir, invitation->name, issued->id, err);
+    return route_invite(dir, invitation->name, issued->id, &route, err);
 }
 
 enum status run_write_invite(const struct job *job, const struct key *key, const char *dir,

@@ -18,7 +18,7 @@ enum status run_create(const struct job *job, const char *dir, bool *out_created
 enum status run_adopt_job(struct job *job, const char *dir, uint32_t *out_rounds,
                           struct error *err);
 
-/* Refuses the folder of a swarm's peer, which has no key. */
+/* Refuses the folder of a peer or a relay, which has no key. */
 enum status run_check_inviter(const char *dir, struct error *err);
 
 enum status run_read_job(const char *dir, struct job **out, struct error *err);
@@ -34,8 +34,14 @@ struct invitation {
     const char *site_dir;
     uint32_t index;
 
+    uint64_t serial; /* In a swarm, and with relays. */
+
+    /* See node/relay_invites.h. */
+    bool relay;
+    const char *via;     /* The relay that it dials, or NULL; */
+    uint64_t via_serial; /* no invite of that relay's with a lower serial is believed. */
+
     /* For a swarm; see node/swarm_terms.h. */
-    uint64_t serial;
     const struct founder *founders;
     size_t founder_count;
     struct blob_ref model; /* The job's model file; size 0 if it has none. */

@@ -19,6 +19,10 @@ static enum status set_up(struct site *site, const char *invite_path, const char
                           struct error *err)
 {
     TRY(invite_read(invite_path, &site->invite, err));
+    if (detail(site, "relay") != NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s is the invite of a relay; start that with `roundel relay`", invite_path);
+    }
     TRY(job_from_site_view(detail(site, "job"), invite_path, &site->job, err));
     if (dir == NULL) {
         dir = json_string_value(detail(site, "dir"));
@@ -269,7 +273,7 @@ static enum status open_uplink(struct site *site, struct uplink *out, struct err
     if (site->job->mode != MODE_SWARM) {
         TRY(site_folder_prepare(&site->folder, err));
         site->had_finished = site_folder_has_final(&site->folder, &site->final);
-        return link_create(site->invite, &out->link, err);
+        return uplink_dial(out, site->invite, err);
     }
     struct peer_node_options options = {.invite = site->invite,
                                         .invite_path = site->invite_path,

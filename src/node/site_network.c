@@ -48,6 +48,12 @@ static void dismiss_peer(struct site_network *network)
     }
 }
 
+void site_network_stir(struct site_network *network)
+{
+    network->changes++;
+    pthread_cond_signal(&network->changed);
+}
+
 enum duty_task site_network_step(struct site_network *network, struct site_event *event)
 {
     struct site_actions actions;
@@ -80,7 +86,7 @@ enum duty_task site_network_step(struct site_network *network, struct site_event
     bool uneventful = event->kind == SITE_EVENT_TICK && actions.notice[0] == '\0' &&
                       network->core.farewell == FAREWELL_NONE;
     if (event->kind != SITE_EVENT_READY && !uneventful) {
-        pthread_cond_signal(&network->changed);
+        site_network_stir(network);
     }
     return actions.task;
 }
@@ -131,6 +137,11 @@ static enum status exchange(struct site_network *network, struct decoded_order *
     }
     pthread_mutex_lock(&network->lock);
     network->in_call = false;
+    json_t *invites = json_object_get(out->json, "invites");
+    if (status == STATUS_OK && invites != NULL) {
+        json_decref(network->invites);
+        network->invites = json_incref(invites);
+    }
     return status == STATUS_OK ? take_welcome(network, err) : status;
 }
 
@@ -170,7 +181,8 @@ static enum status check_layout(const struct site_network *network, const struct
 {
     struct layout *run;
     TRY(layout_decode(blob, &run, err));
-    enum status status = layout_check(run, network->layout, err);
+    enum status status =
+        network->layout != NULL ? layout_check(run, network->layout, err) : STATUS_OK;
     layout_destroy(run);
     return status;
 }
@@ -267,6 +279,7 @@ static void destroy(struct site_network *network)
     uplink_close(&network->uplink);
     arena_clear(&network->arena);
     json_decref(network->config);
+    json_decref(network->invites);
     free(network->outbox);
     free(network);
 }

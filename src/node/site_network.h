@@ -28,6 +28,8 @@ struct site_network {
     json_t *config; /* From the latest welcome, until the program's thread takes it. */
     struct site_notice notices[SITE_NOTICES_MAX]; /* Likewise; the oldest give way. */
     size_t notice_count;
+    json_t *invites;  /* For a relay, likewise: the latest list that came with an order. */
+    uint64_t changes; /* How often `changed` has been signalled. */
 
     /* The rest is the threads' own business. */
     const struct layout *layout;
@@ -50,7 +52,8 @@ struct site_network {
     } errand;
 };
 
-/* Takes over `uplink`, also if it fails. `layout` and what `folder` points to must outlive it. */
+/* Takes over `uplink`, also if it fails. `layout` and what `folder` points to must outlive it.
+ * A relay has no `layout`, and takes any. */
 enum status site_network_start(struct uplink *uplink, const struct layout *layout,
                                const struct site_folder *folder, const struct site_setup *setup,
                                struct site_network **out, struct error *err);
@@ -58,6 +61,9 @@ enum status site_network_start(struct uplink *uplink, const struct layout *layou
 /* Waits for the farewell, which must have been set off, and for a peer to take its leave. Then ends
  * the threads. NULL is fine. */
 void site_network_stop(struct site_network *network);
+
+/* With `lock` held. Wakes the program's thread. */
+void site_network_stir(struct site_network *network);
 
 /* With `lock` held. Stamps the event, steps the core, and sets its actions going. */
 enum duty_task site_network_step(struct site_network *network, struct site_event *event);

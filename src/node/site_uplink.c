@@ -11,6 +11,27 @@ static void drop_partial(struct uplink *uplink)
     uplink->partial = NULL;
 }
 
+/* So that inviting a relay again, and then its sites, shuts out whoever has its old invite. */
+static enum status admit_relay(void *via, const struct caller *relay, struct error *err)
+{
+    return relay->serial >= (uint64_t)json_integer_value(json_object_get(via, "serial"))
+               ? STATUS_OK
+               : FAIL(err, STATUS_REFUSED, "%s runs with an invite that has been replaced",
+                      relay->name);
+}
+
+enum status uplink_dial(struct uplink *uplink, const struct invite *invite, struct error *err)
+{
+    json_t *via = json_object_get(invite_terms(invite)->details, "via");
+    struct link_target relay = {.address = invite_terms(invite)->address,
+                                .name = json_string_value(json_object_get(via, "name")),
+                                .admit = admit_relay,
+                                .context = via,
+                                .is_relay = true};
+    return relay.name != NULL ? link_create_to(invite, &relay, &uplink->link, err)
+                              : link_create(invite, &uplink->link, err);
+}
+
 void uplink_close(struct uplink *uplink)
 {
     drop_partial(uplink);

@@ -14,6 +14,9 @@ struct uplink {
     struct intake *partial; /* A fetch that broke off, to go on with. */
 };
 
+/* Makes the link to the coordinator or relay that `invite` is for, which must outlive it. */
+enum status uplink_dial(struct uplink *uplink, const struct invite *invite, struct error *err);
+
 /* Closes the link or the peer. No call may be running. */
 void uplink_close(struct uplink *uplink);
 

@@ -24,6 +24,10 @@ static enum status sum_floats(const struct reduction *mean, const struct float_k
     memset(scratch->sums.floats, 0, block->elements * sizeof(double));
     for (size_t i = 0; i < mean->count; i++) {
         const void *values;
+        if (mean->terms[i].sum != NULL) {
+            TRY(sum_add(mean->terms[i].sum, block, scale, &scratch->sums, err));
+            continue;
+        }
         TRY(update_view(mean->terms[i].update, block, scratch->values, &values, err));
         kernels->accumulate(block->dtype, scratch->sums.floats, values,
                             (double)mean->terms[i].weight * scale, block->elements);
@@ -65,17 +69,29 @@ static enum status average_floats(const struct reduction *mean, const struct blo
     return STATUS_OK;
 }
 
-static enum status average_integers(const struct reduction *mean, const struct block *block,
-                                    char *out, struct error *err)
+static enum status sum_integers(const struct reduction *mean, const struct block *block,
+                                struct error *err)
 {
     struct scratch *scratch = mean->scratch;
     memset(scratch->sums.integers, 0, block->elements * sizeof(exact_sum));
     for (size_t i = 0; i < mean->count; i++) {
         const void *values;
+        if (mean->terms[i].sum != NULL) {
+            TRY(sum_add(mean->terms[i].sum, block, 1, &scratch->sums, err));
+            continue;
+        }
         TRY(update_view(mean->terms[i].update, block, scratch->values, &values, err));
         integers_accumulate(block->dtype, scratch->sums.integers, values, mean->terms[i].weight,
                             block->elements);
     }
+    return STATUS_OK;
+}
+
+static enum status average_integers(const struct reduction *mean, const struct block *block,
+                                    char *out, struct error *err)
+{
+    const struct scratch *scratch = mean->scratch;
+    TRY(sum_integers(mean, block, err));
     integers_finish(block->dtype, out, scratch->sums.integers, mean->total, block->elements);
     return STATUS_OK;
 }
@@ -85,6 +101,16 @@ enum status reduce_mean(const struct reduction *reduction, const struct block *b
 {
     return dtype_is_float(block->dtype) ? average_floats(reduction, block, out, err)
                                         : average_integers(reduction, block, out, err);
+}
+
+enum status reduce_sum(const struct reduction *reduction, const struct block *block, void *out,
+                       struct error *err)
+{
+    const struct scratch *scratch = reduction->scratch;
+    TRY(dtype_is_float(block->dtype) ? sum_floats(reduction, float_kernels_fastest(), block, 1, err)
+                                     : sum_integers(reduction, block, err));
+    memcpy(out, &scratch->sums, block->elements * sum_width(block->dtype));
+    return STATUS_OK;
 }
 
 const struct strategy strategy_fedavg = {.name = "fedavg", .reduce = reduce_mean};

@@ -27,6 +27,7 @@ struct weighted_update {
     const char *site;
     uint64_t examples;           /* From 1 to LIMIT_EXAMPLES. */
     const struct update *update; /* Whole, or a slice that covers the span. */
+    const struct sum *sum;       /* A relay's, in place of that. */
 };
 
 struct aggregation {
@@ -39,6 +40,13 @@ struct aggregation {
 /* The first stage. Writes the shard for `span`: span_blob_bytes of it. */
 enum status method_reduce(const struct aggregation *round, struct span span,
                           const struct sink *sink, struct error *err);
+
+/* Whether the first stage needs only the updates' weighted sum, so that a relay may form a part. */
+bool method_is_sum(const struct method *method);
+
+/* For a relay: the weight of its sum, and the data of that blob; see tensor/sum.h. */
+uint64_t method_total_weight(const struct aggregation *round);
+enum status method_sum(const struct aggregation *round, const struct sink *sink, struct error *err);
 
 /* Whether there is a second stage, and with it a state. Without, the next weights are the header of
  * layout_weights and then the shards' values. */

@@ -23,6 +23,9 @@ static int compare_to_name(const void *name, const void *entry)
 static uint64_t weight_of(const struct method *method, const struct weighted_update *update)
 {
     assert(update->examples > 0 && update->examples <= LIMIT_EXAMPLES);
+    if (update->sum != NULL) {
+        return sum_weight(update->sum);
+    }
     if (!method->fixed_weights) {
         return update->examples;
     }
@@ -56,13 +59,24 @@ static enum status reduce_span(const struct aggregation *round, const struct red
     return STATUS_OK;
 }
 
-enum status method_reduce(const struct aggregation *round, struct span span,
-                          const struct sink *sink, struct error *err)
+static enum status sum_span(const struct aggregation *round, const struct reduction *reduction,
+                            struct span span, struct pieces *pieces, struct error *err)
+{
+    static_assert(STRATEGY_SLOTS_MAX >= 2, "a block of exact sums must fit a piece");
+    for (uint64_t offset = span.begin; offset < span.end;) {
+        struct block block = manifest_block(layout_weights(round->layout), offset, span.end,
+                                            STRATEGY_BLOCK_ELEMENTS);
+        TRY(reduce_sum(reduction, &block, pieces->bytes + pieces->filled, err));
+        TRY(pieces_add(pieces, block.elements * sum_width(block.dtype), err));
+        offset += block.bytes;
+    }
+    return STATUS_OK;
+}
+
+static enum status write_span(const struct aggregation *round, struct span span, bool undivided,
+                              const struct sink *sink, struct error *err)
 {
     assert(round->count > 0 && round->count <= LIMIT_SITES);
-    if (span.begin == span.end) {
-        return sink->write(sink->context, "", 1, err);
-    }
     struct workspace *work = aligned_alloc(alignof(struct workspace), sizeof *work);
     struct summand *terms = calloc(round->count, sizeof *terms);
     enum status status = work != NULL && terms != NULL ? STATUS_OK : FAIL_MEMORY(err);
@@ -71,14 +85,42 @@ enum status method_reduce(const struct aggregation *round, struct span span,
                                       work->scratch};
         for (size_t i = 0; i < round->count; i++) {
             const struct weighted_update *update = &round->updates[i];
-            terms[i] = (struct summand){update->update, weight_of(round->method, update)};
+            terms[i] =
+                (struct summand){update->update, weight_of(round->method, update), update->sum};
             reduction.total += terms[i].weight;
         }
         pieces_open(&work->pieces, sink);
-        status = reduce_span(round, &reduction, span, &work->pieces, err);
+        status = (undivided ? sum_span : reduce_span)(round, &reduction, span, &work->pieces, err);
         status = pieces_close(&work->pieces, status, err);
     }
     free(terms);
     free(work);
     return status;
+}
+
+enum status method_reduce(const struct aggregation *round, struct span span,
+                          const struct sink *sink, struct error *err)
+{
+    return span.begin == span.end ? sink->write(sink->context, "", 1, err)
+                                  : write_span(round, span, false, sink, err);
+}
+
+bool method_is_sum(const struct method *method)
+{
+    return method->strategy->reduce == reduce_mean;
+}
+
+uint64_t method_total_weight(const struct aggregation *round)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < round->count; i++) {
+        total += weight_of(round->method, &round->updates[i]);
+    }
+    return total;
+}
+
+enum status method_sum(const struct aggregation *round, const struct sink *sink, struct error *err)
+{
+    assert(method_is_sum(round->method));
+    return write_span(round, span_whole(round->layout), true, sink, err);
 }

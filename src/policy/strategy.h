@@ -9,6 +9,7 @@
 #ifndef ROUNDEL_POLICY_STRATEGY_H
 #define ROUNDEL_POLICY_STRATEGY_H
 
+#include "tensor/sum.h"
 #include "tensor/update.h"
 
 enum {
@@ -29,7 +30,8 @@ struct setting {
 
 struct summand {
     const struct update *update;
-    uint64_t weight; /* Positive. */
+    uint64_t weight;       /* Positive. */
+    const struct sum *sum; /* A relay's, in place of the update; only if method_is_sum. */
 };
 
 struct reduction {
@@ -68,6 +70,10 @@ struct strategy {
 /* The weighted mean, of any dtype; docs/arithmetic.md has the exact rule. */
 enum status reduce_mean(const struct reduction *reduction, const struct block *block, void *out,
                         struct error *err);
+
+/* That mean before its division: writes sum_width bytes for each value. */
+enum status reduce_sum(const struct reduction *reduction, const struct block *block, void *out,
+                       struct error *err);
 
 extern const struct strategy strategy_fedavg;
 extern const struct strategy strategy_diloco;

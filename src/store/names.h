@@ -23,8 +23,9 @@
 #define RUN_BEST "best.safetensors"
 #define RUN_SITES "sites"
 #define RUN_PEER "peer.json"
+#define RUN_RELAY "relay.json"
 #define RUN_VOTES "votes.json"
 #define RUN_RELEASED "released"
-#define RUN_OWN_SITE "site" /* A peer's site folder. */
+#define RUN_OWN_SITE "site" /* A peer's or relay's site folder. */
 
 #endif

@@ -82,8 +82,10 @@ static inline struct blob *shard_from(const struct course *course, const struct 
     struct weighted_update updates[COURSE_SITES];
     size_t count = 0;
     for (; senders[count].name != NULL; count++) {
-        updates[count] = (struct weighted_update){senders[count].name, senders[count].examples,
-                                                  slice_from(course, &senders[count], span)};
+        updates[count] =
+            (struct weighted_update){.site = senders[count].name,
+                                     .examples = senders[count].examples,
+                                     .update = slice_from(course, &senders[count], span)};
     }
     struct buffer shard = {0};
     struct sink sink = buffer_sink(&shard);

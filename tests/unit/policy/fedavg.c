@@ -29,7 +29,8 @@ static enum status average(const struct spec *model, const struct site *sites,
     size_t count = 0;
     for (; sites[count].blob != NULL; count++) {
         ASSERT_OK(update_open(sites[count].blob, layout, sites[0].blob, &opened[count], &err));
-        updates[count] = (struct weighted_update){"site", sites[count].examples, opened[count]};
+        updates[count] = (struct weighted_update){
+            .site = "site", .examples = sites[count].examples, .update = opened[count]};
     }
     struct aggregation round = {&(struct method){.strategy = &strategy_fedavg}, layout, updates,
                                 count};

@@ -1,0 +1,61 @@
+#include "job/combinations.h"
+
+struct run {
+    const struct job *job;
+    bool relays;
+};
+
+struct feature {
+    const char *name;
+    bool (*is_used)(const struct run *run);
+};
+
+static bool uses_relays(const struct run *run)
+{
+    return run->relays;
+}
+
+static bool is_swarm(const struct run *run)
+{
+    return run->job->mode == MODE_SWARM;
+}
+
+static bool needs_each_update(const struct run *run)
+{
+    return !method_is_sum(&run->job->method);
+}
+
+static bool counts_all_examples(const struct run *run)
+{
+    return run->job->rules.sync.examples > 0;
+}
+
+static const struct feature relays = {"relays", uses_relays};
+static const struct feature swarm = {"a swarm", is_swarm};
+static const struct feature no_sum = {"a strategy that is not a sum", needs_each_update};
+static const struct feature shared_count = {"\"sync.examples\"", counts_all_examples};
+
+static const struct {
+    const struct feature *first;
+    const struct feature *second;
+    const char *reason; /* And the remedy. */
+} refused[] = {
+    {&relays, &swarm, "peers have no coordinator to relay to; use `mode: coordinator`"},
+    {&relays, &no_sum,
+     "it needs every single update, and a relay passes on only their sum; use a strategy such as "
+     "fedavg, or invite every site directly"},
+    {&relays, &shared_count,
+     "the count of all sites' examples does not pass through a relay; sync by steps or by time"},
+};
+
+enum status job_check_combinations(const struct job *job, bool with_relays, struct error *err)
+{
+    struct run run = {job, with_relays};
+    for (size_t i = 0; i < COUNT_OF(refused); i++) {
+        if (refused[i].first->is_used(&run) && refused[i].second->is_used(&run)) {
+            return FAIL(err, STATUS_INVALID, "%s cannot work with %s: %s", refused[i].first->name,
+                        refused[i].second->name, refused[i].reason);
+        }
+    }
+    return STATUS_OK;
+}
