@@ -1,5 +1,6 @@
 #include "world.h"
 
+#include <stdalign.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +15,8 @@ struct event {
     struct actor *actor;
     uint32_t life;
     handler *handle;
-    void *parcel;
+    void *parcel; /* NULL for a small one, which saves most events their malloc. */
+    alignas(uint64_t) char small[8];
 };
 
 void world_clear(struct world *world)
@@ -38,8 +40,10 @@ void actor_after(struct actor *actor, int64_t delay_ms, handler *handle, const v
         return;
     }
     struct event event = {
-        world->now_ms + delay_ms, ++world->scheduled, actor, actor->life, handle, NULL};
-    if (size > 0) {
+        world->now_ms + delay_ms, ++world->scheduled, actor, actor->life, handle, NULL, {0}};
+    if (size > 0 && size <= sizeof event.small) {
+        memcpy(event.small, parcel, size);
+    } else if (size > 0) {
         event.parcel = malloc(size);
         CHECK(actor, event.parcel != NULL, "out of memory");
         memcpy(event.parcel, parcel, size);
@@ -74,7 +78,7 @@ bool world_step(struct world *world)
     queue[at] = queue[count];
     world->now_ms = event.at_ms;
     if (event.actor->alive && event.actor->life == event.life) {
-        event.handle(event.actor, event.parcel);
+        event.handle(event.actor, event.parcel != NULL ? event.parcel : event.small);
     }
     free(event.parcel);
     return true;

@@ -55,7 +55,7 @@ struct actor {
     uint32_t fuse; /* Unless 0, it crashes at so many more calls of actor_survives. */
 };
 
-/* `parcel` is a copy of what was sent, or NULL. */
+/* `parcel` is a copy of what was sent, if anything was. */
 typedef void handler(struct actor *actor, void *parcel);
 
 void world_clear(struct world *world);

@@ -6,12 +6,13 @@ enum { INTRODUCE_EVERY_MS = 1000, SITE_GRACE_MS = 3000, MOST_TURNS = 1000 };
 
 uint32_t node_contact(struct node *node, uint32_t place)
 {
-    uint32_t contact;
+    uint32_t *contact = &node->life.contacts[place];
+    const char *name = node->swarm->nodes[place].name;
     struct error err;
     CHECK(&node->actor,
-          peer_enrol(node->life.core, node->swarm->nodes[place].name, &contact, &err) == STATUS_OK,
-          "%s", err.message);
-    return contact;
+          *contact != 0 || peer_enrol(node->life.core, name, contact, &err) == STATUS_OK, "%s",
+          err.message);
+    return *contact;
 }
 
 uint32_t node_place(const struct node *node, uint32_t contact)
@@ -165,6 +166,19 @@ void node_settle(struct node *node)
     }
 }
 
+void node_introduce(struct node *node, const struct node *other)
+{
+    if (node->actor.alive && !node->life.exited && other != node &&
+        link_probe(node, other, other->address) == STATUS_OK) {
+        TRACE(&node->actor, "is introduced to %s", other->name);
+        node->life.introduced_ms = node->actor.world->now_ms;
+        node_step(node, (struct peer_event){.kind = PEER_INTRODUCED,
+                                            .contact = node_contact(node, other->place),
+                                            .text = other->address});
+        node_settle(node);
+    }
+}
+
 /* Dials the one address that the operator gave it, until somebody answers there. */
 static void on_introduce(struct actor *actor, void *parcel)
 {
@@ -172,25 +186,11 @@ static void on_introduce(struct actor *actor, void *parcel)
     struct swarm *swarm = node->swarm;
     struct node *other = &swarm->nodes[world_between(actor->world, 0, swarm->scenario.places - 1)];
     (void)parcel;
-    if (node->life.exited) {
-        return;
-    }
-    if (other == node || link_probe(node, other, other->address) != STATUS_OK) {
+    node_introduce(node, other);
+    if (node->life.introduced_ms == 0 && !node->life.exited) {
         actor_after(actor, world_between(actor->world, 1, INTRODUCE_EVERY_MS), on_introduce, NULL,
                     0);
-        return;
     }
-    TRACE(actor, "is introduced to %s", other->name);
-    node_step(node, (struct peer_event){.kind = PEER_INTRODUCED,
-                                        .contact = node_contact(node, other->place),
-                                        .text = other->address});
-    node_settle(node);
-}
-
-void node_introduce(struct node *node)
-{
-    node->life.introduced_ms = node->actor.world->now_ms;
-    actor_after(&node->actor, 0, on_introduce, NULL, 0);
 }
 
 void node_clear(struct node *node)
@@ -276,7 +276,7 @@ void node_start(struct node *node, struct digest job, uint32_t shape)
         }
     }
     if (swarm->moved || (!node->role->founder && !node->role->observer)) {
-        node_introduce(node);
+        actor_after(&node->actor, 0, on_introduce, NULL, 0);
     }
     node_settle(node);
 }

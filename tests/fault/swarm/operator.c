@@ -10,7 +10,7 @@ enum {
     /* By then every timeout and pause that began in the storm has run out. */
     SETTLED_AFTER_MS = 70000,
     FINISHED_WITHIN_MS = 300000,
-    LOST_AFTER_MS = 20000, /* Then a peer is told where another has moved to. */
+    LOST_AFTER_MS = 20000, /* Then a peer is told where the others have moved to. */
     DOOMED_FOR_MS = 20000,
     WAITS_ALONE_MS = 3000, /* A straggler waits so long for the others to be started again. */
 };
@@ -140,7 +140,9 @@ static void look_after(struct node *node, bool needed)
     if (node->actor.alive && healed && swarm->moved &&
         world->now_ms - node->life.progress_ms >= LOST_AFTER_MS &&
         world->now_ms - node->life.introduced_ms >= LOST_AFTER_MS) {
-        node_introduce(node);
+        for (uint32_t place = 0; place < swarm->scenario.places; place++) {
+            node_introduce(node, &swarm->nodes[place]);
+        }
     }
     if (node->actor.alive || (is_done(node) && (!needed || (healed && is_banished(node))))) {
         return;

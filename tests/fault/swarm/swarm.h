@@ -213,6 +213,7 @@ struct node {
 
     struct life {
         struct peer *core;
+        uint32_t contacts[MOST_PLACES]; /* By place; 0 until it has been looked up. */
         struct digest job;
         uint32_t serial;
         struct votes saved; /* As the core has been told. Borrowed, like the next. */
@@ -382,7 +383,7 @@ bool swarm_is_doomed(const struct swarm *swarm); /* A majority of the voters is 
 
 /* node.c */
 void node_start(struct node *node, struct digest job, uint32_t shape);
-void node_introduce(struct node *node);
+void node_introduce(struct node *node, const struct node *other); /* If that answers now. */
 void node_clear(struct node *node);
 void node_step(struct node *node, struct peer_event event);
 void node_settle(struct node *node); /* Last in every handler: lets site and peer talk. */
