@@ -13,9 +13,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "system"))
 
-from harness import PROGRAMS, PUPPET, ROUNDEL, Lab
+from harness import PROGRAMS, PUPPET, ROUNDEL, Lab, until
 
-__all__ = ["PROGRAMS", "PUPPET", "Verdicts", "federate", "memory_bytes", "scratch_lab"]
+__all__ = ["PROGRAMS", "PUPPET", "Verdicts", "federate", "memory_bytes", "scratch_lab", "until"]
 
 WARM_UP_ROUNDS = 2
 

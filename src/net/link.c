@@ -23,7 +23,9 @@ enum status link_move(struct link *link, const char *address, struct error *err)
     while (known != NULL && strcmp(known->text, url) != 0) {
         known = known->next;
     }
-    if (known == NULL && (known = malloc(sizeof *known + strlen(url) + 1)) != NULL) {
+    bool is_new = known == NULL;
+    known = is_new ? malloc(sizeof *known + strlen(url) + 1) : known;
+    if (is_new && known != NULL) {
         memcpy(known->text, url, strlen(url) + 1);
         known->next = link->addresses;
         link->addresses = known;

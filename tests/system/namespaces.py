@@ -49,6 +49,11 @@ class Namespace:
         assert done.returncode == 0, f"{argv} {script}: {done.stderr}"
         return done.stdout
 
+    def traffic(self, device):
+        """The bytes that it has received and sent, with every header."""
+        counts = Path(f"/proc/{self.pid}/net/dev").read_text().split(f"{device}:")[1].split()
+        return int(counts[0]), int(counts[8])
+
     def ip(self, *commands):
         self.run("ip", "-batch", "-", script="\n".join(commands) + "\n")
 
@@ -94,8 +99,10 @@ class Host(Namespace):
         self.ip("address flush dev eth0", f"address add {self.address}/24 dev eth0")
 
     def sent_bytes(self):
-        devices = Path(f"/proc/{self.pid}/net/dev").read_text()
-        return int(devices.split("eth0:")[1].split()[8])
+        return self.traffic("eth0")[1]
+
+    def received_bytes(self):
+        return self.traffic("eth0")[0]
 
     def throttle(self, bytes_per_s, queue_ms=200):
         """Each way, behind a queue that drops what would wait longer."""
@@ -111,6 +118,16 @@ class Host(Namespace):
         """Drops this share of the IP packets to and from the host, without a word."""
         chance = f"numgen random mod 100 < {percent}" if percent < 100 else ""
         self.drop(*(f"{way} {self.port} ether type ip {chance}" for way in ("iifname", "oifname")))
+
+    def cut_from(self, *others):
+        self.drop(
+            *(f"iifname {self.port} oifname {other.port}" for other in others),
+            *(f"iifname {other.port} oifname {self.port}" for other in others),
+        )
+
+    def refuse_callers(self):
+        """As behind NAT: only connections that the host opens get through."""
+        self.drop(f"oifname {self.port} tcp flags & (syn | ack) == syn")
 
     def cut_after(self, sent_bytes):
         self.drop(f"iifname {self.port} quota over {sent_bytes} bytes")

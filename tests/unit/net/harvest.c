@@ -211,6 +211,7 @@ static void a_place_that_cannot_be_written_ends_the_call(void **state)
     struct error err;
     struct intake_options options = intake_options_for(blob_ref(world->blob), IN_FILE);
     int full = open("/dev/full", O_RDWR | O_CLOEXEC);
+    REQUIRE(full >= 0 && options.place.fd >= 0, "cannot open /dev/full");
     assert_int_equal(dup2(full, options.place.fd), options.place.fd);
     close(full);
     harvest_destroy(world->harvest);
