@@ -59,7 +59,7 @@ class Steps:
     [
         ("fedavg", 1_600_001),  # Slices that are too large for the spool's memory.
         ("diloco", 1001),
-        full_size("diloco", 400 * MB // 4),  # Some slices and shards go to files.
+        full_size("diloco", 300 * MB // 4),  # Some slices and shards go to files.
     ],
 )
 def test_equal_updates_give_the_coordinators_bytes(lab, strategy, elements):
@@ -75,7 +75,7 @@ def test_equal_updates_give_the_coordinators_bytes(lab, strategy, elements):
     assert not list(lab.folder.glob("site-*/site/*.safetensors"))
 
     lab.job(sites=3, **job)
-    ignored = ["listen=192.0.2.1:1", "advertise=nowhere:1"]
+    ignored = [f"listen=127.0.0.1:{lab.port}"]  # Or else all but one site would find it taken.
     lab.run(*(f"{key}={value}" for key, value in settings.items()), *ignored, dir="served")
     assert [r["sha256"] for r in rounds] == [r["sha256"] for r in lab.status("served")["rounds"]]
 
