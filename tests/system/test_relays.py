@@ -1,14 +1,22 @@
 """Relays between a coordinator and puppets."""
 
 import json
-import os
+import random
+import re
 import signal
 import struct
+import time
+from pathlib import Path
 
+import numpy as np
 import pytest
-from harness import PUPPET, ROUNDEL, finals, free_port, until
+from harness import PUPPET, ROUNDEL, Lab, finals, free_port, until
+from outcomes import FULL_SIZE
+from safetensors.numpy import load, save_file
+from test_sync import BATCHES, LEARNER, rows_of
+from test_trainer import CLASSES, MLP, animals, write_csv
 
-slow = pytest.mark.skipif(os.environ.get("ROUNDEL_FULL_SIZE") != "1", reason="waits for timers")
+slow = pytest.mark.skipif(not FULL_SIZE, reason="takes a while; set ROUNDEL_FULL_SIZE=1")
 
 
 class Tree:
@@ -16,7 +24,7 @@ class Tree:
 
     def __init__(self, lab, **job):
         self.lab = lab
-        self.ports = {}
+        self.ports = lab.ports
         lab.job(**{"linger": "20s", "give_up": "2m"} | job)
         self.coordinator = lab.serve()
         self.coordinator.await_output("listening on")
@@ -42,15 +50,16 @@ class Tree:
             self.invite(name, via)
         return self.lab.puppet(name, **settings)
 
-    def await_reason(self, folder, text):
+    def await_reason(self, folder, *texts):
         until((self.lab.folder / folder / "run.db").exists, folder)
-        until(lambda: text in self.lab.status(folder)["reason"], f"{text!r} in {folder}")
+        pattern = ".*".join(map(re.escape, texts))
+        until(lambda: re.search(pattern, self.lab.status(folder)["reason"]), f"{texts} in {folder}")
 
     def model(self, folder="run"):
         return (self.lab.folder / folder / "model.safetensors").read_bytes()
 
     def value(self):
-        return struct.unpack("<f", self.model()[-4:])[0]
+        return float(load(self.model())["t0"][0])
 
 
 def finish(*processes):
@@ -100,7 +109,9 @@ def test_two_levels_match_a_float64_reference(lab):
         "s": (None, 3.14159, 7),
     }
     sites = [
-        tree.site(name, via, add=add, examples=examples, start=examples, evaluate=1, target=add)
+        tree.site(
+            name, via, add=add, examples=examples, start=examples, frozen=1, evaluate=1, target=add
+        )
         for name, (via, add, examples) in plan.items()
     ]
     ended = finish(*sites, *relays, tree.coordinator)
@@ -117,6 +128,7 @@ def test_two_levels_match_a_float64_reference(lab):
     assert record["number"] == 3
     assert tree.value() == value == f32(ended)
     assert '{"lr":0.5}' in sites[0].output
+    assert tree.model("b-lower") == tree.model()
     lower = lab.status("b-lower")
     assert lower["state"] == "finished"
     assert [(r["included"], list(r["evaluation"])) for r in lower["rounds"]] == [
@@ -161,14 +173,14 @@ def test_state_counts_only_if_the_sum_went_in_at_the_top(lab):
     coordinator = tree.coordinator
     # Its sum for round 2 is in, but the round is still open when the relay dies.
     b.await_output("state 2")
-    tree.await_reason("north", "above north: round 2: waiting for a (")
+    tree.await_reason("north", "above north: round 2: waiting for a (", "the others took")
     relay.kill()
     relay = tree.relay("north", 1)
     coordinator.await_output("north: joined with a new process")
     (lab.folder / "steps").write_text("..")
     # Its sum for round 3 is in too, and is thrown out again with its invite.
     b.await_output("state 3")
-    tree.await_reason("north", "above north: round 3: waiting for a (")
+    tree.await_reason("north", "above north: round 3: waiting for a (", "the others took")
     relay.signal(signal.SIGTERM)
     relay.finish(-signal.SIGTERM)
     lab.roundel("revoke", "run", "north")
@@ -219,6 +231,7 @@ def test_a_stuck_site_below_does_not_cost_the_others_their_round(lab):
     assert lab.status("north")["rounds"][0]["excluded"]["c"].startswith("missed the deadline")
 
 
+@slow
 def test_a_relay_skips_and_leaves_with_its_sites(lab):
     tree = Tree(lab, rounds=3, sites=2)
     relay = tree.relay("north", 1)
@@ -265,12 +278,132 @@ def test_a_relay_that_is_killed_at_the_end_finishes_without_its_coordinator(lab)
     relay = tree.relay("north", 1)
     a, b = tree.site("a", add=1, gate="gate"), tree.site("b", "north", add=3)
     b.await_output("train 1")
-    tree.await_reason("north", "above north: round 1: waiting for a (")
+    tree.await_reason("north", "above north: round 1: waiting for a (", "the others took")
     b.kill()
     (lab.folder / "gate").touch()
     assert finish(a, tree.coordinator) == 2
     relay.kill()
     assert finish(tree.site("b"), tree.relay("north", 1)) == 2
+
+
+def learn(tree, name):
+    rows_of(name).tofile(tree.lab.folder / f"{name}.rows")
+    return tree.lab.start(LEARNER, BATCHES[name], env={"ROUNDEL_INVITE": f"{name}.invite"})
+
+
+def train_built_in(tree, name):
+    data = write_csv(tree.lab, f"{name}.csv", animals(10 * BATCHES[name], seed=BATCHES[name]))
+    return tree.lab.start(ROUNDEL, "site", f"{name}.invite", "--data", data, "--test", data)
+
+
+ADAPTIVE = {"every": 2, "adaptive": {"metric": "loss"}, "weights": {"a": 5, "c": 2}}
+JOBS = {
+    "gradients": (learn, {"model": "../start", "sync": {"every": 1, "average": "gradients"}}),
+    "diloco": (learn, {"strategy": "diloco", "sync": ADAPTIVE}),
+    "slots": (learn, {"sync": {"every": 3}, "optimizer_state": "average"}),
+    "trainer": (train_built_in, {"model": {"layers": MLP}, "data": {"classes": CLASSES}}),
+}
+
+
+@slow
+@pytest.mark.parametrize("kind", JOBS)
+def test_a_relay_that_comes_first_by_name_gives_the_bytes_of_a_flat_run(lab, request, kind):
+    start, job = JOBS[kind]
+    save_file({"w": np.ones(3, "f4"), "b": np.ones(1, "f4")}, lab.folder / "start")
+    results = []
+    for via in None, "0-relay":
+        (lab.folder / str(via)).mkdir()
+        place = Lab(lab.folder / str(via))
+        request.addfinalizer(place.close)
+        tree = Tree(place, rounds=5, sites=2 if via else 3, **job)
+        processes = [tree.coordinator, *([tree.relay(via, 2)] if via else [])]
+        for name in "abc":
+            tree.invite(name, via if name != "c" else None)
+            processes.append(start(tree, name))
+        for process in processes:
+            process.finish()
+        results.append([(r["sha256"], r["evaluation"].keys()) for r in place.status()["rounds"]])
+    assert results[0] == results[1]
+
+
+@slow
+def test_a_run_is_stopped_and_extended_through_a_relay(lab):
+    for rounds, stop in (3, True), (3, False), (5, False):
+        tree = Tree(lab, rounds=rounds, sites=1)
+        relay = tree.relay("north", 1)
+        b = tree.site("b", "north", add=1, state=1, gate="gate", gated=2, evaluate=1)
+        if stop:
+            b.await_output("train 2")
+            lab.roundel("stop", "run")
+            (lab.folder / "gate").touch()
+        assert finish(b, relay, tree.coordinator) == (1 if stop else rounds)
+        assert lab.status("north")["state"] == ("stopped" if stop else "finished")
+        assert all(count == number - 1 for number, count in states(b))
+    assert "round 5/5" in relay.output
+
+
+@slow
+@pytest.mark.parametrize("seed", range(4))
+def test_random_kills_at_every_level_keep_state_and_model_in_step(lab, seed):
+    """Whom each round includes is a matter of timing. What follows from that is not."""
+    rounds = 150
+    tree = Tree(lab, rounds=rounds, sites=2, quorum=1, linger="5s")
+    # With these, a round's mean says who was in it.
+    values = {"a": 1, "b": 37, "c": 1009, "d": 50021}
+    examples = {"a": 1, "b": 2, "c": 4, "d": 8}
+    vias = {"a": None, "b": "upper", "c": "lower", "d": "lower"}
+    starts = {
+        "run": lab.serve,
+        "upper": lambda: tree.relay("upper", 2),
+        "lower": lambda: tree.relay("lower", 2, via="upper"),
+    } | {
+        name: lambda name=name: tree.site(
+            name,
+            vias[name],
+            set=values[name],
+            examples=examples[name],
+            state=1,
+            sleep=15,
+            evaluate=1,
+        )
+        for name in examples
+    }
+    lives = {"run": [tree.coordinator]} | {n: [starts[n]()] for n in starts if n != "run"}
+    dice = random.Random(seed)
+    for _ in range(25):
+        time.sleep(dice.uniform(0, 0.5))
+        if lab.status()["round"] > rounds - 30:
+            break
+        name = dice.choice(list(starts))
+        assert lives[name][-1].running, lives[name][-1].output
+        lives[name][-1].kill()
+        lives[name].append(starts[name]())
+    for life in lives.values():
+        life[-1].finish()
+    finish(*(life[-1] for life in lives.values()))
+
+    subsets = [[n for n in examples if examples[n] & bits] for bits in range(1, 16)]
+    means = [np.average([values[n] for n in s], weights=[examples[n] for n in s]) for s in subsets]
+    record = [r["metrics"]["first"] for r in lab.status()["rounds"]]
+    included = [subsets[means.index(pytest.approx(mean))] for mean in record]
+    assert len(included) == rounds
+    for name in examples:
+        seen = [state for process in lives[name] for state in states(process)]
+        assert seen
+        for number, count in seen:
+            assert count == sum(name in names for names in included[: number - 1]), (name, number)
+
+
+@slow
+def test_a_relay_holds_about_one_model(lab):
+    tree = Tree(lab, rounds=4, sites=1)
+    relay = tree.relay("north", 3)
+    big = {"elements": 25_000_000, "hollow": 1, "gate": "gate", "gated": 4}
+    sites = [tree.site(name, "north", add=1, **big) for name in "abc"]
+    sites[0].await_output("train 4", timeout=300)
+    peak_kib = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{relay.pid}/status").read_text())[1]
+    print(f"the relay's peak: {int(peak_kib) / 1024:.0f} MiB")
+    assert int(peak_kib) * 1024 < 1.5 * 4 * big["elements"]
 
 
 def test_what_cannot_work_is_refused_with_the_reason(lab):
