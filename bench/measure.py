@@ -52,10 +52,10 @@ class Federation:
         return statistics.median(self.seconds)
 
 
-def federate(command, sites, rounds):
+def federate(command, sites, rounds, **keys):
     """Runs `serve` and `sites` copies of `command`; fails unless every round includes them all."""
     with scratch_lab() as lab:
-        lab.job(rounds=rounds, sites=sites)
+        lab.job(rounds=rounds, sites=sites, **keys)
         invites = [lab.invite(f"site-{index + 1}") for index in range(sites)]
         times, resident, descriptors, peak = [], [], [], 0
         with (

@@ -5,9 +5,10 @@ if(NOT PKG_CONFIG_FOUND)
   message(FATAL_ERROR "Roundel needs pkg-config. On Debian or Ubuntu: apt-get install pkg-config")
 endif()
 
-set(libraries jansson libxxhash libcrypto zlib libzip yaml-0.1 libmicrohttpd libcurl sqlite3)
+set(libraries jansson libxxhash libcrypto zlib libzip yaml-0.1 libmicrohttpd libcurl sqlite3
+              libmosquitto)
 set(packages libjansson-dev libxxhash-dev libssl-dev zlib1g-dev libzip-dev libyaml-dev
-             libmicrohttpd-dev libcurl4-openssl-dev libsqlite3-dev)
+             libmicrohttpd-dev libcurl4-openssl-dev libsqlite3-dev libmosquitto-dev)
 if(ROUNDEL_TESTS)
   list(APPEND libraries cmocka libssl)
   list(APPEND packages libcmocka-dev libssl-dev)

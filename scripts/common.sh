@@ -72,12 +72,8 @@ require_packages() {
     fi
 }
 
-# Unpacks the named Debian packages into build-unpacked/, where there is apt. What they depend on
-# must be installed. The tests skip what needs a program that they find neither there nor on PATH.
-require_unpacked() {
-    local stamp=build-unpacked/roundel-stamp package as_root=()
-    command -v apt-get >/dev/null || return 0
-    [[ ! -f $stamp || $(<"$stamp") != "$*" ]] || return 0
+unpack() {
+    local package as_root=()
     say "Unpacking into build-unpacked/: $*"
     rm -rf build-unpacked
     mkdir build-unpacked
@@ -89,9 +85,23 @@ require_unpacked() {
     fi
     for package in build-unpacked/*.deb; do
         quietly dpkg-deb --extract "$package" build-unpacked
+        dpkg-deb --field "$package" Depends >>build-unpacked/roundel-depends
         rm "$package"
     done
-    printf '%s\n' "$*" >"$stamp"
+}
+
+# Unpacks the named Debian packages into build-unpacked/, where there is apt, and installs the
+# libraries that they need. The tests skip what needs a program that is neither there nor on PATH.
+require_unpacked() {
+    local stamp=build-unpacked/roundel-stamp libraries
+    command -v apt-get >/dev/null || return 0
+    if [[ ! -f $stamp || $(<"$stamp") != "$*" ]]; then
+        unpack "$@"
+        printf '%s\n' "$*" >"$stamp"
+    fi
+    mapfile -t libraries < <(tr , '\n' <build-unpacked/roundel-depends |
+        sed -nE 's/^ *(lib[^ ]+).*/\1 dpkg-query --status \1/p')
+    require_packages "${libraries[@]}"
 }
 
 # configure FOLDER [OPTION...]. A folder that is already configured keeps its generator.

@@ -11,6 +11,7 @@ build_packages=(
     "libcurl4-openssl-dev    pkg-config libcurl"
     "libjansson-dev          pkg-config jansson"
     "libmicrohttpd-dev       pkg-config libmicrohttpd"
+    "libmosquitto-dev        pkg-config libmosquitto"
     "libsqlite3-dev          pkg-config sqlite3"
     "libssl-dev              pkg-config libcrypto libssl"
     "libxxhash-dev           pkg-config libxxhash"
@@ -49,8 +50,8 @@ test_packages=(
     "tinyproxy-bin           command -v tinyproxy"
 )
 
-# Installing these would start a web server, so they are only unpacked, for the tests to start.
-unpacked_test_packages=(nginx libnginx-mod-stream)
+# Installing these would start servers, so they are only unpacked, for the tests to start.
+unpacked_test_packages=(nginx libnginx-mod-stream mosquitto)
 
 lint_packages=(
     "${developer_packages[@]}"

@@ -11,7 +11,29 @@
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define HTTPS "https://"
 
-enum { HTTPS_PORT = 443, NO_DEFAULT_PORT = -1, LONGEST_HOST = 253 };
+enum { NO_DEFAULT_PORT = -1, LONGEST_HOST = 253 };
+
+static const struct scheme {
+    const char *text;
+    uint16_t port;
+} schemes[] = {[ADDRESS_HTTPS] = {HTTPS, 443},
+               [ADDRESS_MQTT] = {"mqtt://", 1883},
+               [ADDRESS_MQTTS] = {"mqtts://", 8883}};
+
+enum address_kind address_kind(const char *text)
+{
+    for (size_t kind = 0; kind < COUNT_OF(schemes); kind++) {
+        if (strncasecmp(text, schemes[kind].text, strlen(schemes[kind].text)) == 0) {
+            return (enum address_kind)kind;
+        }
+    }
+    return ADDRESS_HTTPS;
+}
+
+bool address_is_broker(const char *text)
+{
+    return address_kind(text) != ADDRESS_HTTPS;
+}
 
 static bool consists_of(const char *text, const char *characters)
 {
@@ -127,8 +149,10 @@ static enum status refuse_secrets(const char *text, struct error *err)
 {
     if (strchr(text, '@') != NULL) {
         return FAIL(err, STATUS_INVALID,
-                    "the address holds a user name or password; remove that and the \"@\", since "
-                    "sites enter by their invites");
+                    "the address holds a user name or password; remove that and the \"@\", %s",
+                    address_is_broker(text)
+                        ? "and set ROUNDEL_MQTT_USERNAME and ROUNDEL_MQTT_PASSWORD instead"
+                        : "since sites enter by their invites");
     }
     if (strpbrk(text, "?#") != NULL) {
         return FAIL(err, STATUS_INVALID,
@@ -161,8 +185,6 @@ static enum status refuse_scheme(const char *text, struct error *err)
     const char *reason = "has an unknown scheme";
     if (strncasecmp(text, "http://", 7) == 0) {
         reason = "is not encrypted, and sites speak only TLS";
-    } else if (strncasecmp(text, "mqtt://", 7) == 0 || strncasecmp(text, "mqtts://", 8) == 0) {
-        reason = "names an MQTT broker, which this version cannot use";
     }
     return FAIL(err, STATUS_INVALID, "\"%.200s\" %s; write " HTTPS "HOST:PORT", text, reason);
 }
@@ -186,18 +208,19 @@ enum status address_parse(const char *text, char url[ADDRESS_SIZE], struct endpo
 {
     TRY(refuse_secrets(text, err));
     bool has_scheme = strstr(text, "://") != NULL;
-    if (has_scheme && strncasecmp(text, HTTPS, strlen(HTTPS)) != 0) {
+    const struct scheme *scheme = &schemes[address_kind(text)];
+    if (has_scheme && strncasecmp(text, scheme->text, strlen(scheme->text)) != 0) {
         return refuse_scheme(text, err);
     }
-    const char *start = text + (has_scheme ? strlen(HTTPS) : 0);
-    if (strlen(HTTPS) + strlen(start) > LIMIT_ADDRESS_BYTES) {
+    const char *start = text + (has_scheme ? strlen(scheme->text) : 0);
+    if (strlen(scheme->text) + strlen(start) > LIMIT_ADDRESS_BYTES) {
         return FAIL(err, STATUS_INVALID, "\"%.60s...\" is longer than %d bytes; shorten it", text,
                     LIMIT_ADDRESS_BYTES);
     }
     char authority[ADDRESS_SIZE] = {0};
     const char *path = start + strcspn(start, "/");
     memcpy(authority, start, (size_t)(path - start));
-    struct source source = {text, HTTPS, has_scheme ? HTTPS_PORT : NO_DEFAULT_PORT};
+    struct source source = {text, scheme->text, has_scheme ? scheme->port : NO_DEFAULT_PORT};
     TRY(parse_authority(&source, authority, endpoint, err));
     if (endpoint->port == 0) {
         return FAIL(err, STATUS_INVALID,
@@ -215,7 +238,9 @@ enum status address_parse(const char *text, char url[ADDRESS_SIZE], struct endpo
     while (path_length > 0 && path[path_length - 1] == '/') {
         path_length--;
     }
-    if (!is_plain_path(path, path_length)) {
+    /* In a topic, "+" is a wildcard. */
+    if (!is_plain_path(path, path_length) ||
+        (address_is_broker(text) && strchr(path, '+') != NULL)) {
         return FAIL(err, STATUS_INVALID,
                     "\"%.200s\" has an unusable path; use letters, digits and \"-._~\" between "
                     "single slashes",
@@ -225,11 +250,11 @@ enum status address_parse(const char *text, char url[ADDRESS_SIZE], struct endpo
         *c = (char)(*c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
     }
     endpoint_format(endpoint, authority);
-    if (endpoint->port == HTTPS_PORT) {
+    if (endpoint->port == scheme->port) {
         *strrchr(authority, ':') = '\0';
     }
     char normal[ADDRESS_SIZE] = ""; /* `url` may be `text`. */
-    text_append(normal, sizeof normal, HTTPS "%s%.*s", authority, (int)path_length, path);
+    text_append(normal, sizeof normal, "%s%s%.*s", scheme->text, authority, (int)path_length, path);
     text_copy(url, ADDRESS_SIZE, normal);
     return STATUS_OK;
 }

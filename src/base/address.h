@@ -24,10 +24,16 @@ const char *endpoint_format(const struct endpoint *endpoint, char out[ENDPOINT_T
 /* Whether it names this machine, and is reached from no other. */
 bool endpoint_is_loopback(const struct endpoint *endpoint);
 
-/* What sites dial: "https://HOST[:PORT][/PREFIX]", or "HOST:PORT" for the same. Writes the normal
- * spelling, without a closing slash, to `url`, and the host and port (443 if none) to `endpoint`.
- */
+/* What sites dial: "https://HOST[:PORT][/PREFIX]", or "HOST:PORT" for the same, or a broker after
+ * "mqtt://" or "mqtts://". Writes the normal spelling, without a closing slash, to `url`, and the
+ * host and port (the scheme's own if none) to `endpoint`. */
 enum status address_parse(const char *text, char url[ADDRESS_SIZE], struct endpoint *endpoint,
                           struct error *err);
+
+enum address_kind { ADDRESS_HTTPS, ADDRESS_MQTT, ADDRESS_MQTTS };
+
+/* Goes by the scheme alone. Without a broker's it is ADDRESS_HTTPS. */
+enum address_kind address_kind(const char *text);
+bool address_is_broker(const char *text);
 
 #endif

@@ -105,6 +105,15 @@
 #define LIMIT_PAGE_CONNECTIONS 32 /* To --prometheus. */
 #define LIMIT_PAGE_IDLE_S 5
 
+/* Through an MQTT broker */
+#define LIMIT_FRAME_BYTES (64 * KIB)
+#define LIMIT_SMALLEST_FRAME_BYTES KIB
+#define LIMIT_WINDOW_BYTES MIB
+#define LIMIT_WINDOWS_BYTES (8 * MIB) /* The streams of one lane share it. */
+#define LIMIT_SMALLEST_WINDOW_BYTES (16 * KIB)
+#define LIMIT_STREAMS_PER_SITE 4 /* In each lane. */
+#define LIMIT_BROKER_MS 10000
+
 /* A swarm */
 #define LIMIT_PEERS 256
 #define LIMIT_VOTERS 7

@@ -22,6 +22,31 @@ struct request {
     struct founder *founders; /* Of a swarm under `roundel run`. */
 };
 
+static enum status check_broker(const struct job *job, const struct invitation *invitation,
+                                struct error *err)
+{
+    if (!address_is_broker(invitation->address)) {
+        return STATUS_OK;
+    }
+    if (job->mode == MODE_SWARM || invitation->via != NULL) {
+        return FAIL(err, STATUS_INVALID, "--address names a broker, and %s HOST:PORT",
+                    invitation->via != NULL ? "a relay is dialled directly; give its"
+                                            : "a swarm's peers dial each other; give a peer's");
+    }
+    if (invitation->ca != NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "--ca is for a proxy that ends TLS, which a broker never does; leave it out, "
+                    "and set ROUNDEL_MQTT_CA at the site for the broker's own certificate");
+    }
+    if (!address_is_broker(job->address)) {
+        log_write(
+            &(struct logger){progress_log, NULL}, LOG_WARNING, NULL,
+            "this site will find the run only if the job's \"address\" names that broker too; "
+            "change it before `roundel serve`, where --listen keeps a port open as well");
+    }
+    return STATUS_OK;
+}
+
 static enum status read_request(const struct args *args, const struct job *job,
                                 struct request *request, struct error *err)
 {
@@ -198,6 +223,9 @@ static enum status invite(const struct args *args, struct job *job, const char *
     enum status status = read_request(args, job, &request, err);
     if (status == STATUS_OK) {
         status = read_relay_request(args, job, dir, &request, err);
+    }
+    if (status == STATUS_OK) {
+        status = check_broker(job, &request.invitation, err);
     }
     if (status == STATUS_OK && job->mode == MODE_SWARM) {
         status = read_swarm_request(args, job, dir, &request, err);

@@ -29,16 +29,36 @@ static enum status choose_endpoint(const struct args *args, const struct job *jo
     return STATUS_OK;
 }
 
+static enum status choose_ways(const struct args *args, struct hub_options *options,
+                               struct error *err)
+{
+    if (address_is_broker(options->job->address)) {
+        if (options->plain) {
+            return FAIL(err, STATUS_INVALID,
+                        "--plain would show the run to the broker in the job's \"address\"; leave "
+                        "it out");
+        }
+        options->broker = options->job->address;
+        options->no_port = args_option(args, "--listen") == NULL;
+    }
+    return options->no_port ? STATUS_OK
+                            : choose_endpoint(args, options->job, &options->listen, err);
+}
+
 static enum status coordinate(struct hub *hub, const struct hub_options *options,
                               struct progress *progress, struct error *err)
 {
     struct endpoint bound = options->listen;
     char text[ENDPOINT_TEXT_SIZE];
-    char where[128 + 2 * ENDPOINT_TEXT_SIZE] = "listening on ";
+    char where[128 + 2 * ENDPOINT_TEXT_SIZE + ADDRESS_SIZE] = "listening on ";
     bound.port = hub_port(hub);
-    if (bound.host[0] == '\0') {
+    if (options->broker != NULL) {
+        text_append(where, sizeof where, "the broker at %s%s", options->broker,
+                    options->no_port ? "" : " and on ");
+    }
+    if (!options->no_port && bound.host[0] == '\0') {
         text_append(where, sizeof where, "port %u of every interface", bound.port);
-    } else {
+    } else if (!options->no_port) {
         text_append(where, sizeof where, "%s", endpoint_format(&bound, text));
     }
     if (options->prometheus != NULL) {
@@ -78,7 +98,7 @@ static enum status serve(const struct args *args, struct job *job, const char *d
             "a swarm has no coordinator to serve; make an invite for each peer with "
             "`roundel invite` and start the peers, or try it on this machine with `roundel run`");
     }
-    TRY(choose_endpoint(args, job, &options.listen, err));
+    TRY(choose_ways(args, &options, err));
     if (args_option(args, "--prometheus") != NULL) {
         TRY(parse_endpoint(args, "--prometheus", &prometheus, err));
         options.prometheus = &prometheus;
@@ -108,7 +128,8 @@ const struct command command_serve = {
     .options = {DIR_OPTION,
                 {.name = "--listen",
                  .value = "HOST:PORT",
-                 .help = "Where to listen. The default is the port of the job's address."},
+                 .help = "Where to listen. The default is the port of the job's address, or none "
+                         "if that is a broker's."},
                 {.name = "--plain", .help = "Speak plain HTTP, behind a proxy that ends TLS."},
                 {.name = "--prometheus",
                  .value = "HOST:PORT",

@@ -30,6 +30,12 @@ static bool counts_all_examples(const struct run *run)
     return run->job->rules.sync.examples > 0;
 }
 
+static bool uses_broker(const struct run *run)
+{
+    return address_is_broker(run->job->address);
+}
+
+static const struct feature broker = {"an MQTT broker", uses_broker};
 static const struct feature relays = {"relays", uses_relays};
 static const struct feature swarm = {"a swarm", is_swarm};
 static const struct feature no_sum = {"a strategy that is not a sum", needs_each_update};
@@ -40,6 +46,7 @@ static const struct {
     const struct feature *second;
     const char *reason; /* And the remedy. */
 } refused[] = {
+    {&broker, &swarm, "peers dial each other; remove \"address\", or use `mode: coordinator`"},
     {&relays, &swarm, "peers have no coordinator to relay to; use `mode: coordinator`"},
     {&relays, &no_sum,
      "it needs every single update, and a relay passes on only their sum; use a strategy such as "

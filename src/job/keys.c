@@ -20,10 +20,6 @@ static enum status read_address(struct reader *reader, struct slot *slot)
 {
     struct job *job = reader->job;
     const char *text = slot->node->text;
-    if (strncasecmp(text, "mqtt://", 7) == 0 || strncasecmp(text, "mqtts://", 8) == 0) {
-        return REFUSE(reader, slot->line,
-                      "this version cannot use an MQTT broker; use https://HOST:PORT");
-    }
     if (text[0] == '\0') {
         return REFUSE_VALUE(reader, slot, "https://HOST:PORT");
     }

@@ -16,9 +16,14 @@
 #include "net/dial.h"
 #include "net/http.h"
 #include "net/tether.h"
+#include "net/tunnel.h"
+
+/* Through a broker libcurl dials a local socket, and never looks this up. */
+#define TUNNEL_URL "https://roundel.invalid"
 
 struct channel {
     const struct destination *to;
+    struct tunnel *tunnel; /* If the address is a broker's. */
     CURLM *multi;
     CURL *easy;
     atomic_bool cancelled;
@@ -189,6 +194,29 @@ static bool callbacks_set(struct channel *channel)
            DIAL_SET(easy, CURLOPT_RESOLVER_START_DATA, channel);
 }
 
+static enum status tunnel_attach(struct channel *channel, bool bulk, struct error *err)
+{
+    struct tunnel_options options = {
+        .address = address_of(channel), .bulk = bulk, .invite = channel->to->invite};
+    TRY(tunnel_open(&options, &channel->tunnel, err));
+    if (!DIAL_SET(channel->easy, CURLOPT_ABSTRACT_UNIX_SOCKET, tunnel_mouth(channel->tunnel)) ||
+        !DIAL_SET(channel->easy, CURLOPT_PROXY, "")) {
+        return FAIL(err, STATUS_FAILED,
+                    "cannot set up libcurl for a broker; check the free memory, and use a libcurl "
+                    "that is built with Unix sockets");
+    }
+    return STATUS_OK;
+}
+
+/* libcurl sees only a socket that is hung up or silent. The tunnel may know why. */
+static void tunnel_explain(struct channel *channel, struct error *err)
+{
+    enum status status = tunnel_check(channel->tunnel, 0, err);
+    if (status != STATUS_OK) {
+        channel->answer->fault = status == STATUS_REFUSED ? FAULT_UNTRUSTED : FAULT_DIAL;
+    }
+}
+
 enum status channel_create(const struct destination *to, bool bulk, struct channel **out,
                            struct error *err)
 {
@@ -203,6 +231,9 @@ enum status channel_create(const struct destination *to, bool bulk, struct chann
     enum status status = channel->multi != NULL && channel->easy != NULL && callbacks_set(channel)
                              ? dial_configure(channel->easy, to, bulk, err)
                              : FAIL_MEMORY(err);
+    if (status == STATUS_OK && address_is_broker(to->address)) {
+        status = tunnel_attach(channel, bulk, err);
+    }
     if (status != STATUS_OK) {
         channel_destroy(channel);
         return status;
@@ -220,6 +251,7 @@ void channel_destroy(struct channel *channel)
         curl_easy_cleanup(channel->easy);
         curl_multi_cleanup(channel->multi);
         curl_global_cleanup();
+        tunnel_close(channel->tunnel);
         free(channel);
     }
 }
@@ -251,7 +283,8 @@ static bool query_set(const struct channel *channel, const struct query *query)
 {
     CURL *easy = channel->easy;
     char url[ADDRESS_SIZE + ACTION_SIZE];
-    (void)snprintf(url, sizeof url, "%s%s", address_of(channel), query->path);
+    (void)snprintf(url, sizeof url, "%s%s",
+                   channel->tunnel != NULL ? TUNNEL_URL : address_of(channel), query->path);
     if (!DIAL_SET(easy, CURLOPT_URL, url) || !DIAL_SET(easy, CURLOPT_HTTPGET, 1L) ||
         (channel->to->is_peer && !dial_pin(easy, query->peer_key))) {
         return false;
@@ -358,6 +391,9 @@ enum status channel_ask(struct channel *channel, const struct query *query, stru
     out->reused = dialled == 0 && sent > 0;
     if (status == STATUS_OK) {
         status = channel_conclude(channel, err);
+    }
+    if (status == STATUS_UNREACHABLE && channel->tunnel != NULL) {
+        tunnel_explain(channel, err);
     }
     (void)curl_multi_remove_handle(channel->multi, channel->easy);
     (void)DIAL_SET(channel->easy, CURLOPT_HTTPHEADER, NULL);

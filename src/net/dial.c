@@ -20,14 +20,14 @@
  * looked its name up again. */
 #define LOOKUP_KEPT_S 1L
 
-static const char *variable(const char *name)
+const char *dial_variable(const char *name)
 {
     const char *value = getenv(name);
     return value != NULL && value[0] != '\0' ? value : NULL;
 }
 
 /* The path built into libcurl is the build machine's, which is wrong in a wheel. */
-static const char *system_bundle(void)
+const char *dial_system_bundle(void)
 {
     static const char *const places[] = {
         "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch */
@@ -36,7 +36,7 @@ static const char *system_bundle(void)
         "/etc/ssl/ca-bundle.pem",                            /* SUSE */
         "/etc/ssl/cert.pem",                                 /* Alpine */
     };
-    const char *bundle = variable("SSL_CERT_FILE");
+    const char *bundle = dial_variable("SSL_CERT_FILE");
     for (size_t i = 0; bundle == NULL && i < COUNT_OF(places); i++) {
         bundle = access(places[i], R_OK) == 0 ? places[i] : NULL;
     }
@@ -56,8 +56,8 @@ bool dial_pin(CURL *easy, const uint8_t *key)
 static enum status trust_set(CURL *easy, const struct destination *to, struct error *err)
 {
     const char *ca = to->is_peer ? NULL : invite_terms(to->invite)->ca;
-    const char *bundle = system_bundle();
-    const char *folder = variable("SSL_CERT_DIR");
+    const char *bundle = dial_system_bundle();
+    const char *folder = dial_variable("SSL_CERT_DIR");
     /* The proxy's bundle is read only if the proxy itself speaks TLS. */
     bool set = DIAL_SET(easy, CURLOPT_CAINFO, NULL) && DIAL_SET(easy, CURLOPT_CAPATH, NULL) &&
                (bundle == NULL || DIAL_SET(easy, CURLOPT_PROXY_CAINFO, bundle));
@@ -112,10 +112,10 @@ enum status dial_configure(CURL *easy, const struct destination *to, bool bulk, 
 
 const char *dial_proxy_hint(void)
 {
-    if (variable("https_proxy") != NULL || variable("HTTPS_PROXY") != NULL) {
+    if (dial_variable("https_proxy") != NULL || dial_variable("HTTPS_PROXY") != NULL) {
         return ", and the proxy in https_proxy (no_proxy lists the hosts to dial directly)";
     }
-    if (variable("all_proxy") != NULL || variable("ALL_PROXY") != NULL) {
+    if (dial_variable("all_proxy") != NULL || dial_variable("ALL_PROXY") != NULL) {
         return ", and the proxy in all_proxy (no_proxy lists the hosts to dial directly)";
     }
     return "";

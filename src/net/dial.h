@@ -17,6 +17,12 @@ bool dial_pin(CURL *easy, const uint8_t *key);
 enum status dial_explain(CURL *easy, CURLcode result, const char *detail,
                          const struct destination *to, enum fault *out_fault, struct error *err);
 
+/* From the environment; NULL if it is unset or empty. */
+const char *dial_variable(const char *name);
+
+/* The file of the system's CAs, or NULL. */
+const char *dial_system_bundle(void);
+
 /* Completes "check ..." if the environment names a proxy; otherwise empty. */
 const char *dial_proxy_hint(void);
 

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/array.h"
@@ -34,7 +35,7 @@ struct gate {
     pthread_t thread;
     bool running;
     int stop_fd;
-    int64_t quiet_until_ms;
+    _Atomic int64_t quiet_until_ms;
 
     pthread_mutex_t mutex;
     size_t connections;
@@ -159,17 +160,20 @@ enum status gate_listen(const struct endpoint *endpoint, const char *flag, int *
     return STATUS_OK;
 }
 
+static unsigned origin_from(const void *bytes, size_t size)
+{
+    struct digest digest = digest_of(bytes, size);
+    return (digest.bytes[0] * 256U + digest.bytes[1]) % ORIGINS;
+}
+
 /* One owner commonly has a whole /64 of IPv6. */
 static unsigned origin_of(const struct sockaddr_storage *address)
 {
-    struct digest digest;
     if (address->ss_family == AF_INET) {
-        digest = digest_of(&((const struct sockaddr_in *)address)->sin_addr, 4);
-    } else {
-        const struct in6_addr *six = &((const struct sockaddr_in6 *)address)->sin6_addr;
-        digest = digest_of(six, IN6_IS_ADDR_V4MAPPED(six) ? 16 : 8);
+        return origin_from(&((const struct sockaddr_in *)address)->sin_addr, 4);
     }
-    return (digest.bytes[0] * 256U + digest.bytes[1]) % ORIGINS;
+    const struct in6_addr *six = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    return origin_from(six, IN6_IS_ADDR_V4MAPPED(six) ? 16 : 8);
 }
 
 /* The next four need the lock. */
@@ -270,8 +274,8 @@ static void warn_full(struct gate *gate, size_t connections, int64_t now_ms)
     }
 }
 
-/* False if the newcomer has to wait in the kernel's queue. */
-static bool admit_one(struct gate *gate, int64_t now_ms)
+/* NULL if there is no room. */
+static struct guest *guest_create(struct gate *gate, int64_t now_ms)
 {
     const struct gate_options *options = &gate->options;
     pthread_mutex_lock(&gate->mutex);
@@ -286,7 +290,37 @@ static bool admit_one(struct gate *gate, int64_t now_ms)
     if (full_of_sites) {
         warn_full(gate, connections, now_ms);
     }
-    struct guest *guest = room ? calloc(1, sizeof *guest) : NULL;
+    return room ? calloc(1, sizeof(struct guest)) : NULL;
+}
+
+static void guest_arrive(struct gate *gate, struct guest *guest)
+{
+    pthread_mutex_lock(&gate->mutex);
+    gate->connections++;
+    gate->strangers++;
+    pthread_mutex_unlock(&gate->mutex);
+    gate->options.arrive(gate->options.context, guest);
+}
+
+bool gate_admit(struct gate *gate, int fd, const void *origin, size_t origin_size)
+{
+    struct guest *guest = guest_create(gate, clock_now_ms());
+    if (guest == NULL) {
+        return false;
+    }
+    guest->fd = fd;
+    guest->address.ss_family = AF_UNIX;
+    guest->address_size = sizeof(struct sockaddr_un);
+    guest->origin = origin_from(origin, origin_size);
+    guest_arrive(gate, guest);
+    return true;
+}
+
+/* False if the newcomer has to wait in the kernel's queue. */
+static bool admit_one(struct gate *gate, int64_t now_ms)
+{
+    const struct gate_options *options = &gate->options;
+    struct guest *guest = guest_create(gate, now_ms);
     if (guest == NULL) {
         return false;
     }
@@ -299,17 +333,14 @@ static bool admit_one(struct gate *gate, int64_t now_ms)
         if (number == EMFILE || number == ENFILE) {
             pthread_mutex_lock(&gate->mutex);
             make_room(gate, now_ms);
+            size_t connections = gate->connections;
             pthread_mutex_unlock(&gate->mutex);
             warn_full(gate, connections, now_ms);
         }
         return number == EAGAIN || number == ECONNABORTED;
     }
     guest->origin = origin_of(&guest->address);
-    pthread_mutex_lock(&gate->mutex);
-    gate->connections++;
-    gate->strangers++;
-    pthread_mutex_unlock(&gate->mutex);
-    options->arrive(options->context, guest);
+    guest_arrive(gate, guest);
     return true;
 }
 

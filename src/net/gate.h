@@ -36,7 +36,7 @@ struct guest {
 };
 
 struct gate_options {
-    int listen_fd;
+    int listen_fd; /* Or -1. */
     size_t connection_limit;
     size_t stranger_limit;
     int64_t stranger_ms;
@@ -49,6 +49,10 @@ struct gate_options {
 struct gate;
 
 enum status gate_open(const struct gate_options *options, struct gate **out, struct error *err);
+
+/* Takes over a local socket, unless there is no room for it. Those with the same `origin` count as
+ * coming from one address. Any thread, before gate_stop; `arrive` is called on it. */
+bool gate_admit(struct gate *gate, int fd, const void *origin, size_t origin_size);
 
 /* After gate_stop nobody arrives; gate_close needs every guest to have left. NULL is fine. */
 void gate_stop(struct gate *gate);

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "net/document.h"
+#include "net/frame.h"
 
 #define INVITE_FORMAT 1
 #define INVITE_PURPOSE "roundel invite 1"
@@ -19,6 +20,7 @@ struct invite {
     json_t *document;
     struct key *site_key;
     uint8_t run_key[KEY_BYTES];
+    uint8_t frame_secret[SECRET_BYTES];
     char run_id[INVITE_ID_SIZE];
     char address[ADDRESS_SIZE];
     struct buffer ca;
@@ -91,6 +93,17 @@ static enum status credential_make(const struct key *run_key, const struct key *
     return made ? document_sign(*out, CREDENTIAL_PURPOSE, run_key, err) : FAIL_MEMORY(err);
 }
 
+static bool frame_secret_add(json_t *document, const struct key *run_key,
+                             const struct key *site_key)
+{
+    uint8_t secret[SECRET_BYTES];
+    bool added =
+        frame_secret(run_key, key_public(site_key), secret) &&
+        json_object_set_new(document, "frame_secret", document_hex(secret, sizeof secret)) == 0;
+    explicit_bzero(secret, sizeof secret);
+    return added;
+}
+
 static int text_write(const char *bytes, size_t size, void *buffer)
 {
     struct error err;
@@ -147,8 +160,9 @@ enum status invite_issue(const struct key *run_key, const struct invite_terms *t
                       INVITE_FORMAT, "address", address, "run",
                       document_hex(key_public(run_key), KEY_BYTES), "credential", credential,
                       "secret", document_hex(seed, sizeof seed), "ca", ca, "details", details);
-        status = document != NULL ? document_sign(document, INVITE_PURPOSE, run_key, err)
-                                  : FAIL_MEMORY(err);
+        bool made = document != NULL &&
+                    (!address_is_broker(address) || frame_secret_add(document, run_key, site_key));
+        status = made ? document_sign(document, INVITE_PURPOSE, run_key, err) : FAIL_MEMORY(err);
     }
     if (status == STATUS_OK) {
         hex_format(key_public(site_key), KEY_BYTES, out_id);
@@ -296,6 +310,10 @@ static enum status invite_unpack(struct invite *invite, struct error *err)
     }
     TRY(terms_check(terms, err));
     TRY(address_parse(address, invite->address, &endpoint, err));
+    if (address_is_broker(address) &&
+        !document_bytes(document, "frame_secret", invite->frame_secret, SECRET_BYTES)) {
+        return STATUS_INVALID;
+    }
     terms->address = invite->address;
     hex_format(invite->run_key, KEY_BYTES, invite->run_id);
     return ca_from_json(invite, json_object_get(document, "ca"), err);
@@ -387,6 +405,11 @@ const uint8_t *invite_run_key(const struct invite *invite)
 const struct key *invite_site_key(const struct invite *invite)
 {
     return invite->site_key;
+}
+
+const uint8_t *invite_frame_secret(const struct invite *invite)
+{
+    return invite->frame_secret;
 }
 
 const json_t *invite_credential(const struct invite *invite)

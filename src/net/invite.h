@@ -47,6 +47,7 @@ enum status invite_parse(const char *bytes, size_t size, const char *name, struc
 const uint8_t *invite_run_key(const struct invite *invite);
 const struct key *invite_site_key(const struct invite *invite);
 const json_t *invite_credential(const struct invite *invite);
+const uint8_t *invite_frame_secret(const struct invite *invite); /* If its address is a broker's. */
 
 struct credential {
     const char *name; /* Lives as long as the JSON. */

@@ -18,6 +18,11 @@ enum status link_move(struct link *link, const char *address, struct error *err)
     char url[ADDRESS_SIZE];
     struct endpoint endpoint;
     TRY(address_parse(address, url, &endpoint, err));
+    if (link->to.is_peer && address_is_broker(url)) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s is a broker, and a %s is dialled directly; give its HOST:PORT", url,
+                    link->to.noun);
+    }
     pthread_mutex_lock(&link->mutex);
     struct known_address *known = link->addresses;
     while (known != NULL && strcmp(known->text, url) != 0) {

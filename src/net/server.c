@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/json_text.h"
 #include "base/thread.h"
+#include "net/post.h"
 #include "net/tether.h"
 #include "net/worker.h"
 
@@ -17,6 +18,7 @@
 struct server {
     int listen_fd;
     uint16_t port;
+    struct post *post;
     struct worker_tls tls;
     struct routes routes;
     struct worker *workers[LIMIT_SERVER_THREADS];
@@ -29,8 +31,12 @@ enum status server_open(const struct endpoint *listen, struct server **out, stru
     if (server == NULL) {
         return FAIL_MEMORY(err);
     }
-    enum status status = gate_listen(listen, "--listen", &server->listen_fd, &server->port, err);
-    if (status == STATUS_OK && !tether_add(server->listen_fd)) {
+    enum status status = STATUS_OK;
+    server->listen_fd = -1;
+    if (listen != NULL) {
+        status = gate_listen(listen, "--listen", &server->listen_fd, &server->port, err);
+    }
+    if (listen != NULL && status == STATUS_OK && !tether_add(server->listen_fd)) {
         close(server->listen_fd);
         status = FAIL_MEMORY(err);
     }
@@ -87,6 +93,7 @@ enum status server_start(struct server *server, const struct server_options *opt
     const struct invite *invite = options->invite;
     assert(routes->roster == NULL && (invite == NULL) != (options->run_key == NULL));
     assert(invite == NULL || !options->plain);
+    assert(options->broker == NULL || (invite == NULL && !options->plain));
     const struct key *key = invite != NULL ? invite_site_key(invite) : options->run_key;
     uint64_t first_instance = options->first_instance;
     routes->service = options->service;
@@ -118,7 +125,10 @@ enum status server_start(struct server *server, const struct server_options *opt
         .context = server,
         .logger = options->logger,
     };
-    return gate_open(&gate, &routes->gate, err);
+    TRY(gate_open(&gate, &routes->gate, err));
+    return options->broker != NULL
+               ? post_open(options->broker, key, routes->gate, &options->logger, &server->post, err)
+               : STATUS_OK;
 }
 
 enum status server_rewelcome(struct server *server, const char *welcome, struct error *err)
@@ -147,8 +157,11 @@ void server_close(struct server *server)
     }
     struct routes *routes = &server->routes;
     routes_drain(routes);
+    post_stop(server->post);
     gate_stop(routes->gate);
-    close(server->listen_fd);
+    if (server->listen_fd >= 0) {
+        close(server->listen_fd);
+    }
     int64_t until_ms = clock_now_ms() + FAREWELL_MS;
     while (routes->in_progress > 0 && clock_now_ms() < until_ms) {
         clock_sleep_ms(1);
@@ -156,6 +169,7 @@ void server_close(struct server *server)
     for (size_t i = 0; i < server->worker_count; i++) {
         worker_close(server->workers[i]);
     }
+    post_close(server->post);
     gate_close(routes->gate);
     roster_destroy(routes->roster);
     free(routes->credential);

@@ -9,10 +9,11 @@
 struct server;
 
 /* Binds and listens, but answers nobody yet, so that a port in use (STATUS_BUSY, naming it) is
- * found before anything is changed. An empty host means every interface, IPv4 and IPv6. */
+ * found before anything is changed. An empty host means every interface, IPv4 and IPv6. With
+ * `listen` NULL it has no port, and is reached only through a broker. */
 enum status server_open(const struct endpoint *listen, struct server **out, struct error *err);
 
-/* The port that was bound. */
+/* The port that was bound, or 0. */
 uint16_t server_port(const struct server *server);
 
 struct server_options {
@@ -20,6 +21,9 @@ struct server_options {
     const struct key *run_key;
     const struct invite *invite;
     bool plain; /* No TLS: behind a proxy that ends it. Not for a peer. */
+    /* Or NULL. Sites can also come through the MQTT broker at this address. Not for a peer, nor
+     * with `plain`. A broker that refuses us fails the start; one that is down is waited for. */
+    const char *broker;
     /* Above every instance that an earlier process gave out. A peer, which may have lost its
      * folder, leaves it at 0, and the wall clock is used. */
     uint64_t first_instance;

@@ -99,6 +99,19 @@ int tether_accept(int listen_fd, struct sockaddr *address, socklen_t *size)
     return note_and_leave(accept4(listen_fd, address, size, SOCK_CLOEXEC | SOCK_NONBLOCK));
 }
 
+bool tether_pair(int out[2])
+{
+    enter();
+    bool made = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, out) == 0;
+    if (made && !(note(out[0]) && note(out[1]))) {
+        close(out[0]);
+        close(out[1]);
+        made = false;
+    }
+    unlock();
+    return made;
+}
+
 bool tether_add(int fd)
 {
     enter();

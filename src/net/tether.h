@@ -14,6 +14,9 @@
 int tether_socket(int family, int type, int protocol);
 int tether_accept(int listen_fd, struct sockaddr *address, socklen_t *size);
 
+/* Two connected local sockets that do not block. */
+bool tether_pair(int out[2]);
+
 /* For a socket that exists already. False if memory is short. */
 bool tether_add(int fd);
 

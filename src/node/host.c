@@ -97,5 +97,8 @@ struct host host_from_hub(struct hub *hub)
                                             .close = close_hub};
     struct host host = {.calls = &calls, .self = hub, .made_folder = hub_made_folder(hub)};
     text_append(host.where, sizeof host.where, "TLS on 127.0.0.1:%u", hub_port(hub));
+    if (address_is_broker(hub->job->address)) {
+        text_append(host.where, sizeof host.where, ", without the job's broker");
+    }
     return host;
 }

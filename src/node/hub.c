@@ -81,7 +81,7 @@ static enum status take_run(struct hub *hub, struct job *job, struct error *err)
 
 static enum status bind_ports(struct hub *hub, const struct hub_options *options, struct error *err)
 {
-    TRY(server_open(&options->listen, &hub->server, err));
+    TRY(server_open(options->no_port ? NULL : &options->listen, &hub->server, err));
     return options->prometheus != NULL
                ? page_open(options->prometheus, "--prometheus", &hub->prometheus, err)
                : STATUS_OK;
@@ -121,6 +121,7 @@ enum status hub_open(const struct hub_options *options, struct hub **out, struct
     hub->relay = options->relay;
     hub->invite = options->invite;
     pthread_mutex_init(&hub->review_lock, NULL);
+    hub->broker = options->broker;
     pthread_mutex_init(&hub->lock, NULL);
     pthread_cond_init(&hub->wake_timer, NULL);
     notices_init(&hub->notices);
@@ -217,6 +218,7 @@ static enum status listen_now(struct hub *hub, uint32_t turn, struct error *err)
                                      .plain = hub->plain,
                                      .first_instance =
                                          hub->invite == NULL ? (uint64_t)turn << 32 | 1 : 0,
+                                     .broker = hub->broker,
                                      .welcome = text,
                                      .service = hub_service(hub),
                                      .logger = {hub_log, hub}};

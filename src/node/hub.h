@@ -14,6 +14,10 @@ struct hub_options {
     const char *dir;
     struct endpoint listen;
     bool plain;
+    /* Or NULL. Sites come through the broker at this address, and with `no_port` only so. It must
+     * outlive the hub. */
+    const char *broker;
+    bool no_port;
     const struct endpoint *prometheus; /* Or NULL. */
 
     /* For node/relay.h, and else NULL. Both must outlive the hub. */

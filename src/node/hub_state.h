@@ -75,6 +75,7 @@ struct hub {
     const struct job *job;
     const char *dir;
     bool plain;
+    const char *broker;
     bool made_folder;
     bool extended; /* `rounds` has been raised. */
     struct key *key;

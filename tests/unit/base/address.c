@@ -60,6 +60,9 @@ static void addresses_get_one_spelling(void **state)
         {"HTTPS://FL.Example.org/", "https://fl.example.org", "fl.example.org:443"},
         {"https://host:443/Fl/v1.0//", "https://host/Fl/v1.0", "host:443"},
         {"https://[::1]", "https://[::1]", "[::1]:443"},
+        {"MQTT://Broker:1883/", "mqtt://broker", "broker:1883"},
+        {"mqtts://broker/fl/a", "mqtts://broker/fl/a", "broker:8883"},
+        {"mqtts://broker:443", "mqtts://broker:443", "broker:443"},
         {"[::1]:080/a", "https://[::1]:80/a", "[::1]:80"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -80,8 +83,9 @@ static void bad_addresses_get_a_reason(void **state)
     (void)state;
     static const char *const cases[][2] = {
         {"http://host", "not encrypted"},
-        {"mqtt://host", "MQTT"},
-        {"mqtts://host:8883", "MQTT"},
+        {"mqtt://me:secret@host", "ROUNDEL_MQTT_PASSWORD"},
+        {"mqtts://host/a/+", "unusable path"},
+        {"mqtts://host:x", "such as mqtts://host:"},
         {"ftp://host", "unknown scheme"},
         {"https://::1:7443", "write https://[::1]:7443"},
         {"host", "such as https://host:7443"},

@@ -265,7 +265,6 @@ static void missing_features_are_never_ignored(void **state)
 {
     (void)state;
     static const char *const lines[] = {
-        "address: mqtts://broker:8883",
         "strategy: median",
         "strategy: {name: fedadam, lr: 0.01}",
         "strategy: {python: 'algo.py:Mine'}",
