@@ -6,6 +6,7 @@
 #include "base/json_text.h"
 #include "node/peer_state.h"
 #include "store/bars.h"
+#include "store/peer_files.h"
 
 static uint64_t bar_of(const json_t *bars, const char *name)
 {
@@ -23,6 +24,17 @@ static enum status fail_barred(const char *name, uint64_t bar, struct error *err
     return FAIL(err, STATUS_REFUSED,
                 "the invite of %s has been %s; ask the run's operator for a new one", name,
                 is_revocation(bar) ? "revoked" : "replaced by a newer one");
+}
+
+enum status node_check_own_invite(const struct peer_node *node, struct error *err)
+{
+    uint64_t bar;
+    bool is_own =
+        peer_files_check(node->dir, invite_run_id(node->invite), node->name, err) == STATUS_OK;
+    return is_own && bars_find(node->dir, node->name, &bar, err) == STATUS_OK &&
+                   bar > invite_terms(node->invite)->serial
+               ? fail_barred(node->name, bar, err)
+               : STATUS_OK;
 }
 
 static void enforce(struct peer_node *node, struct contact *contact)

@@ -77,6 +77,18 @@ static enum status open_core(struct peer_node *node, struct error *err)
     return node->observed ? peer_enrol(node->core, OBSERVER_NAME, &contact, err) : STATUS_OK;
 }
 
+/* The newest process that uses an invite replaces the older, which may have the port as well as the
+ * folder. One that is about to be refused must leave it alone. */
+static enum status take_place(struct peer_node *node, const struct peer_node_options *options,
+                              struct error *err)
+{
+    enum status bound = node_take_address(node, options, err);
+    TRY(bound == STATUS_BUSY ? STATUS_OK : bound);
+    TRY(node_check_own_invite(node, err));
+    TRY(swarm_folder_vacate(node->dir, node->invite, &node->terms, err));
+    return bound == STATUS_OK ? bound : node_take_address(node, options, err);
+}
+
 static enum status open_all(struct peer_node *node, const struct peer_node_options *options,
                             struct error *err)
 {
@@ -84,7 +96,7 @@ static enum status open_all(struct peer_node *node, const struct peer_node_optio
     TRY(swarm_terms_read(node->invite, options->invite_path, &node->terms, err));
     bool is_new = folder_check(node->dir, err) == STATUS_NOT_FOUND;
     TRY(is_new ? check_model_file(node, err) : STATUS_OK);
-    TRY(node_take_address(node, options, err));
+    TRY(take_place(node, options, err));
     TRY(open_scout(node, err));
     TRY(swarm_folder_open(node->dir, node->invite, &node->terms, &node->folder, &votes, err));
     node->store = swarm_folder_store(node->folder);
@@ -239,6 +251,21 @@ static void wind_down(struct peer_node *node)
     swarm_folder_close(node->folder);
 }
 
+/* With the lock. A peer that only stays for the others has done nothing that could fail. */
+static void give_way(struct peer_node *node)
+{
+    struct error why;
+    error_format(&why,
+                 "a newer process has joined as %s and replaced this one; give each site an invite "
+                 "of its own",
+                 node->name);
+    if (node->ending) {
+        node_leave(node, node->end_state, why.message);
+    } else {
+        node_fail(node, STATUS_SUPERSEDED, why.message);
+    }
+}
+
 /* Apart from the timer, so that a slow disk delays no heartbeat. */
 static void *steward_main(void *context)
 {
@@ -258,6 +285,9 @@ static void *steward_main(void *context)
                          node->dir);
             node->folder_lost = true;
             node_fail(node, STATUS_FAILED, why.message);
+        }
+        if (news.yield) {
+            give_way(node);
         }
         if (news.stop && !stopping) {
             stopping = true;

@@ -21,7 +21,8 @@ struct peer_node_options {
     bool observer;         /* It has no site, and listens nowhere. */
 };
 
-/* Checks the input, binds the port, makes the folder if need be and takes it. Starts no thread. */
+/* Checks the input, binds the port, makes the folder if need be and takes it, if need be from an
+ * older process of this peer. Starts no thread. */
 enum status peer_node_open(const struct peer_node_options *options, struct peer_node **out,
                            struct error *err);
 

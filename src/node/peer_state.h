@@ -244,6 +244,9 @@ struct service node_service(struct peer_node *node);
 /* A service's or a link's `admit`. `context` is the node. */
 enum status node_admit(void *context, const struct caller *caller, struct error *err);
 
+/* Whether the folder, live or not, knows this peer's invite to be good no more. */
+enum status node_check_own_invite(const struct peer_node *node, struct error *err);
+
 /* Takes in the folder's bars if `reread`, and stores and enforces any that are new. */
 void node_tend_bars(struct peer_node *node, bool reread);
 

@@ -12,6 +12,8 @@
 
 _Static_assert(2 * DECREE_BLOBS <= BALLOT_BOX_BLOBS, "votes name the blobs of two decrees");
 
+enum { YIELD_WITHIN_MS = 10000 };
+
 struct swarm_folder {
     const char *dir;
     struct store *store;
@@ -54,6 +56,18 @@ static enum status check_job(const char *dir, const struct swarm_terms *terms, s
     enum status status = run_adopt_job(job, dir, &rounds, err);
     job_destroy(job);
     return status;
+}
+
+enum status swarm_folder_vacate(const char *dir, const struct invite *invite,
+                                const struct swarm_terms *terms, struct error *err)
+{
+    if (terms->observer || folder_check(dir, err) != STATUS_OK ||
+        peer_files_check(dir, invite_run_id(invite), invite_terms(invite)->name, err) !=
+            STATUS_OK) {
+        return STATUS_OK;
+    }
+    TRY(check_job(dir, terms, err));
+    return folder_displace_owner(dir, YIELD_WITHIN_MS, err);
 }
 
 static enum status take(struct swarm_folder *folder, const struct invite *invite,

@@ -8,6 +8,11 @@
 
 struct swarm_folder;
 
+/* If an older process of this very peer holds the folder, makes it give that up, and its port with
+ * it. A job that swarm_folder_open would refuse displaces nobody. */
+enum status swarm_folder_vacate(const char *dir, const struct invite *invite,
+                                const struct swarm_terms *terms, struct error *err);
+
 /* Makes the folder if need be, takes it and begins a turn. Refuses that of another run or name,
  * and a job that it cannot carry on with. On return the blobs of both decrees of `*out_votes` are
  * verified, each distinct one is held once, and the record has followed `decided`. The caller

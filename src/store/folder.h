@@ -43,12 +43,15 @@ enum status folder_check_invite(const char *dir, const char *name, const char *i
 enum status folder_list_invites(const char *dir, void (*visit)(void *context, const char *name),
                                 void *context, struct error *err);
 
-/* Whether a process owns the run. Never call it in the owner: closing any descriptor of the lock
- * file would drop the lock. */
+/* Whether a process owns the run. */
 enum status folder_is_live(const char *dir, bool *out, struct error *err);
 
 /* Asks the owner to stop; see store_poll. */
 enum status folder_request_stop(const char *dir, struct error *err);
+
+/* Asks the owner, if there is one, to give the folder up to a newer process, and waits until it
+ * has. After `patience_ms` it takes the request back, with STATUS_BUSY. */
+enum status folder_displace_owner(const char *dir, int64_t patience_ms, struct error *err);
 
 /* Whether the program of a peer needs no more of the run, so that `roundel run` can tell one that
  * is busy afterwards from one that is stuck in a round. Not durable, and a failure is ignored. */

@@ -18,6 +18,7 @@
 struct held_lock {
     int fd;
     pid_t pid;
+    uint32_t ticket;
 };
 
 static pthread_mutex_t held_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -40,17 +41,42 @@ static enum status probe(int fd, const char *path, struct owner *out, struct err
     return STATUS_OK;
 }
 
-enum status lock_probe(const char *dir, struct owner *out, struct error *err)
+/* These two need `held_mutex`. */
+
+static const struct held_lock *find_held(const char *path)
 {
-    char path[PATH_MAX];
-    TRY(path_join(path, dir, RUN_LOCK, err));
-    *out = (struct owner){0};
+    for (size_t i = 0; i < held_count; i++) {
+        if (held_locks[i].pid == getpid() && lock_is_at(held_locks[i].fd, path)) {
+            return &held_locks[i];
+        }
+    }
+    return NULL;
+}
+
+static enum status find_owner(const char *path, struct owner *out, struct error *err)
+{
+    const struct held_lock *held = find_held(path);
+    if (held != NULL) {
+        *out = (struct owner){held->ticket, held->pid};
+        return STATUS_OK;
+    }
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0) {
         return errno == ENOENT ? STATUS_OK : FAIL_ERRNO(err, "cannot read %s", path);
     }
     enum status status = probe(fd, path, out, err);
     close(fd);
+    return status;
+}
+
+enum status lock_probe(const char *dir, struct owner *out, struct error *err)
+{
+    char path[PATH_MAX];
+    TRY(path_join(path, dir, RUN_LOCK, err));
+    *out = (struct owner){0};
+    pthread_mutex_lock(&held_mutex);
+    enum status status = find_owner(path, out, err);
+    pthread_mutex_unlock(&held_mutex);
     return status;
 }
 
@@ -92,13 +118,10 @@ static enum status take(const char *dir, int *out_fd, uint32_t *out_ticket, stru
 {
     char path[PATH_MAX];
     TRY(path_join(path, dir, RUN_LOCK, err));
-    for (size_t i = 0; i < held_count; i++) {
-        if (held_locks[i].pid == getpid() && lock_is_at(held_locks[i].fd, path)) {
-            return FAIL(
-                err, STATUS_BUSY,
-                "%s is a live run, owned by this very process; close the site that has it first",
-                dir);
-        }
+    if (find_held(path) != NULL) {
+        return FAIL(
+            err, STATUS_BUSY,
+            "%s is a live run, owned by this very process; close the site that has it first", dir);
     }
     if (!array_reserve(&held_locks, &held_capacity, held_count + 1, sizeof *held_locks)) {
         return FAIL_MEMORY(err);
@@ -125,7 +148,7 @@ static enum status take(const char *dir, int *out_fd, uint32_t *out_ticket, stru
     }
     *out_fd = fd;
     *out_ticket = ticket;
-    held_locks[held_count++] = (struct held_lock){fd, getpid()};
+    held_locks[held_count++] = (struct held_lock){fd, getpid(), ticket};
     return STATUS_OK;
 }
 
@@ -149,9 +172,10 @@ void lock_release(int fd)
     pthread_mutex_unlock(&held_mutex);
 }
 
-enum status lock_stop_path(char out[PATH_MAX], const char *dir, uint32_t ticket, struct error *err)
+enum status lock_request_path(char out[PATH_MAX], const char *dir, const char *prefix,
+                              uint32_t ticket, struct error *err)
 {
     char name[32];
-    (void)snprintf(name, sizeof name, RUN_STOP_PREFIX "%u", ticket);
+    (void)snprintf(name, sizeof name, "%s%u", prefix, ticket);
     return path_join(out, dir, name, err);
 }

@@ -19,6 +19,7 @@
 #define RUN_INVITES "invites"
 #define RUN_LIVE "live.json"
 #define RUN_STOP_PREFIX "stop-"
+#define RUN_YIELD_PREFIX "yield-"
 #define RUN_MODEL "model.safetensors"
 #define RUN_BEST "best.safetensors"
 #define RUN_SITES "sites"

@@ -83,7 +83,8 @@ static enum status store_attach(struct store *store, const char *dir, struct err
     TRY(path_join(store->live_path, dir, RUN_LIVE, err));
     TRY(path_join(store->invites_path, dir, RUN_INVITES, err));
     TRY(path_join(store->lock_path, dir, RUN_LOCK, err));
-    TRY(lock_stop_path(store->stop_path, dir, store->ticket, err));
+    TRY(lock_request_path(store->stop_path, dir, RUN_STOP_PREFIX, store->ticket, err));
+    TRY(lock_request_path(store->yield_path, dir, RUN_YIELD_PREFIX, store->ticket, err));
     TRY(spool_create(dir, &store->spool, err));
     return ledger_open(dir, &store->db, err);
 }
@@ -182,6 +183,13 @@ static bool has_prefix(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+static bool is_old_request(const struct store *store, const char *name, const char *prefix)
+{
+    uint64_t ticket;
+    return has_prefix(name, prefix) && text_to_u64(name + strlen(prefix), &ticket) &&
+           ticket != store->ticket;
+}
+
 static enum status sweep_entry(void *context, const char *name, struct error *err)
 {
     struct store *store = context;
@@ -191,10 +199,8 @@ static enum status sweep_entry(void *context, const char *name, struct error *er
     bool draft = (has_prefix(name, RUN_LIVE ".") || has_prefix(name, RUN_JOB ".") ||
                   has_prefix(name, RUN_VOTES ".")) &&
                  suffix != NULL && strcmp(suffix, ".tmp") == 0;
-    uint64_t ticket;
-    bool old_stop = has_prefix(name, RUN_STOP_PREFIX) &&
-                    text_to_u64(name + strlen(RUN_STOP_PREFIX), &ticket) && ticket != store->ticket;
-    if (draft || old_stop) {
+    if (draft || is_old_request(store, name, RUN_STOP_PREFIX) ||
+        is_old_request(store, name, RUN_YIELD_PREFIX)) {
         unlink(path);
     }
     return STATUS_OK;
@@ -365,6 +371,7 @@ void store_publish(struct store *store, const struct live_status *status)
 struct folder_news store_poll(struct store *store)
 {
     struct folder_news news = {.stop = access(store->stop_path, F_OK) == 0,
+                               .yield = access(store->yield_path, F_OK) == 0,
                                .lost = !lock_is_at(store->lock_fd, store->lock_path)};
     struct stat info;
     if (stat(store->invites_path, &info) != 0) {

@@ -117,6 +117,7 @@ void store_publish(struct store *store, const struct live_status *status);
 
 struct folder_news {
     bool stop;    /* Somebody has asked this owner to stop. */
+    bool yield;   /* A newer process of this peer waits for the folder. */
     bool lost;    /* The folder has been removed or moved; another run may be in its place. */
     bool invites; /* An invite may have been issued or revoked since the last poll. */
 };

@@ -39,6 +39,7 @@ struct store {
     /* For the thread that polls. */
     char live_path[PATH_MAX];
     char stop_path[PATH_MAX];
+    char yield_path[PATH_MAX];
     char invites_path[PATH_MAX];
     char lock_path[PATH_MAX];
     struct digest published;

@@ -239,6 +239,26 @@ def test_a_newer_process_or_invite_replaces_a_peer(lab):
     assert assert_all_end_alike(lab, peers)[1] == 2
 
 
+def test_the_same_command_again_replaces_a_peer_in_its_folder(lab):
+    lab.swarm("a", rounds=3)
+    stale = {"ROUNDEL_INVITE": shutil.copy(lab.invite("a"), lab.folder / "stale.invite")}
+    lab.invite("a")
+    steps = Steps(lab, 1)
+    old = lab.peer("a", add=1, steps="steps")
+    old.await_output("train 2")
+    until(lambda: list(lab.folder.glob("a/invites/*")), "its invite to be on record")
+    assert "replaced by a newer one" in lab.peer("a", env=stale).finish(status=2)
+    assert "no peer can dial" in lab.peer("a", advertise="0.0.0.0:7444").finish(status=2)
+    assert lab.status("a")["state"] == "running"
+
+    new = lab.peer("a", add=1)  # The older one is stuck in its round meanwhile.
+    assert assert_all_end_alike(lab, {"a": new})[1] == 3
+    assert trained(new) == [2, 3]
+    steps.allow(3)
+    assert "a newer process has joined as a" in old.finish(status=2)
+    assert lab.status("a")["state"] == "finished"
+
+
 def test_addresses_are_checked_before_a_folder_is_made(lab):
     lab.swarm("a", rounds=1)
     with socket.create_server(("127.0.0.1", lab.ports["a"])):

@@ -204,6 +204,8 @@ static void one_process_cannot_own_a_folder_twice(void **state)
     struct store *second;
     struct store *store = begin_peer(*state, 1);
     ASSERT_FAILS(store_open(*state, 1, &second, &err), STATUS_BUSY, "this very process");
+    ASSERT_FAILS(folder_displace_owner(*state, 1, &err), STATUS_BUSY, "has not given way");
+    assert_false(store_poll(store).yield);
     child_join(child_start(probe_live, *state));
     store_close(store);
 }
