@@ -122,6 +122,7 @@
 #define LIMIT_LEASE_MS 30000
 #define LIMIT_PEER_SERVER_THREADS 4
 #define LIMIT_SOURCES 8
+#define LIMIT_JOINS 3
 #define LIMIT_BARS 4096
 
 /* Relays */

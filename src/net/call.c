@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "net/http.h"
+#include "net/turnstile.h"
 
 #define JOIN_ATTEMPTS 3
 #define CALL_ATTEMPTS 3
@@ -69,6 +70,13 @@ static enum status fail_false_run(const struct link *link, struct error *err)
                 link->to.address);
 }
 
+static void patience_renew(const struct link *link, struct call *call)
+{
+    if (link->to.is_peer && call->patience.deadline_ms != TIME_NEVER) {
+        call->patience.deadline_ms = clock_now_ms() + call->timeout_ms;
+    }
+}
+
 static enum status join_ask(struct link *link, struct call *call, const uint8_t *key,
                             const char *path, const char *body, struct error *err)
 {
@@ -84,6 +92,7 @@ static enum status join_ask(struct link *link, struct call *call, const uint8_t 
     if (status != STATUS_OK) {
         return answer->fault == FAULT_UNTRUSTED ? doubt(link) : status;
     }
+    patience_renew(link, call);
     if (answer->protocol[0] != '\0' && !is_from_roundel(answer)) {
         bool pinned = !link->to.is_peer && invite_terms(link->to.invite)->ca == NULL;
         return FAIL(err, pinned ? STATUS_REFUSED : doubt(link),
@@ -113,22 +122,48 @@ static enum status peer_admit(const struct link *link, const struct caller *peer
                 link->to.address, why.message);
 }
 
-/* Anybody may claim a key. From then on TLS must lead to that key, and the run must vouch for it.
- */
+static enum status knock_at(struct link *link, struct call *call, const uint8_t key[KEY_BYTES],
+                            struct error *err)
+{
+    char knock[KNOCK_TEXT_SIZE];
+    if (!knock_make(invite_run_key(link->to.invite), key, knock)) {
+        return FAIL_MEMORY(err);
+    }
+    return join_ask(link, call, key, PATH_KNOCK, knock, err);
+}
+
+/* Asking for the key costs a connection, so the last one is tried first. */
+static enum status knock_at_claim(struct link *link, struct call *call, uint8_t out_key[KEY_BYTES],
+                                  struct error *err)
+{
+    pthread_mutex_lock(&link->mutex);
+    bool has_claim = link->has_claim;
+    memcpy(out_key, link->claim, KEY_BYTES);
+    pthread_mutex_unlock(&link->mutex);
+    if (has_claim) {
+        enum status status = knock_at(link, call, out_key, err);
+        if (status == STATUS_OK || call->answer.fault != FAULT_UNTRUSTED) {
+            return status;
+        }
+    }
+    TRY(join_ask(link, call, NULL, PATH_KEY, NULL, err));
+    if (!hex_parse(call->answer.body, out_key, KEY_BYTES)) {
+        return fail_unexpected(link, &call->answer, err);
+    }
+    pthread_mutex_lock(&link->mutex);
+    link->has_claim = true;
+    memcpy(link->claim, out_key, KEY_BYTES);
+    pthread_mutex_unlock(&link->mutex);
+    return knock_at(link, call, out_key, err);
+}
+
+/* Anybody may claim a key. But TLS must then lead to that key, and the run must vouch for it. */
 enum status call_meet(struct link *link, struct call *call, struct caller *out, struct error *err)
 {
     const struct answer *answer = &call->answer;
     const uint8_t *run_key = invite_run_key(link->to.invite);
     uint8_t key[KEY_BYTES];
-    char knock[KNOCK_TEXT_SIZE];
-    TRY(join_ask(link, call, NULL, PATH_KEY, NULL, err));
-    if (!hex_parse(answer->body, key, KEY_BYTES)) {
-        return fail_unexpected(link, answer, err);
-    }
-    if (!knock_make(run_key, key, knock)) {
-        return FAIL_MEMORY(err);
-    }
-    TRY(join_ask(link, call, key, PATH_KNOCK, knock, err));
+    TRY(knock_at_claim(link, call, key, err));
     enum status status = credential_read(answer->body, answer->size, run_key, key, out, err);
     TRY(status == STATUS_REFUSED ? fail_false_run(link, err) : status);
     if (link->name[0] != '\0' && strcmp(link->name, out->name) != 0) {
@@ -195,6 +230,16 @@ static enum status join(struct link *link, struct call *call, struct decision *o
     return FAIL(err, passing ? STATUS_UNREACHABLE : out->status, "%s", out->why.message);
 }
 
+static enum status join_in_turn(struct link *link, struct call *call, struct decision *out,
+                                struct caller *out_peer, struct error *err)
+{
+    TRY(turnstile_enter(call->channel, err));
+    patience_renew(link, call);
+    enum status status = join(link, call, out, out_peer, err);
+    turnstile_leave(call->channel);
+    return status;
+}
+
 /* Needs the lock. Only one lane joins at a time, or a process would supersede itself. */
 static enum status join_await(struct link *link, const struct call *call, struct error *err)
 {
@@ -220,7 +265,7 @@ static enum status session_get(struct link *link, struct call *call, struct sess
         struct caller peer = {0};
         link->joining = true;
         pthread_mutex_unlock(&link->mutex);
-        status = join(link, call, &decision, &peer, err);
+        status = (link->to.is_peer ? join_in_turn : join)(link, call, &decision, &peer, err);
         pthread_mutex_lock(&link->mutex);
         link->joining = false;
         pthread_cond_broadcast(&link->changed);
@@ -410,6 +455,7 @@ enum status call_reconsider(const struct link *link, const struct call *call, en
 
 void link_stir(struct link *link)
 {
+    turnstile_stir();
     pthread_mutex_lock(&link->mutex);
     pthread_cond_broadcast(&link->changed);
     pthread_mutex_unlock(&link->mutex);

@@ -30,6 +30,8 @@ struct link {
     pthread_cond_t changed; /* A join has ended, or a lane was cancelled. */
     /* Each address that it has had, since a call may still be reading an old one. */
     struct known_address *addresses;
+    bool has_claim;
+    uint8_t claim[KEY_BYTES]; /* The key that was last claimed at the address. */
     bool joining;
     bool live;
     uint64_t joins;
@@ -43,6 +45,7 @@ struct call {
     unsigned lane;
     struct channel *channel;
     struct patience patience;
+    int64_t timeout_ms; /* Between peers, the deadline moves so far on with each step of a join. */
 
     /* One of these four. */
     const char *message;

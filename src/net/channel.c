@@ -29,6 +29,7 @@ struct channel {
     atomic_bool cancelled;
     atomic_bool call_cancelled; /* Stays set for the running call, however soon the lane resumes. */
     bool abandoned;             /* A transfer was left unfinished, perhaps with a name lookup. */
+    atomic_bool ringing;
     char detail[CURL_ERROR_SIZE];
     /* libcurl does not tell a callback its socket. But while only one is open, the XOR of all that
      * were opened and closed is that one. */
@@ -279,6 +280,20 @@ enum status channel_check(const struct channel *channel, struct error *err)
     return STATUS_OK;
 }
 
+bool channel_is_ringing(const struct channel *channel)
+{
+    return channel->ringing;
+}
+
+/* The kernel takes a connection at once, however busy the process behind it is. */
+static bool is_connected(const struct channel *channel)
+{
+    struct sockaddr_storage address;
+    socklen_t size = sizeof address;
+    return channel->socket_count == 1 &&
+           getpeername(channel->socket_mix, (struct sockaddr *)&address, &size) == 0;
+}
+
 static bool query_set(const struct channel *channel, const struct query *query)
 {
     CURL *easy = channel->easy;
@@ -319,6 +334,8 @@ static enum status channel_run(struct channel *channel, struct error *err)
             pthread_sigmask(SIG_SETMASK, &channel->signals, NULL);
             channel->masked = false;
         }
+        channel->ringing = running > 0 && channel->to->is_peer && channel->query->proof == NULL &&
+                           !is_connected(channel);
         if (code == CURLM_OK && running == 0) {
             return STATUS_OK;
         }

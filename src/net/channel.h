@@ -27,6 +27,9 @@ void channel_cancel(struct channel *channel, bool cancelled);
 enum status channel_begin(struct channel *channel, struct error *err);
 enum status channel_check(const struct channel *channel, struct error *err);
 
+/* Whether the running query still waits for anybody to take its connection. Any thread. */
+bool channel_is_ringing(const struct channel *channel);
+
 /* When to give up; either may be TIME_NEVER. */
 struct patience {
     int64_t deadline_ms;

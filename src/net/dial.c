@@ -14,6 +14,9 @@
 /* Middleboxes forget idle connections, some without a word. Dialling again is cheaper than finding
  * that out. */
 #define REUSE_WITHIN_S 7L
+/* But a swarm would then shake hands between all its peers in every round. Keep-alives hold these
+ * open, for a little less than a server allows. */
+#define PEER_REUSE_WITHIN_S 25L
 #define KEEPALIVE_S 5L
 
 /* With libcurl's minute, a coordinator that moves would take its sites for dead before they had
@@ -62,6 +65,8 @@ static enum status trust_set(CURL *easy, const struct destination *to, struct er
     bool set = DIAL_SET(easy, CURLOPT_CAINFO, NULL) && DIAL_SET(easy, CURLOPT_CAPATH, NULL) &&
                (bundle == NULL || DIAL_SET(easy, CURLOPT_PROXY_CAINFO, bundle));
     if (ca == NULL) {
+        /* Our server's choice. A system may prefer a costlier group, in vain. */
+        (void)DIAL_SET(easy, CURLOPT_SSL_EC_CURVES, "X25519:P-256");
         set = set && dial_pin(easy, invite_run_key(to->invite)) &&
               DIAL_SET(easy, CURLOPT_SSL_VERIFYPEER, 0L) &&
               DIAL_SET(easy, CURLOPT_SSL_VERIFYHOST, 0L);
@@ -85,17 +90,18 @@ static enum status trust_set(CURL *easy, const struct destination *to, struct er
 enum status dial_configure(CURL *easy, const struct destination *to, bool bulk, struct error *err)
 {
     /* QUICK_EXIT lets a cancelled call leave a name lookup behind instead of waiting for it. */
-    bool set = DIAL_SET(easy, CURLOPT_NOSIGNAL, 1L) && DIAL_SET(easy, CURLOPT_QUICK_EXIT, 1L) &&
-               DIAL_SET(easy, CURLOPT_PROTOCOLS_STR, "https") &&
-               DIAL_SET(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
-               DIAL_SET(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2) &&
-               DIAL_SET(easy, CURLOPT_USERAGENT, "roundel/" ROUNDEL_VERSION) &&
-               DIAL_SET(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) &&
-               DIAL_SET(easy, CURLOPT_MAXAGE_CONN, REUSE_WITHIN_S) &&
-               DIAL_SET(easy, CURLOPT_DNS_CACHE_TIMEOUT, LOOKUP_KEPT_S) &&
-               DIAL_SET(easy, CURLOPT_TCP_KEEPALIVE, 1L) &&
-               DIAL_SET(easy, CURLOPT_TCP_KEEPIDLE, KEEPALIVE_S) &&
-               DIAL_SET(easy, CURLOPT_TCP_KEEPINTVL, KEEPALIVE_S);
+    bool set =
+        DIAL_SET(easy, CURLOPT_NOSIGNAL, 1L) && DIAL_SET(easy, CURLOPT_QUICK_EXIT, 1L) &&
+        DIAL_SET(easy, CURLOPT_PROTOCOLS_STR, "https") &&
+        DIAL_SET(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
+        DIAL_SET(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2) &&
+        DIAL_SET(easy, CURLOPT_USERAGENT, "roundel/" ROUNDEL_VERSION) &&
+        DIAL_SET(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) &&
+        DIAL_SET(easy, CURLOPT_MAXAGE_CONN, to->is_peer ? PEER_REUSE_WITHIN_S : REUSE_WITHIN_S) &&
+        DIAL_SET(easy, CURLOPT_DNS_CACHE_TIMEOUT, LOOKUP_KEPT_S) &&
+        DIAL_SET(easy, CURLOPT_TCP_KEEPALIVE, 1L) &&
+        DIAL_SET(easy, CURLOPT_TCP_KEEPIDLE, KEEPALIVE_S) &&
+        DIAL_SET(easy, CURLOPT_TCP_KEEPINTVL, KEEPALIVE_S);
     if (set && bulk) {
         set = DIAL_SET(easy, CURLOPT_BUFFERSIZE, (long)RECEIVE_BYTES) &&
               DIAL_SET(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)SEND_BYTES);

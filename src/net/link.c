@@ -105,7 +105,8 @@ static struct call message_call(const struct link *link, int64_t timeout_ms)
     int64_t deadline_ms = timeout_ms < TIME_NEVER - now_ms ? now_ms + timeout_ms : TIME_NEVER;
     return (struct call){.lane = LANE_MESSAGES,
                          .channel = link->channels[LANE_MESSAGES],
-                         .patience = {deadline_ms, TIME_NEVER}};
+                         .patience = {deadline_ms, TIME_NEVER},
+                         .timeout_ms = timeout_ms};
 }
 
 enum status link_identify(struct link *link, int64_t timeout_ms, struct caller *out,

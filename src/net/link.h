@@ -38,6 +38,8 @@ struct link_target {
  * STATUS_SUPERSEDED are always the word of a genuine peer. The link follows a peer that is invited
  * again or loses its folder.
  *
+ * A timeout counts anew for each step of joining, and not while other links are joining.
+ *
  * To a server, each link that joins is a process, and supersedes the one before it. So use one at
  * a time for each peer. */
 enum status link_create_to(const struct invite *invite, const struct link_target *target,

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/json_text.h"
+#include "base/thread.h"
 #include "net/channel.h"
 #include "net/gate.h"
 #include "net/http.h"
@@ -327,6 +328,53 @@ static void a_genuine_refusal_is_final(void **state)
     ASSERT_FAILS(say(world->link, "hello", &err), STATUS_REFUSED, "the invite of a was revoked");
 }
 
+struct attempt {
+    struct link *link;
+    pthread_t thread;
+    enum status status;
+};
+
+static void *attempt_main(void *argument)
+{
+    struct attempt *attempt = argument;
+    struct error err;
+    attempt->status = say(attempt->link, "hello", &err);
+    return NULL;
+}
+
+/* They dial a port that takes connections and says nothing. */
+static void joins_take_turns_and_waiting_costs_no_patience(void **state)
+{
+    struct world *world = *state;
+    struct error err;
+    struct pollfd mute = {.events = POLLIN};
+    uint16_t port;
+    struct attempt attempts[LIMIT_JOINS];
+    int taken[LIMIT_JOINS];
+    ASSERT_OK(gate_listen(&(struct endpoint){"127.0.0.1", 0}, "", &mute.fd, &port, &err));
+    int64_t start_ms = clock_now_ms();
+    for (size_t i = 0; i < LIMIT_JOINS; i++) {
+        attempts[i].link = link_from_a(world, port, NULL);
+        ASSERT_OK(thread_start(&attempts[i].thread, attempt_main, &attempts[i], &err));
+        assert_int_equal(poll(&mute, 1, PATIENT_MS), 1);
+        taken[i] = accept(mute.fd, NULL, NULL);
+    }
+    char *answer;
+    size_t size;
+    const int64_t timeout_ms = 3000; /* Less than a turn lasts. */
+    ASSERT_OK(link_message(world->link, "hello", 5, timeout_ms, &answer, &size, &err));
+    free(answer);
+    assert_true(clock_now_ms() - start_ms > timeout_ms);
+    for (size_t i = 0; i < LIMIT_JOINS; i++) {
+        link_cancel(attempts[i].link, LANE_MESSAGES);
+        pthread_join(attempts[i].thread, NULL);
+        assert_int_equal(attempts[i].status, STATUS_CANCELLED);
+        link_destroy(attempts[i].link);
+        close(taken[i]);
+    }
+    close(mute.fd);
+}
+
 static int network_sockets(void)
 {
     int count = 0;
@@ -372,6 +420,7 @@ int main(void)
         IN_WORLD(a_bar_silences_a_live_link_until_the_peer_is_invited_again),
         IN_WORLD(a_link_keeps_its_instance_when_the_peer_restarts_or_moves),
         IN_WORLD(a_genuine_refusal_is_final),
+        IN_WORLD(joins_take_turns_and_waiting_costs_no_patience),
         IN_WORLD(a_forked_child_holds_no_socket),
     };
     return cmocka_run_group_tests(tests, proxies_forget, NULL);
