@@ -115,7 +115,7 @@ static void silence_ends_a_transfer(void **state)
     node.port = server_port(node.server); /* It listens, but is never started. */
     struct site site = site_of(&node, "a");
     struct query query = {.path = "/healthz", .patience = {TIME_NEVER, 50}};
-    struct destination to = {site.invite, invite_terms(site.invite)->address, false};
+    struct destination to = {.invite = site.invite, .address = invite_terms(site.invite)->address};
     ASSERT_OK(channel_create(&to, true, &channel, &err));
     ASSERT_FAILS(channel_ask(channel, &query, &answer, &err), STATUS_UNREACHABLE, "no answer from");
     assert_int_equal(answer.fault, FAULT_SILENCE);

@@ -230,7 +230,7 @@ static char *b_answers(const struct world *world, const char *path, const char *
     struct answer answer;
     char address[32];
     (void)snprintf(address, sizeof address, "https://127.0.0.1:%u", world->b.port);
-    struct destination to = {world->a, address, true};
+    struct destination to = {.invite = world->a, .address = address, .is_peer = true};
     struct query query = {.path = path,
                           .body = body,
                           .size = body != NULL ? strlen(body) : 0,
