@@ -83,6 +83,11 @@
 #define LIMIT_STEPS 1000000000 /* Also epochs, and examples in a batch. */
 #define LIMIT_RATE 1e6         /* Of learning and of weight decay. */
 
+/* Strategies */
+#define LIMIT_KRUM_UPDATES 2000 /* In a round: their distances make a square table. */
+#define LIMIT_MEDIAN_ITERATIONS 1000
+#define LIMIT_FAIRNESS 20 /* The power of a loss must stay within float64. */
+
 /* The log */
 #define LIMIT_LOG_LINE_BYTES (4 * KIB)
 /* For each site, and for the run's own lines; some sites share an allowance. */

@@ -77,6 +77,7 @@ struct headcount round_count(const struct coordinator *core)
     }
     count.quorum =
         core->rules.quorum > 0 ? core->rules.quorum : (uint32_t)(base > 0 ? base / 2 + 1 : 1);
+    count.quorum = count.quorum > core->rules.fewest ? count.quorum : core->rules.fewest;
     return count;
 }
 
@@ -91,7 +92,7 @@ static void finish(struct coordinator *core, const char *reason)
 static bool finish_if_deserted(struct coordinator *core, const struct headcount *count)
 {
     uint32_t least = core->rules.quorum > 0 ? core->rules.quorum : 1;
-    if (count->left == 0 || count->remaining >= least) {
+    if (count->left == 0 || (count->remaining >= least && count->remaining >= core->rules.fewest)) {
         return false;
     }
     /* The next process hears of revocations only after it has decided whether to go on. */

@@ -35,11 +35,29 @@ static bool uses_broker(const struct run *run)
     return address_is_broker(run->job->address);
 }
 
+static bool needs_whole_updates(const struct run *run)
+{
+    return run->job->method.strategy->weigh != NULL;
+}
+
+static bool weighs_sites_equally(const struct run *run)
+{
+    return run->job->method.strategy->unweighted;
+}
+
+static bool lists_weights(const struct run *run)
+{
+    return run->job->method.weight_count > 0;
+}
+
 static const struct feature broker = {"an MQTT broker", uses_broker};
 static const struct feature relays = {"relays", uses_relays};
 static const struct feature swarm = {"a swarm", is_swarm};
 static const struct feature no_sum = {"a strategy that is not a sum", needs_each_update};
 static const struct feature shared_count = {"\"sync.examples\"", counts_all_examples};
+static const struct feature whole = {"a strategy that weighs whole updates", needs_whole_updates};
+static const struct feature unweighted = {"a strategy without weights", weighs_sites_equally};
+static const struct feature site_weights = {"\"sync.weights\"", lists_weights};
 
 static const struct {
     const struct feature *first;
@@ -53,6 +71,11 @@ static const struct {
      "fedavg, or invite every site directly"},
     {&relays, &shared_count,
      "the count of all sites' examples does not pass through a relay; sync by steps or by time"},
+    {&swarm, &whole,
+     "each peer sees only a slice of every update; use median or trimmed_mean against bad updates, "
+     "or `mode: coordinator`"},
+    {&site_weights, &unweighted,
+     "its rule counts every site the same; remove the weights, or choose another strategy"},
 };
 
 enum status job_check_combinations(const struct job *job, bool with_relays, struct error *err)

@@ -228,6 +228,7 @@ static enum status finish_job(struct reader *reader, struct slot *slot)
     caution_of_slips(reader, root);
     reader->job->rules.has_slots =
         reader->job->method.gradients || reader->job->optimizer_state == OPTIMIZER_STATE_AVERAGE;
+    TRY(check_strategy(reader, root));
     if (reader->job->network.layer_count > 0) {
         TRY(slot_default(reader, slot, "optimizer_state", "reset"));
         TRY(check_network(reader, root));

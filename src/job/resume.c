@@ -108,7 +108,7 @@ enum status job_resume(const struct job *stored, struct job *job, struct error *
         if (json_object_set_new(job->canonical, "sites", json_integer(stored->rules.sites)) != 0) {
             return FAIL_MEMORY(err);
         }
-        job->rules.sites = stored->rules.sites;
+        job->method.sites = job->rules.sites = stored->rules.sites;
     }
     return job_check_resume(stored, job, err);
 }

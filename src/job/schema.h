@@ -93,6 +93,7 @@ enum status settle_goal(struct reader *reader, struct slot *slot, const char *me
 /* What must hold between sections, once `sites` is known. `root` is the whole job. */
 enum status check_network(struct reader *reader, const struct node *root);
 enum status check_data(struct reader *reader, const struct node *root);
+enum status check_strategy(struct reader *reader, const struct node *root);
 enum status check_swarm(struct reader *reader, const struct node *root);
 
 /* For writing readers. */

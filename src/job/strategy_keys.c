@@ -9,9 +9,7 @@ enum { STRATEGIES_MAX = 64, FIXED_FIELDS = 2 };
 static enum status read_strategy_name(struct reader *reader, struct slot *slot)
 {
     static const char *const planned[] = {
-        "fedavgm", "fedadam",    "fedyogi",   "fedadagrad",   "fedprox", "scaffold",
-        "feddyn",  "fednova",    "qfedavg",   "fedbuff",      "fedgft",  "median",
-        "krum",    "multi_krum", "geomedian", "trimmed_mean",
+        "fedprox", "scaffold", "feddyn", "fednova", "qfedavg", "fedbuff", "fedgft",
     };
     const char *text = slot->node->text;
     const char *names[STRATEGIES_MAX] = {0};
@@ -40,6 +38,17 @@ static const struct field strategy_fields[FIXED_FIELDS] = {
 };
 const struct section strategy_section = {FIELDS(strategy_fields), .shorthand = "name"};
 
+static enum status read_whole_setting(struct reader *reader, struct slot *slot)
+{
+    uint32_t count = 0;
+    struct slot counted = *slot;
+    counted.to = &count;
+    enum status status = read_count(reader, &counted);
+    slot->canonical = counted.canonical;
+    *(double *)slot->to = count;
+    return status;
+}
+
 enum status read_strategy(struct reader *reader, struct slot *slot)
 {
     const struct node *name = key_value(slot->node, "name");
@@ -52,7 +61,7 @@ enum status read_strategy(struct reader *reader, struct slot *slot)
         const struct setting *setting = &strategy->settings[i];
         fields[section.count++] =
             (struct field){.key = setting->key,
-                           .read = read_number,
+                           .read = setting->whole ? read_whole_setting : read_number,
                            .offset = offsetof(struct job, method.settings) + i * sizeof(double),
                            .fallback = setting->fallback,
                            .min = setting->min,
@@ -65,4 +74,33 @@ enum status read_strategy(struct reader *reader, struct slot *slot)
     enum status status = read_section(reader, &whole);
     slot->canonical = whole.canonical;
     return status;
+}
+
+enum status check_strategy(struct reader *reader, const struct node *root)
+{
+    struct rules *rules = &reader->job->rules;
+    struct method *method = &reader->job->method;
+    const struct strategy *strategy = method->strategy;
+    method->sites = rules->sites;
+    rules->has_slots = rules->has_slots || strategy->reduce_control != NULL;
+    rules->fewest = strategy->fewest != NULL ? strategy->fewest(method->settings) : 0;
+    uint32_t asked = rules->per_round > 0 ? rules->per_round : rules->sites;
+    const char *key = rules->per_round > 0 ? "per_round" : "sites";
+    if (strategy->most > 0 && asked > strategy->most) {
+        return REFUSE(reader, key_line(root, "strategy"),
+                      "%s takes at most %u updates in a round, but \"%s\" is %u; lower "
+                      "\"per_round\"",
+                      strategy->name, strategy->most, key, asked);
+    }
+    if (rules->quorum > 0 && asked >= rules->fewest) {
+        asked = rules->quorum;
+        key = "quorum";
+    }
+    if (asked < rules->fewest) {
+        return REFUSE(reader, key_line(root, "strategy"),
+                      "with these settings %s needs at least %u updates in each round, but "
+                      "\"%s\" is %u; raise that, or lower the settings",
+                      strategy->name, rules->fewest, key, asked);
+    }
+    return STATUS_OK;
 }

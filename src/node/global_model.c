@@ -165,10 +165,11 @@ static enum status write_next_state(void *advance, const struct sink *sink, stru
 enum status global_model_write_next(const struct blob_keeper *keeper,
                                     const struct global_model *model, const struct method *method,
                                     const struct shard *shards, size_t shard_count,
-                                    struct stored_model *out, struct error *err)
+                                    size_t update_count, struct stored_model *out,
+                                    struct error *err)
 {
-    struct advance advance = {method,       model->layout, model->weights,
-                              model->state, shards,        shard_count};
+    struct advance advance = {method, model->layout, model->weights, model->state,
+                              shards, shard_count,   update_count};
     *out = (struct stored_model){.refs = global_model_refs(model)};
     if (method_has_step(method)) {
         TRY(keep(keeper, (struct blob_source){write_next_state, &advance}, &out->whole,
@@ -215,7 +216,8 @@ static enum status reduce_and_step(struct store *store, const struct global_mode
     enum status status = method_reduce(round, all, &(struct sink){spooling_write, &spooling}, err);
     if (status == STATUS_OK) {
         status = global_model_write_next(&(struct blob_keeper){keep_in_store, store}, model,
-                                         round->method, &(struct shard){all, reduced}, 1, out, err);
+                                         round->method, &(struct shard){all, reduced}, 1,
+                                         round->count, out, err);
     }
     blob_release(reduced);
     return status;
@@ -247,9 +249,9 @@ enum status global_model_advance(struct store *store, const struct global_model 
 {
     struct global_model next = *model;
     next.weights = next.state = NULL;
-    enum status status =
-        advance(store, model, &(struct aggregation){method, model->layout, updates, count}, round,
-                &next, err);
+    enum status status = advance(
+        store, model, &(struct aggregation){method, model->layout, updates, count, model->weights},
+        round, &next, err);
     if (status != STATUS_OK) {
         blob_release(next.weights);
         blob_release(next.state);

@@ -49,7 +49,8 @@ enum status global_model_write_first(const struct blob_keeper *keeper,
 enum status global_model_write_next(const struct blob_keeper *keeper,
                                     const struct global_model *model, const struct method *method,
                                     const struct shard *shards, size_t shard_count,
-                                    struct stored_model *out, struct error *err);
+                                    size_t update_count, struct stored_model *out,
+                                    struct error *err);
 
 /* Commits round 0. */
 enum status global_model_found(struct store *store, const struct founding *founding,

@@ -27,7 +27,9 @@ static enum status examine(struct upload *upload, struct error *err)
         return sum_open(upload->blob, hub->model.layout, upload->weights, &upload->sum, err);
     }
     if (upload->weights != NULL) {
-        return update_open(upload->blob, hub->model.layout, upload->weights, &upload->update, err);
+        double claims[CLAIMS];
+        TRY(update_open(upload->blob, hub->model.layout, upload->weights, &upload->update, err));
+        return method_read_claims(&hub->job->method, upload->update, claims, err);
     }
     enum status status = founding_open(upload->blob, hub->file, &upload->founding, err);
     if (status != STATUS_OK) {

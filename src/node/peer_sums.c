@@ -94,7 +94,7 @@ static enum status reduce(struct node_task *task, struct error *err)
     }
     if (status == STATUS_OK) {
         struct aggregation round = {&task->node->terms.job->method, task->model.layout, updates,
-                                    count};
+                                    count, task->model.weights};
         status = write_shard(task, &round, span, err);
     }
     while (count > 0) {
@@ -165,8 +165,9 @@ static enum status write_next(const struct node_task *task, const struct blob_ke
     for (size_t i = 0; i < count; i++) {
         shards[i] = (struct shard){span_of(task, i), task->inputs.items[i]};
     }
-    enum status status = global_model_write_next(
-        keeper, &task->model, &task->node->terms.job->method, shards, count, out, err);
+    enum status status =
+        global_model_write_next(keeper, &task->model, &task->node->terms.job->method, shards, count,
+                                task->spec.plan->contributor_count, out, err);
     free(shards);
     return status;
 }

@@ -347,7 +347,8 @@ static enum status sum_up(struct relay *relay, const struct coordinator_action *
         return STATUS_OK;
     }
     TRY(hub_list_updates(hub, action, &updates, err));
-    struct aggregation round = {&hub->job->method, hub->model.layout, updates, action->site_count};
+    struct aggregation round = {&hub->job->method, hub->model.layout, updates, action->site_count,
+                                NULL};
     enum status status = sum_and_record(relay, &round, action->round, &outcome->blob, err);
     free(updates);
     return status;

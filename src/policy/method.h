@@ -16,6 +16,7 @@ struct method {
     const struct strategy *strategy;
     double settings[STRATEGY_SETTINGS_MAX];
     bool gradients; /* Updates hold gradients; see policy/descent.h. */
+    uint32_t sites; /* The job's. */
 
     /* These take the place of examples, and are 1 for a site that is not listed. */
     bool fixed_weights;
@@ -35,7 +36,17 @@ struct aggregation {
     const struct layout *layout;
     const struct weighted_update *updates; /* In name order; at least one. */
     size_t count;
+    const struct blob *weights; /* That the round started from. A weighted mean needs none. */
 };
+
+/* What share of all sites so many updates are; at most 1. */
+double method_turnout(const struct method *method, size_t update_count);
+
+/* Reads the claims of a whole update, if the strategy has any. STATUS_MISMATCH, with a short
+ * reason, if they are missing or impossible. */
+enum status method_read_claims(const struct method *method, const struct update *update,
+                               double out[CLAIMS], struct error *err);
+bool claims_are_sound(const struct site_part *part, const double claims[CLAIMS]);
 
 /* The first stage. Writes the shard for `span`: span_blob_bytes of it. */
 enum status method_reduce(const struct aggregation *round, struct span span,
@@ -64,6 +75,7 @@ struct advance {
     const struct blob *state;   /* and its state; NULL before the first step. */
     const struct shard *shards; /* In order, and together all of the data. */
     size_t shard_count;
+    size_t update_count; /* That went into the shards. */
 };
 
 /* The second stage. Each writes one blob, independently of the other; the state only if

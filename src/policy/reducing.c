@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "policy/cohort.h"
 #include "policy/method.h"
 #include "policy/pieces.h"
 
@@ -36,27 +37,55 @@ static uint64_t weight_of(const struct method *method, const struct weighted_upd
     return listed != NULL ? listed->weight : 1;
 }
 
-static enum status reduce_span(const struct aggregation *round, const struct reduction *reduction,
-                               struct span span, struct pieces *pieces, struct error *err)
+double method_turnout(const struct method *method, size_t update_count)
+{
+    return update_count < method->sites ? (double)update_count / method->sites : 1;
+}
+
+static enum status reduce_blocks(const struct aggregation *round, const struct reduction *reduction,
+                                 struct span span, struct pieces *pieces, struct error *err)
 {
     const struct manifest *manifest = layout_weights(round->layout);
     const struct strategy *strategy = round->method->strategy;
     for (uint64_t offset = span.begin; offset < span.end;) {
         uint64_t end = span.end;
         bool plain = true;
+        bool control = false;
         /* A mean treats all tensors alike, so its blocks may hold many small ones. */
         if (strategy->reduce != reduce_mean) {
             const struct tensor *tensor = manifest_holder(manifest, offset);
             end = tensor->offset + tensor->bytes < end ? tensor->offset + tensor->bytes : end;
             plain = !layout_is_parameter(round->layout, tensor);
+            control = plain && strategy->reduce_control != NULL && dtype_is_float(tensor->dtype) &&
+                      strncmp(tensor->name, CONTROL_PREFIX, strlen(CONTROL_PREFIX)) == 0;
         }
         struct block block = manifest_block(manifest, offset, end, STRATEGY_BLOCK_ELEMENTS);
-        TRY((plain ? reduce_mean : strategy->reduce)(reduction, &block,
-                                                     pieces->bytes + pieces->filled, err));
+        char *out = pieces->bytes + pieces->filled;
+        TRY(control ? strategy->reduce_control(reduction, &block, out, err)
+                    : (plain ? reduce_mean : strategy->reduce)(reduction, &block, out, err));
         TRY(pieces_add(pieces, block.bytes, err));
         offset += block.bytes;
     }
     return STATUS_OK;
+}
+
+static enum status reduce_span(const struct aggregation *round, const struct reduction *reduction,
+                               struct span span, struct pieces *pieces, struct error *err)
+{
+    const struct strategy *strategy = round->method->strategy;
+    struct cohort cohort = {0};
+    struct reduction with_cohort = *reduction;
+    with_cohort.cohort = &cohort;
+    enum status status =
+        strategy->reduce != reduce_mean ? cohort_open(&cohort, round, err) : STATUS_OK;
+    if (status == STATUS_OK && strategy->weigh != NULL) {
+        status = strategy->weigh(&with_cohort, err);
+    }
+    if (status == STATUS_OK) {
+        status = reduce_blocks(round, &with_cohort, span, pieces, err);
+    }
+    cohort_close(&cohort);
+    return status;
 }
 
 static enum status sum_span(const struct aggregation *round, const struct reduction *reduction,
@@ -82,7 +111,7 @@ static enum status write_span(const struct aggregation *round, struct span span,
     enum status status = work != NULL && terms != NULL ? STATUS_OK : FAIL_MEMORY(err);
     if (status == STATUS_OK) {
         struct reduction reduction = {round->method->settings, terms, round->count, 0,
-                                      work->scratch};
+                                      work->scratch,           NULL};
         for (size_t i = 0; i < round->count; i++) {
             const struct weighted_update *update = &round->updates[i];
             terms[i] =

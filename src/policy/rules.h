@@ -34,6 +34,7 @@ struct rules {
     uint32_t sites;
     uint32_t per_round;      /* 0 for all. */
     uint32_t quorum;         /* 0 for the default. */
+    uint32_t fewest;         /* That the strategy needs, and so the least default quorum; or 0. */
     uint32_t evaluate_every; /* 0 for never. */
     int64_t deadline_ms;     /* 0 for auto. */
     int64_t give_up_ms;

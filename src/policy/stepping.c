@@ -125,8 +125,10 @@ static enum status widen(struct stepper *stepper, const struct gather *gather, s
 static enum status take_settings(struct stepper *stepper, const struct tensor *tensor,
                                  struct error *err)
 {
-    stepper->step = (struct step){.settings = stepper->advance->method->settings,
+    const struct advance *advance = stepper->advance;
+    stepper->step = (struct step){.settings = advance->method->settings,
                                   .number = 1,
+                                  .turnout = method_turnout(advance->method, advance->update_count),
                                   .reduced = stepper->reduced_values,
                                   .x = stepper->x,
                                   .state = stepper->state_values};

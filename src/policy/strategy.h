@@ -5,10 +5,13 @@
  * share that work out. The optional *step* then moves the model, and runs at every peer alike. Both
  * see floating-point parameters only: all else is averaged plainly.
  *
+ * A strategy that compares whole updates first *weighs* them, which only a coordinator can.
+ *
  * Every processor must get the same bytes. So use + - * / and sqrt, but no pow or exp. */
 #ifndef ROUNDEL_POLICY_STRATEGY_H
 #define ROUNDEL_POLICY_STRATEGY_H
 
+#include "policy/site_part.h"
 #include "tensor/sum.h"
 #include "tensor/update.h"
 
@@ -26,6 +29,7 @@ struct setting {
     double max;
     bool above_min;
     bool below_max;
+    bool whole;
 };
 
 struct summand {
@@ -38,8 +42,9 @@ struct reduction {
     const double *settings;      /* In the order of the strategy's. */
     const struct summand *terms; /* In name order; at least one. */
     size_t count;
-    uint64_t total; /* Of the weights. */
-    void *scratch;  /* REDUCTION_SCRATCH_BYTES, aligned for any vector. */
+    uint64_t total;        /* Of the weights. */
+    void *scratch;         /* REDUCTION_SCRATCH_BYTES, aligned for any vector. */
+    struct cohort *cohort; /* See policy/cohort.h; not for a weighted mean. */
 };
 
 #define REDUCTION_SCRATCH_BYTES ((size_t)STRATEGY_BLOCK_ELEMENTS * 24)
@@ -48,6 +53,7 @@ struct reduction {
 struct step {
     const double *settings;
     uint64_t number; /* Of steps that this parameter has taken, with this one; optimizers only. */
+    double turnout;  /* See method_turnout. */
     size_t count;
     const double *reduced;
     double *x;     /* The model that the round started from; becomes the next. */
@@ -63,6 +69,16 @@ struct strategy {
                           struct error *err);
     void (*step)(const struct step *step); /* Or NULL. */
     size_t slots;
+
+    /* All optional. */
+    enum status (*weigh)(const struct reduction *reduction, struct error *err);
+    const struct site_part *part;
+    /* For the slots under CONTROL_PREFIX, which exist only with this. */
+    enum status (*reduce_control)(const struct reduction *reduction, const struct block *block,
+                                  void *out, struct error *err);
+    uint32_t (*fewest)(const double *settings); /* Updates that a round must have, */
+    uint32_t most;                              /* and may have. */
+    bool unweighted; /* No site's parameters weigh more than another's. */
 };
 
 #define SETTINGS(array) .settings = (array), .setting_count = sizeof(array) / sizeof(array)[0]
@@ -77,6 +93,19 @@ enum status reduce_sum(const struct reduction *reduction, const struct block *bl
 
 extern const struct strategy strategy_fedavg;
 extern const struct strategy strategy_diloco;
+extern const struct strategy strategy_fedavgm;
+extern const struct strategy strategy_fedadam;
+extern const struct strategy strategy_fedyogi;
+extern const struct strategy strategy_fedadagrad;
+extern const struct strategy strategy_fedprox;
+extern const struct strategy strategy_scaffold;
+extern const struct strategy strategy_feddyn;
+extern const struct strategy strategy_fednova;
+extern const struct strategy strategy_qfedavg;
+extern const struct strategy strategy_median;
+extern const struct strategy strategy_trimmed_mean;
+extern const struct strategy strategy_geomedian;
+extern const struct strategy strategy_krum;
 
 /* The table of strategies; NULL past its end, or for an unknown name. */
 const struct strategy *strategy_at(size_t index);

@@ -265,8 +265,6 @@ static void missing_features_are_never_ignored(void **state)
 {
     (void)state;
     static const char *const lines[] = {
-        "strategy: median",
-        "strategy: {name: fedadam, lr: 0.01}",
         "strategy: {python: 'algo.py:Mine'}",
         "selector: oort",
         "selector: {python: 'a.py:B'}",

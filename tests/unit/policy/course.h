@@ -89,8 +89,9 @@ static inline struct blob *shard_from(const struct course *course, const struct 
     }
     struct buffer shard = {0};
     struct sink sink = buffer_sink(&shard);
-    ASSERT_OK(method_reduce(&(struct aggregation){&course->method, course->layout, updates, count},
-                            span, &sink, &err));
+    ASSERT_OK(method_reduce(
+        &(struct aggregation){&course->method, course->layout, updates, count, course->weights},
+        span, &sink, &err));
     for (size_t i = 0; i < count; i++) {
         update_close((struct update *)updates[i].update);
     }
@@ -107,8 +108,11 @@ static inline enum status course_round(struct course *course, const struct sende
         shards[count] = (struct shard){span, shard_from(course, senders, span)};
         begin = end;
     }
-    struct advance advance = {&course->method, course->layout, course->weights,
-                              course->state,   shards,         count};
+    struct advance advance = {
+        &course->method, course->layout, course->weights, course->state, shards, count, 0};
+    while (senders[advance.update_count].name != NULL) {
+        advance.update_count++;
+    }
     struct buffer weights = {0};
     struct buffer state = {0};
     struct sink sinks[] = {buffer_sink(&weights), buffer_sink(&state)};

@@ -33,7 +33,7 @@ static enum status average(const struct spec *model, const struct site *sites,
             .site = "site", .examples = sites[count].examples, .update = opened[count]};
     }
     struct aggregation round = {&(struct method){.strategy = &strategy_fedavg}, layout, updates,
-                                count};
+                                count, NULL};
     size_t header_bytes;
     const void *header = manifest_header(layout_weights(layout), &header_bytes);
     enum status status = sink->write(sink->context, header, header_bytes, failure);

@@ -178,7 +178,7 @@ static void parts_of_the_wrong_size_are_refused(void **state)
     ASSERT_FAILS(
         update_open_slice((struct blob *)shard.blob, course.layout, shard.span, &update, &err),
         STATUS_MISMATCH, "3 bytes, not 4");
-    struct advance advance = {&fedavg, course.layout, course.weights, NULL, &shard, 1};
+    struct advance advance = {&fedavg, course.layout, course.weights, NULL, &shard, 1, 1};
     ASSERT_FAILS(method_write_weights(&advance, NULL, &err), STATUS_MISMATCH, "3 bytes, not 4");
     blob_release((struct blob *)shard.blob);
     course_clear(&course);

@@ -102,13 +102,13 @@ static void two_levels_equal_a_flat_mean(void **state)
     }
     for (int fixed = 0; fixed < 2; fixed++) {
         const struct method *method = fixed ? &weighted : &fedavg;
-        struct sum *lower = relay(&(struct aggregation){method, layout, sites, 2}, weights);
+        struct sum *lower = relay(&(struct aggregation){method, layout, sites, 2, NULL}, weights);
         struct weighted_update pair[] = {{.site = "0", .examples = 1, .sum = lower}, sites[2]};
-        struct sum *upper = relay(&(struct aggregation){method, layout, pair, 2}, weights);
+        struct sum *upper = relay(&(struct aggregation){method, layout, pair, 2, NULL}, weights);
         pair[0].sum = upper;
         pair[1] = sites[3];
-        struct blob *relayed = mean_of(&(struct aggregation){method, layout, pair, 2});
-        struct blob *flat = mean_of(&(struct aggregation){method, layout, sites, SITES});
+        struct blob *relayed = mean_of(&(struct aggregation){method, layout, pair, 2, NULL});
+        struct blob *flat = mean_of(&(struct aggregation){method, layout, sites, SITES, NULL});
         assert_true(blob_ref_equal(blob_ref(relayed), blob_ref(flat)));
         blob_release(relayed);
         blob_release(flat);
@@ -133,7 +133,7 @@ static void assert_refused(const struct spec *sent, uint64_t weight, const struc
     struct sum *sum;
     ASSERT_OK(update_open(blobs[0], layouts[0], blobs[0], &update, &err));
     struct weighted_update site = {.site = "a", .examples = 4, .update = update};
-    struct blob *blob = sum_of(&(struct aggregation){&fedavg, layouts[0], &site, 1}, weight);
+    struct blob *blob = sum_of(&(struct aggregation){&fedavg, layouts[0], &site, 1, NULL}, weight);
     ASSERT_FAILS(sum_open(blob, layouts[1], blobs[1], &sum, &err), STATUS_MISMATCH, reason);
     ASSERT_FAILS(sum_open(blobs[1], layouts[1], blobs[1], &sum, &err), STATUS_MISMATCH, "no sum");
     blob_release(blob);
