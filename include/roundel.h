@@ -127,6 +127,10 @@ ROUNDEL_API void roundel_site_offer_evaluation(struct roundel_site *site);
 ROUNDEL_API enum roundel_status
 roundel_site_use_optimizer(struct roundel_site *site, const char *name, struct roundel_error *err);
 
+/* Says that this program does what roundel_site_part asks. Otherwise it cannot join a run that asks
+ * anything. */
+ROUNDEL_API void roundel_site_offer_part(struct roundel_site *site);
+
 /* For a peer of a swarm: the HOST:PORT to listen on, and the one that the others are to dial. NULL
  * leaves either to the job and the invite. Under a coordinator both are ignored. */
 ROUNDEL_API enum roundel_status roundel_site_listen(struct roundel_site *site, const char *listen,
@@ -177,6 +181,13 @@ ROUNDEL_API enum roundel_status roundel_site_set_gradient(struct roundel_site *s
                                                           size_t setting_count,
                                                           struct roundel_error *err);
 
+/* Where the strategy has a part at the site, before each submit: the optimizer's steps in this
+ * round, their mean learning rate and their momentum; and under ROUNDEL_PART_LOSS that loss. A
+ * round without steps counts as a skip. */
+ROUNDEL_API enum roundel_status roundel_site_set_steps(struct roundel_site *site, uint64_t steps,
+                                                       double lr, double momentum, double loss,
+                                                       struct roundel_error *err);
+
 /* Sits this round out. `reason` goes to the coordinator. */
 ROUNDEL_API enum roundel_status roundel_site_skip(struct roundel_site *site, const char *reason,
                                                   struct roundel_error *err);
@@ -222,6 +233,9 @@ enum roundel_shelf {
     ROUNDEL_STATE,
     /* Read: what the job's strategy sent with the model. Written: sent along with the update. */
     ROUNDEL_EXTRA,
+    /* Read only; see roundel_part. One array for each floating-point parameter, under the first of
+     * its names: F64 for F64, and otherwise F32. */
+    ROUNDEL_CORRECTION,
 };
 
 /* What the shelf held when the open task began; valid until that task is answered. */
@@ -254,6 +268,21 @@ enum roundel_averaging {
 };
 
 ROUNDEL_API enum roundel_averaging roundel_site_averaging(const struct roundel_site *site);
+
+/* The name of the job's strategy. */
+ROUNDEL_API const char *roundel_site_strategy(const struct roundel_site *site);
+
+/* What that strategy asks of each training task, beside roundel_site_set_steps. */
+enum roundel_part {
+    ROUNDEL_PART_NONE,
+    ROUNDEL_PART_PULL,  /* Add pull * (parameter - correction) to each gradient. */
+    ROUNDEL_PART_DRIFT, /* Use SGD, and after each step subtract lr * correction. */
+    ROUNDEL_PART_STEPS, /* Use SGD, and start its momentum afresh. */
+    ROUNDEL_PART_LOSS,  /* Measure the loss before training. */
+};
+
+/* `out_pull` may be NULL. */
+ROUNDEL_API enum roundel_part roundel_site_part(const struct roundel_site *site, double *out_pull);
 
 /* The job's `sync: {every: N}`, as adapted for the latest training task; or 0. */
 ROUNDEL_API uint32_t roundel_site_sync_steps(const struct roundel_site *site);

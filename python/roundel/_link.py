@@ -16,7 +16,7 @@ from ._model import Model
 
 # `enum roundel_task` and `enum roundel_shelf`
 DONE, TRAIN, EVALUATE = range(3)
-STATE, EXTRA = range(2)
+STATE, EXTRA, CORRECTION = range(3)
 
 
 class Options(NamedTuple):
@@ -38,6 +38,9 @@ class Facts(NamedTuple):
     rounds_keep_optimizer: bool
     steps_keep_optimizer: bool
     indices: bytes | None
+    strategy: str
+    part: int  # What the strategy asks of this site.
+    pull: float
 
     def site_index(self) -> int | None:
         return self.position if self.position >= 0 else None
@@ -55,6 +58,7 @@ class Task(NamedTuple):
     config: str
     state: tuple[Packed, ...] = ()
     extra: tuple[Packed, ...] = ()
+    corrections: tuple[Packed, ...] = ()
 
 
 class Update(NamedTuple):
@@ -161,7 +165,11 @@ class Link:
         self._task = task.kind
         if task.kind == DONE:
             return task
-        return task._replace(state=self._site.read(STATE), extra=self._site.read(EXTRA))
+        return task._replace(
+            state=self._site.read(STATE),
+            extra=self._site.read(EXTRA),
+            corrections=self._site.read(CORRECTION),
+        )
 
     def steps_left(self, steps: int, examples: int) -> int:
         return self._site.steps_left(steps, examples)
@@ -179,6 +187,8 @@ class Link:
             with self._model.lent():
                 for index, settings in self._model.lend_gradients():
                     self._site.set_gradient(index, tuple(settings.items()))
+                if self._model.part is not None:
+                    self._site.set_steps(*self._model.part.report())
                 if answer.state is not None:
                     self._site.write(STATE, answer.state)
                 self._site.write(EXTRA, answer.extra)  # If empty, it clears a refused submit's.

@@ -14,7 +14,7 @@ from . import _arrays, _values
 from ._arrays import Array, Bytes
 from ._errors import UsageError
 from ._log import logger
-from ._optimizer import Gradients, Optimizer, Slots
+from ._optimizer import Duty, Gradients, Optimizer, Part, Slots
 
 # `enum roundel_role`
 PARAMETER, BUFFER, FROZEN, LOCAL, SLOT = range(5)
@@ -50,6 +50,7 @@ class Model:
         self._is_module = torch is not None and isinstance(model, torch.nn.Module)
         self._optimizer_slots: list[Slots] = []
         self.gradients: Gradients | None = None
+        self.part: Part | None = None
         self.process_group: Any = None  # Of a DistributedDataParallel.
         if self._is_module:
             from . import _torch
@@ -99,6 +100,18 @@ class Model:
         else:
             self._optimizer_slots = [optimizer.slots(name_of) for optimizer in optimizers]
             self._declare(self._look())
+
+    def take_part(self, optimizers: list[Optimizer], duty: Duty) -> None:
+        """Has the optimizer do what the job's strategy asks of this site."""
+        if len(optimizers) != 1:
+            raise UsageError(
+                f"the job's strategy, {duty.strategy}, takes part in each step of one optimizer, "
+                f"and this site has {len(optimizers) or 'none'}; pass a torch.optim.Optimizer to "
+                "roundel.join, or choose another strategy"
+            )
+        found = self._look()
+        trained = [tensor.names[0] for tensor in self.tensors if tensor.role == PARAMETER]
+        self.part = optimizers[0].part(duty, {name: found[name].value for name in trained})
 
     def _look(self) -> dict[str, Found]:
         found = self._look_at_model()

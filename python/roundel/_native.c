@@ -291,12 +291,14 @@ static PyObject *site_facts(struct site *self, PyObject *Py_UNUSED(args))
     if (!leave(self, roundel_site_indices(self->handle, &indices, &count, &err), &err)) {
         return NULL;
     }
-    return Py_BuildValue("sLNiNNy#", roundel_site_name(site), (long long)roundel_site_index(site),
-                         PyBool_FromLong(roundel_site_has_schedule(site)),
-                         (int)roundel_site_averaging(site),
-                         PyBool_FromLong(roundel_site_keeps_optimizer(site, false)),
-                         PyBool_FromLong(roundel_site_keeps_optimizer(site, true)),
-                         (const char *)indices, (Py_ssize_t)(count * sizeof *indices));
+    double pull;
+    enum roundel_part part = roundel_site_part(site, &pull);
+    return Py_BuildValue(
+        "sLNiNNy#sid", roundel_site_name(site), (long long)roundel_site_index(site),
+        PyBool_FromLong(roundel_site_has_schedule(site)), (int)roundel_site_averaging(site),
+        PyBool_FromLong(roundel_site_keeps_optimizer(site, false)),
+        PyBool_FromLong(roundel_site_keeps_optimizer(site, true)), (const char *)indices,
+        (Py_ssize_t)(count * sizeof *indices), roundel_site_strategy(site), (int)part, pull);
 }
 
 static PyObject *site_join(struct site *self, PyObject *args)
@@ -305,6 +307,7 @@ static PyObject *site_join(struct site *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "p", &evaluates) || !enter(self)) {
         return NULL;
     }
+    roundel_site_offer_part(self->handle); /* The Python side has refused a site that cannot. */
     if (evaluates) {
         roundel_site_offer_evaluation(self->handle);
     }
@@ -378,6 +381,18 @@ static PyObject *site_set_gradient(struct site *self, PyObject *args)
 static PyObject *site_submit(struct site *self, PyObject *args)
 {
     return call_with_metrics(self, args, roundel_site_submit);
+}
+
+static PyObject *site_set_steps(struct site *self, PyObject *args)
+{
+    unsigned long long steps;
+    double lr, momentum, loss;
+    if (!PyArg_ParseTuple(args, "Kddd", &steps, &lr, &momentum, &loss) || !enter(self)) {
+        return NULL;
+    }
+    struct roundel_error err;
+    return none_if(
+        leave(self, roundel_site_set_steps(self->handle, steps, lr, momentum, loss, &err), &err));
 }
 
 static PyObject *site_skip(struct site *self, PyObject *args)
@@ -499,23 +514,15 @@ static PyObject *site_write(struct site *self, PyObject *args)
 #define METHOD(name, flags) {#name, (PyCFunction)site_##name, flags, NULL}
 
 static PyMethodDef site_methods[] = {
-    METHOD(add_tensor, METH_VARARGS),
-    METHOD(add_tie, METH_VARARGS),
-    METHOD(use_optimizer, METH_VARARGS),
-    METHOD(listen, METH_VARARGS),
-    METHOD(facts, METH_NOARGS),
-    METHOD(join, METH_VARARGS),
-    METHOD(next, METH_NOARGS),
-    METHOD(steps_left, METH_VARARGS),
-    METHOD(set_gradient, METH_VARARGS),
-    METHOD(submit, METH_VARARGS),
-    METHOD(skip, METH_VARARGS),
-    METHOD(fail, METH_VARARGS),
-    METHOD(retire, METH_NOARGS),
-    METHOD(read, METH_VARARGS),
-    METHOD(write, METH_VARARGS),
-    METHOD(close, METH_NOARGS),
-    {NULL, NULL, 0, NULL},
+    METHOD(add_tensor, METH_VARARGS),    METHOD(add_tie, METH_VARARGS),
+    METHOD(use_optimizer, METH_VARARGS), METHOD(listen, METH_VARARGS),
+    METHOD(facts, METH_NOARGS),          METHOD(join, METH_VARARGS),
+    METHOD(next, METH_NOARGS),           METHOD(steps_left, METH_VARARGS),
+    METHOD(set_gradient, METH_VARARGS),  METHOD(set_steps, METH_VARARGS),
+    METHOD(submit, METH_VARARGS),        METHOD(skip, METH_VARARGS),
+    METHOD(fail, METH_VARARGS),          METHOD(retire, METH_NOARGS),
+    METHOD(read, METH_VARARGS),          METHOD(write, METH_VARARGS),
+    METHOD(close, METH_NOARGS),          {NULL, NULL, 0, NULL},
 };
 
 static PyType_Slot site_slots[] = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, MutableMapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from . import _values
-from ._arrays import Array
+from ._arrays import Array, Packed
 from ._errors import UsageError
 
 if TYPE_CHECKING:
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 # The name of a parameter that the run trains; None for one that is frozen, local or foreign.
 NameOf: TypeAlias = Callable[[Array], str | None]
+
+# `enum roundel_part`
+NO_PART, PULL, DRIFT, STEPS, LOSS = range(5)
 
 
 class Slots(Protocol):
@@ -70,6 +73,28 @@ class Gradients:
         self._means, self._examples = {}, 0
 
 
+class Duty(NamedTuple):
+    """What the job's strategy asks of this site."""
+
+    strategy: str
+    kind: int
+    pull: float
+
+
+class Part(Protocol):
+    """Does that duty in the steps of an optimizer."""
+
+    def begin(self, corrections: tuple[Packed, ...], loss: float) -> None: ...
+
+    def report(self) -> tuple[int, float, float, float]:
+        """For `roundel_site_set_steps`."""
+
+    def pause(self) -> None:
+        """Leaves the optimizer's steps alone until the next `begin`."""
+
+    def close(self) -> None: ...
+
+
 class Optimizer:
     """Anything that keeps its state in a dict called `state`."""
 
@@ -84,6 +109,13 @@ class Optimizer:
 
     def gradients(self, name_of: NameOf) -> Gradients:
         raise self._foreign("sync.average: gradients")
+
+    def part(self, duty: Duty, parameters: dict[str, Array]) -> Part:
+        raise UsageError(
+            f"the job's strategy, {duty.strategy}, takes part in each step, and optimizer is "
+            f"{_values.describe(self._user)}; pass a torch.optim.Optimizer, or choose another "
+            "strategy"
+        )
 
     def _foreign(self, key: str) -> UsageError:
         return UsageError(

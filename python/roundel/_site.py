@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, Self, SupportsFloat, SupportsInt, Typ
 from . import _optimizer, _values
 from ._errors import UsageError
 from ._guard import Guard
-from ._link import DONE, TRAIN, Failure, Line, Link, Options, Update
+from ._link import DONE, EVALUATE, TRAIN, Failure, Line, Link, Options, Task, Update
 from ._log import logger
 from ._model import Model
 from ._native import LIMIT_EXAMPLES
@@ -123,6 +123,7 @@ class Site:
         try:
             self._facts = line.open()
             model.share(optimizers, self._facts.averaging)
+            self._take_part()
             line.join()
             if self._facts.has_schedule:
                 self._begin_steps()  # The first step comes before the first call of `step`.
@@ -130,6 +131,16 @@ class Site:
             self._abandon(error)
             raise
         _open_sites.add(self)
+
+    def _take_part(self) -> None:
+        duty = _optimizer.Duty(self._facts.strategy, self._facts.part, self._facts.pull)
+        if duty.kind == _optimizer.LOSS and self._evaluate is None:
+            raise UsageError(
+                f"the job's strategy, {duty.strategy}, needs the loss before each round's training; "
+                'pass roundel.join an evaluate= whose metrics include "loss"'
+            )
+        if duty.kind != _optimizer.NO_PART:
+            self._model.take_part(self._optimizers, duty)
 
     @property
     def name(self) -> str:
@@ -249,15 +260,35 @@ class Site:
 
     def _advance(self) -> None:
         """Evaluates as asked until there is a round to train, or the final model."""
+        if self._model.part is not None:
+            self._model.part.pause()
         while (task := self._line.next()).kind != DONE:
+            corrections, task = task.corrections, task._replace(corrections=())
             rnd = Round(task, self._facts, self._line, self._guard, self._model.uses_torch)
             if task.kind == TRAIN:
                 self._round = rnd
                 if self._model.gradients is not None:
                     self._model.gradients.clear()
+                if self._model.part is not None:
+                    self._model.part.begin(corrections, self._loss_before(task))
                 return
             self._serve_evaluation(rnd)
         self._round = None
+
+    def _loss_before(self, task: Task) -> float:
+        if self._facts.part != _optimizer.LOSS:
+            return 0.0
+        assert self._evaluate is not None
+        task = task._replace(kind=EVALUATE, number=task.number - 1)
+        rnd = Round(task, self._facts, self._line, self._guard, self._model.uses_torch)
+        with self._model.evaluating():
+            metrics = _evaluation(self._evaluate(rnd)).metrics
+        if "loss" not in metrics:
+            raise UsageError(
+                f"the job's strategy, {self._facts.strategy}, needs the loss before each round's "
+                'training, and evaluate returned none; add "loss" to its metrics'
+            )
+        return metrics["loss"]
 
     def _serve_evaluation(self, rnd: Round) -> None:
         assert self._evaluate is not None
@@ -322,6 +353,9 @@ class Site:
         gradients, self._model.gradients = self._model.gradients, None
         if gradients is not None:
             gradients.close()
+        part, self._model.part = self._model.part, None
+        if part is not None:
+            part.close()
 
     def __repr__(self) -> str:
         return f"<roundel.Site {self.name}>"

@@ -11,7 +11,8 @@ import torch
 from . import _arrays, _values
 from ._errors import UsageError
 from ._model import SLOT, Found
-from ._optimizer import Gradient, Gradients, NameOf, Optimizer
+from ._optimizer import Duty, Gradient, Gradients, NameOf, Optimizer, Part
+from ._torch_part import TorchPart
 
 # The library's method for each optimizer, and further keys of a parameter group that it takes.
 _METHODS: dict[type, tuple[str, tuple[str, ...]]] = {
@@ -39,6 +40,9 @@ class TorchOptimizer(Optimizer):
 
     def gradients(self, name_of: NameOf) -> Gradients:
         return _Gradients(self._user, name_of)
+
+    def part(self, duty: Duty, parameters: dict[str, Any]) -> Part:
+        return TorchPart(self._user, duty, parameters)
 
 
 def _parameters(optimizer: Any) -> Iterator[tuple[dict[str, Any], torch.Tensor]]:

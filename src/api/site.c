@@ -10,6 +10,8 @@
 
 static_assert((int)ROUNDEL_BOOL == (int)DTYPE_BOOL && (int)ROUNDEL_SLOT == (int)ROLE_SLOT &&
                   (int)ROUNDEL_ERROR == (int)LOG_ERROR && (int)ROUNDEL_EXTRA == (int)SHELF_EXTRA &&
+                  (int)ROUNDEL_CORRECTION == (int)SHELF_CORRECTION &&
+                  (int)ROUNDEL_PART_LOSS == (int)CHORE_LOSS &&
                   (int)ROUNDEL_EVALUATE == (int)SITE_EVALUATE,
               "the public enums mirror the internal ones");
 
@@ -102,8 +104,9 @@ void roundel_site_destroy(struct roundel_site *site)
 {
     if (site != NULL) {
         site_destroy(site->site);
-        free(site->shown[SHELF_STATE]);
-        free(site->shown[SHELF_EXTRA]);
+        for (enum shelf_kind shelf = 0; shelf < SHELF_COUNT; shelf++) {
+            free(site->shown[shelf]);
+        }
         free(site);
     }
 }
@@ -182,6 +185,11 @@ enum roundel_status roundel_site_use_optimizer(struct roundel_site *site, const 
     return conclude(site_use_optimizer(site->site, name != NULL ? name : "", &why), &why, err);
 }
 
+void roundel_site_offer_part(struct roundel_site *site)
+{
+    site_offer_chore(site->site);
+}
+
 enum roundel_status roundel_site_listen(struct roundel_site *site, const char *listen,
                                         const char *advertise, struct roundel_error *err)
 {
@@ -248,6 +256,15 @@ enum roundel_status roundel_site_set_gradient(struct roundel_site *site, size_t 
     }
     metrics_clear(&set);
     return conclude(status, &why, err);
+}
+
+enum roundel_status roundel_site_set_steps(struct roundel_site *site, uint64_t steps, double lr,
+                                           double momentum, double loss, struct roundel_error *err)
+{
+    struct error why;
+    return conclude(
+        site_set_effort(site->site, &(struct step_tally){steps, lr, momentum, loss}, &why), &why,
+        err);
 }
 
 enum roundel_status roundel_site_skip(struct roundel_site *site, const char *reason,
@@ -376,6 +393,22 @@ enum roundel_averaging roundel_site_averaging(const struct roundel_site *site)
                                                            : ROUNDEL_AVERAGE_WEIGHTS;
 }
 
+const char *roundel_site_strategy(const struct roundel_site *site)
+{
+    return site_job(site->site)->method.strategy->name;
+}
+
+enum roundel_part roundel_site_part(const struct roundel_site *site, double *out_pull)
+{
+    const struct method *method = &site_job(site->site)->method;
+    enum chore_kind chore =
+        method->strategy->part != NULL ? method->strategy->part->chore : CHORE_NONE;
+    if (out_pull != NULL) {
+        *out_pull = chore == CHORE_PULL ? method->settings[0] : 0;
+    }
+    return (enum roundel_part)chore;
+}
+
 uint32_t roundel_site_sync_steps(const struct roundel_site *site)
 {
     return site_sync_steps(site->site);
@@ -384,6 +417,9 @@ uint32_t roundel_site_sync_steps(const struct roundel_site *site)
 bool roundel_site_keeps_optimizer(const struct roundel_site *site, bool otherwise)
 {
     enum optimizer_state state = site_job(site->site)->optimizer_state;
+    if (roundel_site_part(site, NULL) == ROUNDEL_PART_STEPS) {
+        return false;
+    }
     return state == OPTIMIZER_STATE_DEFAULT ? otherwise : state != OPTIMIZER_STATE_RESET;
 }
 

@@ -45,6 +45,33 @@ static bool weighs_sites_equally(const struct run *run)
     return run->job->method.strategy->unweighted;
 }
 
+static enum chore_kind chore_of(const struct run *run)
+{
+    const struct site_part *part = run->job->method.strategy->part;
+    return part != NULL ? part->chore : CHORE_NONE;
+}
+
+static bool assumes_sgd(const struct run *run)
+{
+    return chore_of(run) == CHORE_DRIFT || chore_of(run) == CHORE_STEPS;
+}
+
+static bool trains_with_adam(const struct run *run)
+{
+    return run->job->network.layer_count > 0 && run->job->train.optimizer != OPTIMIZER_SGD;
+}
+
+static bool counts_steps(const struct run *run)
+{
+    return chore_of(run) == CHORE_STEPS;
+}
+
+static bool carries_optimizer(const struct run *run)
+{
+    return run->job->optimizer_state == OPTIMIZER_STATE_KEEP ||
+           run->job->optimizer_state == OPTIMIZER_STATE_AVERAGE;
+}
+
 static bool lists_weights(const struct run *run)
 {
     return run->job->method.weight_count > 0;
@@ -57,6 +84,10 @@ static const struct feature no_sum = {"a strategy that is not a sum", needs_each
 static const struct feature shared_count = {"\"sync.examples\"", counts_all_examples};
 static const struct feature whole = {"a strategy that weighs whole updates", needs_whole_updates};
 static const struct feature unweighted = {"a strategy without weights", weighs_sites_equally};
+static const struct feature for_sgd = {"scaffold or fednova", assumes_sgd};
+static const struct feature adam = {"\"train.optimizer: adam\"", trains_with_adam};
+static const struct feature fednova = {"fednova", counts_steps};
+static const struct feature carried = {"a kept or averaged \"optimizer_state\"", carries_optimizer};
 static const struct feature site_weights = {"\"sync.weights\"", lists_weights};
 
 static const struct {
@@ -74,6 +105,9 @@ static const struct {
     {&swarm, &whole,
      "each peer sees only a slice of every update; use median or trimmed_mean against bad updates, "
      "or `mode: coordinator`"},
+    {&for_sgd, &adam, "the rule is derived for the steps of sgd; use that, or fedprox"},
+    {&fednova, &carried,
+     "it counts on momentum that starts afresh in each round; use `optimizer_state: reset`"},
     {&site_weights, &unweighted,
      "its rule counts every site the same; remove the weights, or choose another strategy"},
 };

@@ -9,7 +9,8 @@ enum { STRATEGIES_MAX = 64, FIXED_FIELDS = 2 };
 static enum status read_strategy_name(struct reader *reader, struct slot *slot)
 {
     static const char *const planned[] = {
-        "fedprox", "scaffold", "feddyn", "fednova", "qfedavg", "fedbuff", "fedgft",
+        "fedbuff",
+        "fedgft",
     };
     const char *text = slot->node->text;
     const char *names[STRATEGIES_MAX] = {0};

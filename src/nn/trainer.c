@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/limits.h"
+#include "base/text.h"
 #include "nn/loss.h"
 #include "nn/network.h"
 #include "nn/optimizer.h"
@@ -197,7 +198,43 @@ struct lesson {
     double rate;
     struct rng dropout;
     struct score score;
+    uint64_t steps;
 };
+
+/* to += factor * (plus - minus), in rows that the compiler turns into vectors. */
+static void add_gap(float *restrict to, float factor, const float *restrict plus,
+                    const float *restrict minus, size_t count)
+{
+    static const float zeros[8];
+    size_t first = 0;
+    for (; first + COUNT_OF(zeros) <= count; first += COUNT_OF(zeros)) {
+        const float *row = plus != NULL ? plus + first : zeros;
+        for (size_t i = 0; i < COUNT_OF(zeros); i++) {
+            to[first + i] += factor * (row[i] - minus[first + i]);
+        }
+    }
+    for (; first < count; first++) {
+        to[first] += factor * ((plus != NULL ? plus[first] : 0) - minus[first]);
+    }
+}
+
+/* Does the strategy's chore, if it is that one. */
+static void correct(struct trainer *trainer, const struct lesson *lesson, enum chore_kind chore)
+{
+    const struct training *training = lesson->training;
+    struct network *network = &trainer->network;
+    for (size_t i = 0; training->chore == chore && i < trainer->model_count; i++) {
+        const float *correction = training->corrections[i];
+        float *values = trainer->model[i].data;
+        size_t count = trainer->model[i].bytes / sizeof *values;
+        if (correction != NULL && chore == CHORE_PULL) {
+            add_gap(network->gradients + (values - network->parameters), (float)training->pull,
+                    values, correction, count);
+        } else if (correction != NULL) {
+            add_gap(values, (float)lesson->rate, NULL, correction, count);
+        }
+    }
+}
 
 /* A batch of any size goes through in passes of a few examples, so memory does not depend on it. */
 static void take_step(struct trainer *trainer, struct lesson *lesson, const uint32_t *batch,
@@ -215,8 +252,11 @@ static void take_step(struct trainer *trainer, struct lesson *lesson, const uint
                  &lesson->score);
         network_backward(network, &pass);
     }
+    correct(trainer, lesson, CHORE_PULL);
     optimizer_step(&trainer->optimizer, trainer->kernels, lesson->rate, network->parameters,
                    network->gradients);
+    correct(trainer, lesson, CHORE_DRIFT);
+    lesson->steps++;
     denormals_restore(saved);
 }
 
@@ -293,6 +333,8 @@ static enum status report(const struct score *score, const char *merit, struct m
     return merit != NULL ? metrics_set(out, merit, score->merit / examples, err) : STATUS_OK;
 }
 
+static struct score score_all(struct trainer *trainer, const struct dataset *data);
+
 enum status trainer_train(struct trainer *trainer, const struct training *training,
                           struct metrics *out, struct error *err)
 {
@@ -309,7 +351,13 @@ enum status trainer_train(struct trainer *trainer, const struct training *traini
         .rate = spec->lr * pow(spec->lr_decay, training->round - 1),
         .dropout = rng_derive(training->seed, "dropout", 0),
     };
+    double loss = training->chore == CHORE_LOSS
+                      ? score_all(trainer, training->data).loss / (double)training->data->count
+                      : 0;
     TRY(take_steps(trainer, &lesson, err));
+    if (training->effort != NULL) {
+        *training->effort = (struct step_tally){lesson.steps, lesson.rate, spec->momentum, loss};
+    }
     TRY(check_finite(trainer, &lesson, err));
     if (pooled) {
         standardizer_measure(standardizer, training->data, trainer->rows);
@@ -332,10 +380,8 @@ static struct guesses guess_next(struct trainer *trainer, const struct dataset *
     return guesses;
 }
 
-enum status trainer_evaluate(struct trainer *trainer, const struct dataset *data,
-                             struct metrics *out, struct error *err)
+static struct score score_all(struct trainer *trainer, const struct dataset *data)
 {
-    standardizer_prepare(&trainer->standardizer);
     struct score score = {0};
     while (score.examples < data->count) {
         uint32_t indices[LIMIT_LANES];
@@ -343,6 +389,14 @@ enum status trainer_evaluate(struct trainer *trainer, const struct dataset *data
             guess_next(trainer, data, score.examples, data->count - score.examples, indices);
         loss_add(&guesses, data, 0, NULL, &score);
     }
+    return score;
+}
+
+enum status trainer_evaluate(struct trainer *trainer, const struct dataset *data,
+                             struct metrics *out, struct error *err)
+{
+    standardizer_prepare(&trainer->standardizer);
+    struct score score = score_all(trainer, data);
     return report(&score, trainer->spec->task == TASK_CLASSIFICATION ? "accuracy" : "mae", out,
                   err);
 }

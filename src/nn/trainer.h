@@ -6,6 +6,7 @@
 #include "base/metrics.h"
 #include "data/dataset.h"
 #include "nn/spec.h"
+#include "policy/site_part.h"
 #include "tensor/layout.h"
 
 struct trainer;
@@ -45,6 +46,13 @@ struct training {
     uint64_t seed;                   /* Decides the batches and the dropout. */
     bool (*carry_on)(void *context); /* Optional; asked between batches. */
     void *context;
+
+    /* For a strategy with a part at the site. The corrections follow trainer_model, with NULL for a
+     * buffer. `effort` is filled in. */
+    enum chore_kind chore;
+    double pull;
+    const float *const *corrections;
+    struct step_tally *effort;
 };
 
 /* One round's training, from the weights and optimizer state as they are. Sets "loss" and, for

@@ -5,7 +5,7 @@
 
 #include "tensor/manifest.h"
 
-enum shelf_kind { SHELF_STATE, SHELF_EXTRA, SHELF_COUNT };
+enum shelf_kind { SHELF_STATE, SHELF_EXTRA, SHELF_CORRECTION, SHELF_COUNT };
 
 struct named_array {
     const char *name;

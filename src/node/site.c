@@ -70,6 +70,7 @@ void site_destroy(struct site *site)
         bundle_clear(&site->shelves[shelf]);
         bundle_clear(&site->written[shelf]);
     }
+    site_strategy_end(site);
     blob_release(site->weights);
     if (site->network != NULL) {
         pthread_mutex_lock(&site->network->lock);
@@ -147,6 +148,11 @@ enum status site_use_optimizer(struct site *site, const char *name, struct error
 void site_offer_evaluation(struct site *site)
 {
     site->evaluates = true;
+}
+
+void site_offer_chore(struct site *site)
+{
+    site->strategy.offered = true;
 }
 
 static enum status keep_address(char **slot, const char *what, const char *text, struct error *err)
@@ -288,6 +294,7 @@ static enum status open_uplink(struct site *site, struct uplink *out, struct err
 static enum status start(struct site *site, struct error *err)
 {
     if (!site->sealed) {
+        TRY(site_strategy_prepare(site, err));
         TRY(site_model_seal(&site->model, site->job, err));
         site->sealed = true;
     }

@@ -36,6 +36,7 @@ enum status site_add_tie(struct site *site, const char *name, const char *origin
 enum status site_add_note(struct site *site, const char *key, const char *value, struct error *err);
 enum status site_use_optimizer(struct site *site, const char *name, struct error *err);
 void site_offer_evaluation(struct site *site);
+void site_offer_chore(struct site *site);
 
 /* Where a peer of a swarm listens, and what the others dial. NULL leaves either as it is. */
 enum status site_set_addresses(struct site *site, const char *listen, const char *advertise,
@@ -52,6 +53,7 @@ enum status site_submit(struct site *site, uint64_t examples, const struct metri
                         struct error *err);
 enum status site_set_gradient(struct site *site, size_t index, const void *data,
                               const struct metrics *settings, struct error *err);
+enum status site_set_effort(struct site *site, const struct step_tally *effort, struct error *err);
 uint32_t site_steps_left(struct site *site, uint64_t steps, uint64_t examples);
 uint32_t site_sync_steps(const struct site *site);
 enum status site_skip(struct site *site, const char *reason, struct error *err);

@@ -32,6 +32,7 @@ void site_model_clear(struct site_model *model)
     }
     free(model->names);
     free(model->rows);
+    free(model->controls);
     site_descent_close(&model->descent);
     layout_destroy(model->layout);
     *model = (struct site_model){0};
@@ -98,6 +99,75 @@ static const struct declared *find(const struct site_model *model, const struct 
 {
     struct declared key = {.name = (char *)tensor->name};
     return bsearch(&key, model->names, model->name_count, sizeof key, compare_names);
+}
+
+void *site_model_data(const struct site_model *model, const struct tensor *tensor)
+{
+    return find(model, tensor)->data;
+}
+
+/* Rounded up, so that the next one is aligned. */
+static size_t control_bytes(const struct declared *parameter)
+{
+    size_t bytes = parameter->dtype == DTYPE_F64 ? sizeof(double) : sizeof(float);
+    for (size_t i = 0; i < parameter->rank; i++) {
+        bytes *= parameter->shape[i];
+    }
+    return bytes + bytes % sizeof(double);
+}
+
+/* Of tied names the first stands for all, as in the layout. `leaders` gets each one's place,
+ * from 1.
+ */
+static enum status declare_controls(struct site_model *model, size_t *leaders, struct error *err)
+{
+    size_t total = 1;
+    qsort(model->names, model->name_count, sizeof *model->names, compare_names);
+    for (size_t i = 0; i < model->name_count; i++) {
+        const struct declared *entry = &model->names[i];
+        if (entry->role == ROLE_PARAMETER && dtype_is_float(entry->dtype) &&
+            leaders[entry->index] == 0) {
+            leaders[entry->index] = i + 1;
+            total += control_bytes(entry);
+        }
+    }
+    char *next = model->controls = calloc(total, 1);
+    if (next == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    for (size_t index = 0; index < model->tensor_count; index++) {
+        if (leaders[index] > 0) {
+            struct declared entry = model->names[leaders[index] - 1];
+            char name[sizeof CONTROL_PREFIX + LIMIT_TENSOR_NAME_BYTES] = "";
+            text_append(name, sizeof name, CONTROL_PREFIX "%s", entry.name);
+            entry.dtype = entry.dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+            entry.role = ROLE_SLOT;
+            entry.data = next;
+            next += control_bytes(&entry);
+            TRY(declare(model, name, entry, NULL, err));
+        }
+    }
+    model->controlled_count = model->name_count;
+    return STATUS_OK;
+}
+
+enum status site_model_add_controls(struct site_model *model, struct error *err)
+{
+    if (model->controls != NULL) {
+        return model->controlled_count == model->name_count
+                   ? STATUS_OK
+                   : FAIL(err, STATUS_INVALID,
+                          "this site's model cannot be mended after a failed join; create a new "
+                          "site");
+    }
+    if (model->role_counts[ROLE_PARAMETER] == 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "the job's strategy corrects parameters, but the model has none; add one");
+    }
+    size_t *leaders = calloc(model->tensor_count, sizeof *leaders);
+    enum status status = leaders != NULL ? declare_controls(model, leaders, err) : FAIL_MEMORY(err);
+    free(leaders);
+    return status;
 }
 
 static enum status check_averaging(const struct site_model *model, const struct job *job,
@@ -213,8 +283,8 @@ static enum status copy_at(const struct site_model *model, const struct tensor *
     return STATUS_OK;
 }
 
-static enum status copy_out(const struct site_model *model, const struct tensor *tensor,
-                            void *bytes, struct error *err)
+enum status site_model_copy_out(const struct site_model *model, const struct tensor *tensor,
+                                void *bytes, struct error *err)
 {
     return copy_at(model, tensor, find(model, tensor)->data, false, bytes, err);
 }
@@ -261,7 +331,7 @@ enum status site_model_hash_frozen(const struct site_model *model, struct blob_r
         hasher_add(hasher, header, header_size);
     }
     for (size_t i = 0; status == STATUS_OK && i < manifest_count(frozen); i++) {
-        status = copy_out(model, manifest_at(frozen, i), scratch, err);
+        status = site_model_copy_out(model, manifest_at(frozen, i), scratch, err);
         if (status == STATUS_OK) {
             hasher_add(hasher, scratch, manifest_at(frozen, i)->bytes);
         }
@@ -360,10 +430,11 @@ static enum status pack(const struct site_model *model, const struct manifest *m
         const struct tensor *tensor = manifest_at(manifest, i);
         const struct tensor *shelved =
             extra != NULL && extra->count > 0 ? manifest_find(extra->manifest, tensor->name) : NULL;
-        enum status status = shelved != NULL ? blob_read(extra->blob, shelved->offset,
-                                                         bytes + tensor->offset, tensor->bytes, err)
-                                             : (extra != NULL ? copy_to_update : copy_out)(
-                                                   model, tensor, bytes + tensor->offset, err);
+        enum status status = shelved != NULL
+                                 ? blob_read(extra->blob, shelved->offset, bytes + tensor->offset,
+                                             tensor->bytes, err)
+                                 : (extra != NULL ? copy_to_update : site_model_copy_out)(
+                                       model, tensor, bytes + tensor->offset, err);
         if (status != STATUS_OK) {
             parts.release(parts.context);
             return status;

@@ -15,6 +15,8 @@ struct site_model {
     size_t name_capacity;
     size_t tensor_count; /* Without second names. */
     size_t role_counts[ROLE_SLOT + 1];
+    char *controls;          /* The values of the slots under CONTROL_PREFIX, or NULL. */
+    size_t controlled_count; /* Of names, once those slots were all added. */
     struct site_descent descent;
     size_t *rows; /* With `descent`, by index: one more than a parameter's row, and 0 for others. */
 };
@@ -28,11 +30,19 @@ enum status site_model_add(struct site_model *model, const struct named_array *a
 enum status site_model_tie(struct site_model *model, const char *name, const char *original,
                            struct error *err);
 
+/* Adds a slot of zeros for each floating-point parameter, unless it has: F64 for F64, else F32. */
+enum status site_model_add_controls(struct site_model *model, struct error *err);
+
 /* Refuses a model that lacks what the job averages, or has slots or an optimizer in vain. */
 enum status site_model_seal(struct site_model *model, const struct job *job, struct error *err);
 
 enum status site_model_give_gradient(struct site_model *model, size_t index, const void *data,
                                      const struct metrics *settings, struct error *err);
+
+/* For a tensor of the sealed layout: where it is kept, or NULL; and a copy of its bytes. */
+void *site_model_data(const struct site_model *model, const struct tensor *tensor);
+enum status site_model_copy_out(const struct site_model *model, const struct tensor *tensor,
+                                void *bytes, struct error *err);
 
 /* What the frozen tensors would be called as a blob, found without copying them all at once. */
 enum status site_model_hash_frozen(const struct site_model *model, struct blob_ref *out,

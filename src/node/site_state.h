@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "node/site_model.h"
 #include "node/site_network.h"
+#include "node/site_strategy.h"
 
 struct site {
     pid_t owner;
@@ -18,6 +19,7 @@ struct site {
     struct site_folder folder;
     struct site_hooks hooks;
     struct site_model model;
+    struct site_strategy strategy;
     bool sealed;
     bool evaluates;
     struct blob_ref frozen;

@@ -1,3 +1,4 @@
+#include <math.h>
 #include <string.h>
 
 #include "base/random.h"
@@ -20,6 +21,7 @@ static void drop_weights(struct site *site)
 static void close_task(struct site *site)
 {
     site->task = TASK_NONE;
+    site_strategy_end(site);
     drop_weights(site);
     bundle_clear(&site->written[SHELF_STATE]);
     bundle_clear(&site->written[SHELF_EXTRA]);
@@ -101,6 +103,7 @@ static enum status begin(struct site *site, enum duty_task task, const struct or
         return STATUS_OK;
     }
     TRY(load_state(site, order, err));
+    TRY(site_strategy_begin(site, task == TASK_TRAIN, err));
     if (task == TASK_TRAIN) {
         site->sync_steps = order->schedule.steps;
         site_descent_begin(&site->model.descent, site->round, layout_weights(site->model.layout),
@@ -236,6 +239,7 @@ static bool make_room(struct site *site)
 /* The state is durable before the coordinator hears of the update that it belongs to. */
 static enum status pack_update(struct site *site, struct blob **out, struct error *err)
 {
+    TRY(site_strategy_finish(site, err));
     TRY(site_model_pack_update(&site->model, &site->written[SHELF_EXTRA], &site->network->arena,
                                out, err));
     const struct bundle *written = &site->written[SHELF_STATE];
@@ -262,6 +266,10 @@ enum status site_submit(struct site *site, uint64_t examples, const struct metri
     }
     if (site->task == TASK_TRAIN && examples > 0) {
         TRY(site_descent_check(&site->model.descent, err));
+        const char *objection = site_strategy_objection(site);
+        if (objection != NULL) {
+            return site_skip(site, objection, err);
+        }
     }
     if (site->task == TASK_TRAIN && (examples == 0 || !make_room(site))) {
         return site_skip(site, "no examples", err);
@@ -288,6 +296,20 @@ enum status site_set_gradient(struct site *site, size_t index, const void *data,
 {
     TRY(check_open(site, true, err));
     return site_model_give_gradient(&site->model, index, data, settings, err);
+}
+
+enum status site_set_effort(struct site *site, const struct step_tally *effort, struct error *err)
+{
+    TRY(check_open(site, true, err));
+    if (!isfinite(effort->rate) || effort->rate < 0 || !isfinite(effort->momentum) ||
+        effort->momentum < 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "steps cannot have the learning rate %g and the momentum %g; use finite "
+                    "numbers from 0",
+                    effort->rate, effort->momentum);
+    }
+    site->strategy.effort = *effort;
+    return STATUS_OK;
 }
 
 uint32_t site_steps_left(struct site *site, uint64_t steps, uint64_t examples)
@@ -403,6 +425,9 @@ enum status site_write(struct site *site, enum shelf_kind shelf, const struct na
                        size_t count, struct error *err)
 {
     TRY(check_open(site, true, err));
+    if (shelf == SHELF_CORRECTION) {
+        return FAIL(err, STATUS_INVALID, "the corrections are the strategy's; only read them");
+    }
     return bundle_fill(&site->written[shelf], arrays, count,
                        shelf == SHELF_EXTRA ? EXTRA_PREFIX : "", err);
 }

@@ -102,23 +102,50 @@ static bool carry_on(void *site)
     return !is_interrupted(site) && site_is_wanted(site);
 }
 
+/* In the order of the trainer's model. */
+static enum status find_corrections(const struct trainee *trainee, const float **out,
+                                    struct error *err)
+{
+    const struct named_array *arrays;
+    size_t array_count;
+    TRY(site_read(trainee->site, SHELF_CORRECTION, &arrays, &array_count, err));
+    size_t count;
+    const struct trainer_tensor *tensors = trainer_model(trainee->trainer, &count);
+    for (size_t i = 0; i < count; i++) {
+        for (size_t j = 0; j < array_count; j++) {
+            out[i] = strcmp(arrays[j].name, tensors[i].name) == 0 ? arrays[j].data : out[i];
+        }
+    }
+    return STATUS_OK;
+}
+
 static enum status train(const struct trainee *trainee, struct metrics *out, struct error *err)
 {
     if (!averages_optimizer(trainee)) {
         TRY(restore_optimizer(trainee, err));
     }
+    const struct method *method = &site_job(trainee->site)->method;
+    const float *corrections[2 * LIMIT_LAYERS] = {0};
+    struct step_tally effort = {0};
+    TRY(find_corrections(trainee, corrections, err));
     struct training training = {
         .data = trainee->data->train,
         .round = site_round(trainee->site),
         .seed = site_seed(trainee->site),
         .carry_on = carry_on,
         .context = trainee->site,
+        .chore = method->strategy->part != NULL ? method->strategy->part->chore : CHORE_NONE,
+        .pull = method->settings[0],
+        .corrections = corrections,
+        .effort = &effort,
     };
     enum status status = trainer_train(trainee->trainer, &training, out, err);
     if (status == STATUS_FAILED) {
         site_fail(trainee->site, "Diverged", err->message, NULL);
     }
-    return status == STATUS_OK && keeps_optimizer(trainee) ? save_optimizer(trainee, err) : status;
+    TRY(status);
+    TRY(site_set_effort(trainee->site, &effort, err));
+    return keeps_optimizer(trainee) ? save_optimizer(trainee, err) : STATUS_OK;
 }
 
 /* A view of some neighbouring examples. */
@@ -207,6 +234,7 @@ static enum status take_part(const struct trainee *trainee, struct error *err)
     if (trainee->data->test != NULL) {
         site_offer_evaluation(trainee->site);
     }
+    site_offer_chore(trainee->site);
     TRY(site_join(trainee->site, err));
     for (;;) {
         enum site_task task;

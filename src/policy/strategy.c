@@ -5,9 +5,10 @@
 #include "base/text.h"
 
 static const struct strategy *const strategies[] = {
-    &strategy_fedavg,    &strategy_diloco,     &strategy_fedavgm, &strategy_fedadam,
-    &strategy_fedyogi,   &strategy_fedadagrad, &strategy_median,  &strategy_trimmed_mean,
-    &strategy_geomedian, &strategy_krum,
+    &strategy_fedavg,       &strategy_diloco,     &strategy_fedavgm, &strategy_fedadam,
+    &strategy_fedyogi,      &strategy_fedadagrad, &strategy_fedprox, &strategy_scaffold,
+    &strategy_feddyn,       &strategy_fednova,    &strategy_qfedavg, &strategy_median,
+    &strategy_trimmed_mean, &strategy_geomedian,  &strategy_krum,
 };
 
 const struct strategy *strategy_at(size_t index)
