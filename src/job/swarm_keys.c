@@ -60,6 +60,31 @@ static const struct field swarm_fields[] = {
 };
 const struct section swarm_section = {FIELDS(swarm_fields)};
 
+static enum status check_addresses(struct reader *reader, const struct node *root)
+{
+    const struct job *job = reader->job;
+    char text[ENDPOINT_TEXT_SIZE];
+    for (const struct founder *one = job->founders; one < job->founders + job->founder_count;
+         one++) {
+        const struct endpoint *at = &one->endpoint;
+        if (strcmp(at->host, "0.0.0.0") == 0 || strcmp(at->host, "::") == 0) {
+            return REFUSE(reader, key_line(root, "swarm"),
+                          "\"swarm.peers.%s\": no peer can dial %s; give that machine's name or "
+                          "address",
+                          one->name, endpoint_format(at, text));
+        }
+        for (const struct founder *other = job->founders; other < one; other++) {
+            if (other->endpoint.port == at->port && strcmp(other->endpoint.host, at->host) == 0) {
+                return REFUSE(reader, key_line(root, "swarm"),
+                              "\"swarm.peers\": %s and %s are both at %s; give each a port of its "
+                              "own",
+                              other->name, one->name, endpoint_format(at, text));
+            }
+        }
+    }
+    return STATUS_OK;
+}
+
 enum status check_swarm(struct reader *reader, const struct node *root)
 {
     const struct job *job = reader->job;
@@ -77,5 +102,5 @@ enum status check_swarm(struct reader *reader, const struct node *root)
                       "raise it, or name fewer founders and invite the others",
                       job->rules.sites, job->founder_count);
     }
-    return STATUS_OK;
+    return check_addresses(reader, root);
 }

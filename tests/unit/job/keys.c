@@ -211,6 +211,8 @@ static void mistakes_name_what_is_allowed(void **state)
         {BASE "swarm: {peers: {a b: 'h:1'}}", 3, "cannot be called \"a b\""},
         {BASE "swarm: {peers: {a: host}}", 3, "\"swarm.peers.a\""},
         {BASE "swarm: {peers: {a: 'h:0'}}", 3, "a port from 1"},
+        {BASE "mode: swarm\nswarm: {peers: {a: '0.0.0.0:1'}}", 4, "no peer can dial 0.0.0.0:1"},
+        {BASE "mode: swarm\nswarm: {peers: {a: 'h:1', b: 'h:1'}}", 4, "a and b are both at h:1"},
         {BASE "selector: random", 3, "set \"per_round\""},
         {BASE "per_round: 2\nselector: all", 4, "remove one"},
     };
