@@ -145,7 +145,9 @@ static void on_order(struct site_core *core, const struct order *order, struct s
     if (!core->unanswered || order->answers != core->sequence) {
         return; /* A repeat, or the answer to a report that has been replaced. */
     }
-    if (core->retry_pause_ms > 0 && core->has_order) {
+    /* A peer that has lost its swarm stops by itself. */
+    bool from_afar = !core->setup.swarm || order->kind < ORDER_FINISHED;
+    if (core->retry_pause_ms > 0 && core->has_order && from_afar) {
         notify(out, LOG_INFO, "%s answers again", counterpart(core));
     }
     if (order->fingerprint != core->order.fingerprint || core->retry_pause_ms > 0) {
