@@ -1,4 +1,4 @@
-"""What the coordinator holds grows neither with rounds nor with sites."""
+"""What a coordinator or a peer holds does not grow with rounds, nor a coordinator's with sites."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from harness import finals, until
 from sabotage import FULL_SIZE, sabotage
+from swarms import Swarm
 
 pytestmark = pytest.mark.timeout(1800 if FULL_SIZE else 300)
 PATIENCE_S = 1500 if FULL_SIZE else 200
@@ -43,6 +44,29 @@ def test_nothing_grows_with_rounds(lab):
     server.finish()
     assert [finals(site.finish())[0][0] for site in sites.values()] == [late + 1] * 2
     assert len(lab.status()["rounds"][-1]["metrics"]) == 10
+
+
+def test_nothing_grows_with_a_swarms_rounds(lab):
+    """Two founders, and a peer that only dials out."""
+    early, late = (100, 500) if FULL_SIZE else (5, 25)
+    lab.env |= sabotage()
+    settings = {"elements": 100_000, "add": 1, "noise": 1, "state": 1, "evaluate": 1}
+    swarm = Swarm(lab, 2, settings, rounds=late + 1, sites=3, strategy="diloco").found()
+    swarm.start(3)
+    held = {number: [] for number in swarm.peers}
+    for round in (early, late):
+        swarm.allow(round)
+        swarm.await_training(round + 1, timeout=PATIENCE_S)
+        for number, peer in swarm.peers.items():
+            assert count(swarm.dir(number) / "blobs") <= 9  # The layout, and models with states.
+            tasks, files = (count(f"/proc/{peer.pid}/{kind}") for kind in ("task", "fd"))
+            held[number].append((memory_bytes(peer, "VmRSS"), tasks, files))
+    print(f"memory, threads and open files: {held}")
+    for (memory, tasks, files), after in held.values():
+        assert after[0] <= 1.25 * memory
+        assert after[1] <= tasks + 2  # A connection or a file may be about to close.
+        assert after[2] <= files + 15  # And a blob stays open for a while for whoever has read it.
+    swarm.finish()
 
 
 def peak_with(lab, sites, elements):

@@ -173,9 +173,11 @@ def test_the_sites_reach_the_examples_together(lab, mode):
     assert sum(examples[n, "a"] - examples[n, "c"] for n in (1, 2, 3)) > 0
 
 
-def test_the_sites_train_for_the_interval(lab):
-    federation = Run(lab, "coordinator", "a", rounds=2, sync={"interval": "200ms"})
-    federation.start("a", 10)
+@both_modes
+def test_the_sites_train_for_the_interval(lab, mode):
+    federation = Run(lab, mode, "ab", rounds=2, sync={"interval": "200ms"})
+    for name in "ab":
+        federation.start(name, 10)
     assert all(row["seconds"] >= 0.2 for row in federation.finish())
     assert max(federation.reported("steps").values()) <= 21
 
