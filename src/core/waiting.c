@@ -172,6 +172,12 @@ static void explain_gathering(struct coordinator *core)
     if (core->waiting_count == 0 && !enough) {
         text_append(core->why, WHY_SIZE, " for more to be invited");
     }
+    for (uint32_t site = 0; !enough && site < core->member_count; site++) {
+        if (core->members[site].relay) {
+            text_append(core->why, WHY_SIZE, "; a relay counts as one site");
+            break;
+        }
+    }
     append_timer(core, "giving up", core->progress_ms + core->rules.give_up_ms);
 }
 

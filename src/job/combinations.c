@@ -98,7 +98,8 @@ static const struct {
     {&broker, &swarm, "peers dial each other; remove \"address\", or use `mode: coordinator`"},
     {&relays, &swarm, "peers have no coordinator to relay to; use `mode: coordinator`"},
     {&relays, &no_sum,
-     "it needs every single update, and a relay passes on only their sum; use a strategy such as "
+     "it needs every single update or their number, and a relay passes on only their sum; use a "
+     "strategy such as "
      "fedavg, or invite every site directly"},
     {&relays, &shared_count,
      "the count of all sites' examples does not pass through a relay; sync by steps or by time"},

@@ -56,7 +56,7 @@ struct relay {
     struct outcome evaluation;
 };
 
-void *relay_bridge_main(void *relay);
+void *relay_bridge_main(void *context); /* The relay. */
 
 void arrival_clear(struct arrival *arrival);
 void outcome_clear(struct outcome *outcome);

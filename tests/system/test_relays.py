@@ -300,8 +300,12 @@ ADAPTIVE = {"every": 2, "adaptive": {"metric": "loss"}, "weights": {"a": 5, "c":
 JOBS = {
     "gradients": (learn, {"model": "../start", "sync": {"every": 1, "average": "gradients"}}),
     "diloco": (learn, {"strategy": "diloco", "sync": ADAPTIVE}),
+    "fedadam": (learn, {"strategy": "fedadam", "sync": {"every": 2}}),
     "slots": (learn, {"sync": {"every": 3}, "optimizer_state": "average"}),
-    "trainer": (train_built_in, {"model": {"layers": MLP}, "data": {"classes": CLASSES}}),
+    "trainer": (
+        train_built_in,
+        {"model": {"layers": MLP}, "data": {"classes": CLASSES}, "strategy": "fedprox"},
+    ),
 }
 
 
@@ -413,6 +417,8 @@ def test_what_cannot_work_is_refused_with_the_reason(lab):
     invite = ["invite", "job.yaml", "x", "--dir", "run"]
     lab.swarm("a", "b", rounds=1)
     assert "relays cannot work with a swarm" in refusal(*invite, "--relay")
+    lab.job(rounds=1, strategy="median")
+    assert "a strategy that is not a sum" in refusal(*invite, "--relay")
     lab.job(rounds=1, sync={"examples": 100})
     assert '"sync.examples"' in refusal(*invite, "--relay")
     assert "it takes no relay" in lab.roundel("check", "job.yaml").stdout
