@@ -32,10 +32,24 @@ struct tally {
     const struct metrics *means; /* Never NULL. */
 };
 
-/* The last of a site's updates that went into the model; round 0 if none has. */
+/* The last of a site's updates that went into the model, and the round that it was made for: in an
+ * asynchronous run, not always the one that took it. Round 0 if there is none. */
 struct receipt {
     uint32_t round;
     struct digest update;
+};
+
+/* What a selector that learns knows of one site. */
+struct experience {
+    double utility;      /* Before its first round: how many examples it would train on, or 0. */
+    int64_t took_ms;     /* 0 if unknown. */
+    uint32_t last_round; /* That asked it; 0 if none has. */
+    uint32_t uses;
+};
+
+/* What it knows of the whole run, in its own terms. At first all zero. */
+struct selector_memory {
+    double values[3];
 };
 
 struct member_record {
@@ -44,6 +58,8 @@ struct member_record {
     bool dismissed;  /* It needs nothing more from the run as it ended. */
     int64_t pace_ms; /* How long its rounds take; 0 if unknown. */
     struct receipt receipt;
+    bool passed_over; /* Its invite lacks the selector's tags. */
+    struct experience experience;
 };
 
 /* The members whose records have changed. */
@@ -77,6 +93,7 @@ struct round_record {
     int64_t took_ms;
     struct tally updates;
     struct member_changes members;
+    struct selector_memory memory;
 };
 
 struct evaluation_record {
@@ -97,6 +114,7 @@ struct checkpoint {
     struct model_refs model;
     struct standing standing;
     struct member_changes members; /* All of them, in name order. */
+    struct selector_memory memory;
 };
 
 #endif

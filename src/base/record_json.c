@@ -1,12 +1,17 @@
 #include "base/record_json.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Each serves for writing and for reading. */
 #define MEMBER_FORMAT "[s b b I I o]"
+#define SELECTION_FORMAT "[b I I I s]"
+#define MEMORY_FORMAT "[s s s]"
 #define CONTRIBUTION_FORMAT "[s o I I o]"
 #define CHECKPOINT_FORMAT "{sb sI so sI sI ss sI so"
+
+enum { MEMBER_FIELDS = 6 }; /* What a selector knows of the member may follow. */
 
 static enum status fail_unusable(const char *what, struct error *err)
 {
@@ -19,6 +24,66 @@ static bool to_u32(json_int_t value, uint32_t *out)
     return value >= 0 && value <= UINT32_MAX;
 }
 
+static bool to_finite(const char *text, double *out)
+{
+    return text_to_double(text, out) && isfinite(*out);
+}
+
+json_t *selection_to_json(const struct member_record *member)
+{
+    const struct experience *known = &member->experience;
+    char utility[DOUBLE_TEXT_SIZE];
+    if (!member->passed_over && known->last_round == 0) {
+        return json_null();
+    }
+    return json_pack(SELECTION_FORMAT, member->passed_over, (json_int_t)known->last_round,
+                     (json_int_t)known->uses, (json_int_t)known->took_ms,
+                     text_from_double(known->utility, utility));
+}
+
+bool selection_from_json(json_t *json, struct member_record *member)
+{
+    struct experience *known = &member->experience;
+    int passed_over;
+    json_int_t last_round;
+    json_int_t uses;
+    json_int_t took_ms;
+    const char *utility;
+    if (json == NULL || json_is_null(json)) {
+        return true;
+    }
+    if (json_unpack(json, SELECTION_FORMAT, &passed_over, &last_round, &uses, &took_ms, &utility) !=
+        0) {
+        return false;
+    }
+    member->passed_over = passed_over;
+    known->took_ms = took_ms;
+    return to_u32(last_round, &known->last_round) && to_u32(uses, &known->uses) && took_ms >= 0 &&
+           to_finite(utility, &known->utility);
+}
+
+json_t *memory_to_json(const struct selector_memory *memory)
+{
+    char texts[COUNT_OF(memory->values)][DOUBLE_TEXT_SIZE];
+    bool empty = true;
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        text_from_double(memory->values[i], texts[i]);
+        empty &= memory->values[i] == 0;
+    }
+    return empty ? json_null() : json_pack(MEMORY_FORMAT, texts[0], texts[1], texts[2]);
+}
+
+bool memory_from_json(json_t *json, struct selector_memory *out)
+{
+    const char *texts[COUNT_OF(out->values)] = {"0", "0", "0"};
+    bool sound = json == NULL || json_is_null(json) ||
+                 json_unpack(json, MEMORY_FORMAT, &texts[0], &texts[1], &texts[2]) == 0;
+    for (size_t i = 0; sound && i < COUNT_OF(texts); i++) {
+        sound = to_finite(texts[i], &out->values[i]);
+    }
+    return sound;
+}
+
 static json_t *members_to_json(const struct member_changes *members)
 {
     json_t *list = json_array();
@@ -27,7 +92,9 @@ static json_t *members_to_json(const struct member_changes *members)
         json_t *item = json_pack(MEMBER_FORMAT, member->name, member->left, member->dismissed,
                                  (json_int_t)member->pace_ms, (json_int_t)member->receipt.round,
                                  digest_to_json(&member->receipt.update));
-        if (json_array_append_new(list, item) != 0) {
+        json_t *selection = selection_to_json(member);
+        bool whole = json_is_null(selection) || json_array_append_new(item, selection) == 0;
+        if (json_array_append_new(list, item) != 0 || !whole) {
             json_decref(list);
             list = NULL;
         }
@@ -40,7 +107,7 @@ json_t *checkpoint_to_json(const struct checkpoint *checkpoint)
     const struct standing *standing = &checkpoint->standing;
     char best_value[DOUBLE_TEXT_SIZE];
     char sync_value[DOUBLE_TEXT_SIZE];
-    return json_pack(CHECKPOINT_FORMAT " sI ss sI}", "started", checkpoint->started, "round",
+    return json_pack(CHECKPOINT_FORMAT " sI ss sI so}", "started", checkpoint->started, "round",
                      (json_int_t)checkpoint->round, "model", model_refs_to_json(&checkpoint->model),
                      "evaluated_round", (json_int_t)standing->evaluated_round, "best_round",
                      (json_int_t)standing->best_round, "best_value",
@@ -48,7 +115,8 @@ json_t *checkpoint_to_json(const struct checkpoint *checkpoint)
                      (json_int_t)standing->misses, "members", members_to_json(&checkpoint->members),
                      "sync_steps", (json_int_t)standing->sync_steps, "sync_value",
                      text_from_double(standing->sync_value, sync_value), "sync_steps_before",
-                     (json_int_t)standing->sync_steps_before);
+                     (json_int_t)standing->sync_steps_before, "selector",
+                     memory_to_json(&checkpoint->memory));
 }
 
 static bool member_from_json(json_t *json, struct member_record *out)
@@ -66,7 +134,8 @@ static bool member_from_json(json_t *json, struct member_record *out)
     *out = (struct member_record){.left = left, .dismissed = dismissed, .pace_ms = pace_ms};
     text_copy(out->name, sizeof out->name, name);
     return name_is_valid(name) && pace_ms >= 0 && to_u32(round, &out->receipt.round) &&
-           digest_from_json(update, &out->receipt.update);
+           digest_from_json(update, &out->receipt.update) &&
+           selection_from_json(json_array_get(json, MEMBER_FIELDS), out);
 }
 
 static enum status members_from_json(json_t *list, struct member_changes *out, struct error *err)
@@ -126,7 +195,9 @@ enum status checkpoint_from_json(json_t *json, struct checkpoint *out, struct er
                  to_u32(sync_steps, &standing->sync_steps) &&
                  to_u32(sync_steps_before, &standing->sync_steps_before) &&
                  text_to_double(best_value, &standing->best_value) &&
-                 text_to_double(sync_value, &standing->sync_value) && is_coherent(out);
+                 text_to_double(sync_value, &standing->sync_value) &&
+                 memory_from_json(json_object_get(json, "selector"), &out->memory) &&
+                 is_coherent(out);
     return sound ? members_from_json(members, &out->members, err)
                  : fail_unusable("a value of a checkpoint", err);
 }

@@ -12,6 +12,13 @@ json_t *checkpoint_to_json(const struct checkpoint *checkpoint);
 /* The caller frees `out->members.items`. */
 enum status checkpoint_from_json(json_t *json, struct checkpoint *out, struct error *err);
 
+/* What a selector knows of a member, and of the run. JSON's null, or NULL for the readers, stands
+ * for nothing. */
+json_t *selection_to_json(const struct member_record *member);
+bool selection_from_json(json_t *json, struct member_record *member);
+json_t *memory_to_json(const struct selector_memory *memory);
+bool memory_from_json(json_t *json, struct selector_memory *out);
+
 /* A NULL `metrics` or `means` stands for none. */
 json_t *tally_to_json(const struct tally *tally);
 

@@ -22,6 +22,7 @@ enum status coordinator_create(const struct coordinator_setup *setup, struct coo
     core->committed = setup->checkpoint.round;
     core->model = setup->checkpoint.model;
     core->standing = setup->checkpoint.standing;
+    core->memory = setup->checkpoint.memory;
     core->file_layout = setup->file_layout;
     core->typical_ms = -1;
     core->rewrite_ms = TIME_NEVER;
@@ -32,6 +33,9 @@ enum status coordinator_create(const struct coordinator_setup *setup, struct coo
         core->standing.misses = 0;
     }
     enum status status = roster_restore(core, setup, err);
+    if (status == STATUS_OK) {
+        status = buffering_restore(core, setup, err);
+    }
     if (status != STATUS_OK) {
         coordinator_destroy(core);
         return status;
@@ -65,6 +69,7 @@ void coordinator_destroy(struct coordinator *core)
         free(core->members[site].note);
     }
     free((void *)core->waiting_for);
+    free(core->versions);
     free(core->seats);
     free(core->by_name);
     free(core->members);
@@ -176,7 +181,6 @@ static void retry_write(struct coordinator *core)
     }
 }
 
-/* From the start of a commit the seats are frozen. */
 bool core_is_committing(const struct coordinator *core)
 {
     return core->writing && core->write.kind == ACTION_COMMIT;
@@ -185,7 +189,14 @@ bool core_is_committing(const struct coordinator *core)
 static void on_report(struct coordinator *core, const struct coordinator_event *event)
 {
     int64_t since_heard_ms = core->now_ms - core->members[event->site].heard_ms;
-    if (!roster_hear(core, event) || core_is_committing(core)) {
+    if (!roster_hear(core, event)) {
+        return;
+    }
+    selecting_on_tags(core, event->site, event->tags);
+    if (buffering_is_on(core)) {
+        buffering_adopt(core, event->site, event->report);
+    }
+    if (seat_is_frozen(core, seat_of(core, event->site))) {
         return; /* The site will say it all again. */
     }
     deadline_on_report(core, event->site, event->report, since_heard_ms);
@@ -227,7 +238,7 @@ static void on_event(struct coordinator *core, const struct coordinator_event *e
         on_report(core, event);
         break;
     case COORDINATOR_CHECKED:
-        if (!core_is_committing(core)) {
+        if (!seat_is_frozen(core, seat_of(core, event->site))) {
             seat_on_checked(core, event);
         }
         break;
@@ -286,7 +297,7 @@ static enum order_kind order_kind_for(const struct coordinator *core, const stru
                    ? ORDER_FINISHED
                    : (core->end_state == RUN_STOPPED ? ORDER_STOPPED : ORDER_FAILED);
     }
-    if (seat == NULL || core_is_committing(core)) {
+    if (seat == NULL || seat_is_frozen(core, seat)) {
         return ORDER_WAIT;
     }
     if (core->phase == PHASE_GATHERING && seat->update.duty == DUTY_EXCLUDED) {
@@ -324,14 +335,15 @@ static void answer_if_due(struct coordinator *core, uint32_t site)
     const struct seat *seat = seat_of(core, site);
     struct order order = {.answers = member->sequence,
                           .kind = order_kind_for(core, seat),
-                          .committed = core->committed,
+                          .committed = seat_base(core, seat),
                           .model = core->model,
                           .spent = member->spent,
                           .receipt = member->record.receipt,
                           .pause_ms = roster_pause_ms(core),
                           .rejection = member->rejection,
                           .why = core->phase >= PHASE_LINGERING ? core->end_reason : core->why};
-    if (seat != NULL && !core_is_committing(core)) {
+    order.model.weights = *buffering_weights(core, order.committed);
+    if (seat != NULL && !seat_is_frozen(core, seat)) {
         order.evaluate = core->evaluating && seat->evaluation.duty == DUTY_ASKED;
         order.wanted = seat->update.duty == DUTY_RECEIVING ? seat->serial : 0;
     }

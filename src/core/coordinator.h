@@ -17,7 +17,11 @@ struct coordinator_setup {
     struct blob_ref
         file_layout; /* Of the job's model file, if round 0 is still to come from one. */
     bool extended;   /* `rounds` was raised, so a run that ended early goes on too. */
-    bool relay;      /* See core/lead.h. */
+    /* For an asynchronous run: the weights of the rounds before the checkpoint's, latest first, as
+     * far back as `staleness` and round 0 allow. Size 0 for those that are lost. */
+    const struct blob_ref *earlier;
+    uint32_t earlier_count;
+    bool relay; /* See core/lead.h. */
 };
 
 enum status coordinator_create(const struct coordinator_setup *setup, struct coordinator **out,
@@ -37,7 +41,7 @@ void coordinator_expect(struct coordinator *core, uint32_t site);
 
 enum coordinator_event_kind {
     COORDINATOR_TICK,
-    COORDINATOR_REPORT,      /* site, instance, report */
+    COORDINATOR_REPORT,      /* site, instance, report; tags if the selector goes by them */
     COORDINATOR_CHECKED,     /* site, ticket, status, text; for a good founding also layout */
     COORDINATOR_WRITTEN,     /* status, text; for a good ACTION_COMMIT also model */
     COORDINATOR_REVOKED,     /* site */
@@ -56,6 +60,7 @@ struct coordinator_event {
     uint32_t site;
     uint64_t instance; /* Higher for a later process of the site. */
     const struct report *report;
+    const struct tags *tags;
     int64_t since_ms;
     uint64_t ticket;
     /* A check gives STATUS_MISMATCH or STATUS_DAMAGED if the blob is at fault. */
@@ -72,7 +77,8 @@ struct coordinator_event {
 enum coordinator_action_kind {
     /* Answer the site's latest report with `order`. An earlier one needs no answer any more. */
     ACTION_ANSWER,
-    /* Take `blob` from the site, check it, hold it, and reply with COORDINATOR_CHECKED. */
+    /* Take `blob` from the site, check it, hold it, and reply with COORDINATOR_CHECKED. An update
+     * began with `base_weights`, which are those of round `base`. */
     ACTION_RECEIVE,
     /* Drop whatever is held or arriving from the site. */
     ACTION_DISCARD,
@@ -95,6 +101,8 @@ struct coordinator_action {
     struct blob_ref blob;
     uint64_t ticket;
     bool founding;
+    uint32_t base;
+    struct digest base_weights;
     const struct round_record *round;
     const uint32_t *sites;
     size_t site_count;

@@ -5,6 +5,8 @@
  *   seat.c         what one site owes, and receiving it
  *   gathering.c    before round 1
  *   round.c        collecting updates
+ *   selecting.c    whom to ask
+ *   buffering.c    collecting them asynchronously
  *   deadline.c     how long to wait for a live site
  *   evaluating.c   collecting evaluations, and `best`
  *   syncing.c      when steps make a round
@@ -36,6 +38,7 @@ struct member {
     bool admitted;   /* Its model has matched the run's, so rounds count on it. */
     bool supervised; /* See coordinator_expect. */
     bool exited;
+    bool has_reported; /* To this core; only an asynchronous run keeps track. */
     enum presence presence;
     int64_t heard_ms;
     char *absence; /* Why it has gone. */
@@ -86,6 +89,8 @@ struct seat {
     int64_t asked_ms;
     int64_t clock_ms; /* The deadline counts from here. */
     bool overdue;
+    uint32_t base;            /* See seat_base. */
+    bool stays;               /* It has no part in the buffer that is being committed. */
     struct forecast forecast; /* Its part of the coordinator's. */
 
     /* The result that is being received or is held. */
@@ -155,7 +160,9 @@ struct coordinator {
     bool started;
     uint32_t committed;
     struct model_refs model;
+    struct blob_ref *versions; /* A ring of earlier weights, if the run is asynchronous. */
     struct standing standing;
+    struct selector_memory memory;
     int64_t progress_ms; /* `give_up` counts from here. */
     uint64_t tickets;
 
@@ -167,11 +174,13 @@ struct coordinator {
     uint32_t seat_cursor; /* Where the last search for a pending seat ended. */
     int64_t opened_ms;
     uint32_t attempt;
+    uint32_t draws;     /* That have filled free places of an asynchronous run. */
     int64_t retry_ms;   /* TIME_NEVER unless the round is below quorum. */
     int64_t typical_ms; /* The others' time; -1 without evidence. */
     bool evaluating;    /* The last model's evaluation is open. */
     bool warned_of_best;
     bool warned_of_sync;
+    bool warned_of_utility;
     struct forecast forecast; /* Over all seats. */
     int64_t forecast_until_ms;
 
@@ -228,10 +237,13 @@ void seat_on_checked(struct coordinator *core, const struct coordinator_event *e
 void seat_on_restart(struct coordinator *core, uint32_t site);
 void seat_settle(struct coordinator *core, struct seat *seat, enum duty duty, const char *reason);
 void seat_reject(struct coordinator *core, struct seat *seat, const char *reason);
+uint32_t seat_base(const struct coordinator *core, const struct seat *seat);  /* NULL is fine. */
+bool seat_is_frozen(const struct coordinator *core, const struct seat *seat); /* Likewise. */
 bool seat_is_behind(const struct coordinator *core, const struct seat *seat);
 bool seat_is_pending(const struct coordinator *core, const struct seat *seat);
 bool seats_any_pending(struct coordinator *core);
 void seats_clear(struct coordinator *core);
+void seats_end_round(struct coordinator *core); /* Keeps those that stay. */
 
 /* gathering.c */
 void gathering_on_report(struct coordinator *core, uint32_t site, const struct report *report);
@@ -241,6 +253,7 @@ uint32_t gathering_count_present(const struct coordinator *core);
 
 /* round.c */
 void round_begin_next(struct coordinator *core);
+void round_invite(struct coordinator *core, uint32_t site);
 void round_open(struct coordinator *core);
 void round_commit(struct coordinator *core);
 void round_on_report(struct coordinator *core, uint32_t site, const struct report *report);
@@ -256,6 +269,23 @@ struct headcount {
 };
 
 struct headcount round_count(const struct coordinator *core);
+
+/* selecting.c */
+void selecting_on_tags(struct coordinator *core, uint32_t site, const struct tags *tags);
+/* Seats up to `wanted` more sites, and returns how many. */
+uint32_t selecting_draw(struct coordinator *core, uint32_t wanted, uint32_t attempt);
+void selecting_learn(struct coordinator *core);
+
+/* buffering.c */
+bool buffering_is_on(const struct coordinator *core);
+enum status buffering_restore(struct coordinator *core, const struct coordinator_setup *setup,
+                              struct error *err);
+const struct blob_ref *buffering_weights(const struct coordinator *core, uint32_t round);
+/* Gives a seat to work that began under an earlier process. */
+void buffering_adopt(struct coordinator *core, uint32_t site, const struct report *report);
+void buffering_fill(struct coordinator *core);
+/* False if the buffer is not full and nobody is awaited. */
+bool buffering_advance(struct coordinator *core);
 
 /* deadline.c */
 int64_t deadline_of(const struct coordinator *core, const struct seat *seat);

@@ -123,7 +123,7 @@ void evaluation_begin_last(struct coordinator *core)
         const struct member *member = &core->members[site];
         bool own = core->rules.per_round == 0 || member->record.receipt.round == core->committed;
         if (own && member->admitted && member->evaluates && !member->record.dismissed &&
-            member->presence != PRESENCE_REVOKED) {
+            member->presence != PRESENCE_REVOKED && !member->record.passed_over) {
             struct seat *seat = seat_add(core, site);
             if (seat != NULL) {
                 evaluation_ask(core, seat);

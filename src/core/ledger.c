@@ -94,7 +94,7 @@ struct tally ledger_take_tally(struct coordinator *core, bool evaluations)
     }
     for (uint32_t i = 0; i < core->member_count; i++) {
         struct seat *seat = seat_of(core, core->by_name[i]);
-        if (seat == NULL) {
+        if (seat == NULL || seat->stays) {
             continue;
         }
         struct share *share = evaluations ? &seat->evaluation : &seat->update;
@@ -129,8 +129,8 @@ struct member_changes ledger_take_members(struct coordinator *core)
         /* After any other ending, the next process has an ending of its own to tell. */
         record->dismissed &= core->end_state == RUN_FINISHED;
         member->dirty = false;
-        if (core->started && seat != NULL && seat->update.duty == DUTY_DONE) {
-            record->receipt = (struct receipt){core->committed + 1, seat->blob.digest};
+        if (core->started && seat != NULL && seat->update.duty == DUTY_DONE && !seat->stays) {
+            record->receipt = (struct receipt){seat_base(core, seat) + 1, seat->blob.digest};
         }
     }
     return (struct member_changes){ledger->members, ledger->member_count};

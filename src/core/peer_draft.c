@@ -185,6 +185,7 @@ take_write(const struct peer *core, const struct coordinator_action *write, stru
         draft->run.started = true;
         draft->run.round = write->round->number;
         draft->run.model = core->work.model;
+        draft->run.memory = write->round->memory;
         draft->plan = core->work.plan->id;
         draft->tally = write->round->updates;
         draft->took_ms = write->round->took_ms + core->now_ms - core->chair.write_ms;

@@ -227,7 +227,7 @@ void roster_on_event(struct coordinator *core, const struct coordinator_event *e
         member->owed_answer = false;
         core_log(core, LOG_INFO, event->site, "its invite was revoked");
         struct seat *seat = seat_of(core, event->site);
-        if (seat != NULL && seat->update.duty != DUTY_NONE && !core_is_committing(core)) {
+        if (seat != NULL && seat->update.duty != DUTY_NONE && !seat_is_frozen(core, seat)) {
             seat_settle(core, seat, DUTY_EXCLUDED, "its invite was revoked");
         }
     }

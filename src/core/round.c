@@ -1,14 +1,19 @@
-#include <stdlib.h>
-
 #include "base/clock.h"
-#include "base/random.h"
 #include "core/coordinator_state.h"
 
 enum { FIRST_RETRY_MS = 250, SLOWEST_RETRY_MS = 30000 };
 
-static void invite_to_round(struct coordinator *core, uint32_t site)
+static bool asks_everyone(const struct coordinator *core)
+{
+    return core->rules.per_round == 0 && !buffering_is_on(core);
+}
+
+void round_invite(struct coordinator *core, uint32_t site)
 {
     struct seat *seat = seat_of(core, site);
+    if (core->members[site].record.passed_over) {
+        return;
+    }
     if (seat == NULL) {
         seat = seat_add(core, site);
         if (seat == NULL) {
@@ -21,35 +26,13 @@ static void invite_to_round(struct coordinator *core, uint32_t site)
     }
 }
 
-/* Seats up to `wanted` more sites at random. The draw depends on the seed, the round, the attempt
- * and who is free; never on the order in which they came. Returns how many it seated. */
-static uint32_t draw(struct coordinator *core, uint32_t wanted)
-{
-    uint32_t *free_sites = core_allocate(core, core->member_count, sizeof *free_sites);
-    uint32_t count = 0;
-    for (uint32_t i = 0; free_sites != NULL && i < core->member_count; i++) {
-        const struct member *member = &core->members[core->by_name[i]];
-        if (member->admitted && member_is_reachable(member) && !member->record.left &&
-            member->seat == NO_SEAT && member->working_on == 0) {
-            free_sites[count++] = core->by_name[i];
-        }
-    }
-    struct rng rng = rng_derive(core->rules.seed, "selection",
-                                (uint64_t)core->attempt << 32 | (core->committed + 1));
-    rng_shuffle(&rng, free_sites, count);
-    count = count < wanted ? count : wanted;
-    for (uint32_t i = 0; i < count; i++) {
-        invite_to_round(core, free_sites[i]);
-    }
-    free(free_sites);
-    return count;
-}
-
 struct headcount round_count(const struct coordinator *core)
 {
     struct headcount count = {0};
     uint32_t withdrawn = 0; /* From the whole run. */
     uint32_t excused = 0;   /* From this round. */
+    uint32_t eligible = 0;
+    bool selective = false;
     for (uint32_t site = 0; site < core->member_count; site++) {
         const struct member *member = &core->members[site];
         const struct seat *seat = seat_of(core, site);
@@ -57,6 +40,11 @@ struct headcount round_count(const struct coordinator *core)
         if (!member->admitted) {
             continue;
         }
+        if (member->record.passed_over && duty != DUTY_DONE) {
+            selective = true;
+            continue;
+        }
+        eligible++;
         bool revoked = member->presence == PRESENCE_REVOKED;
         bool left = member->record.left && duty != DUTY_RECEIVING && duty != DUTY_DONE;
         count.delivered += duty == DUTY_DONE;
@@ -69,6 +57,9 @@ struct headcount round_count(const struct coordinator *core)
             left || revoked ? seat != NULL && core->rules.per_round > 0 : duty == DUTY_SKIPPED;
     }
     int64_t base = (int64_t)core->rules.sites - withdrawn;
+    if (selective && eligible < core->rules.sites) {
+        base -= core->rules.sites - eligible;
+    }
     if (core->rules.per_round > 0) {
         int64_t drawn = (int64_t)core->rules.per_round - excused;
         base = drawn < base ? drawn : base;
@@ -122,7 +113,7 @@ static bool finish_if_impatient(struct coordinator *core)
 
 void round_begin_next(struct coordinator *core)
 {
-    seats_clear(core);
+    seats_end_round(core);
     if (core->committed >= core->rules.rounds) {
         finish(core, "");
         return;
@@ -148,12 +139,14 @@ void round_open(struct coordinator *core)
         /* The dead get a seat too: they are named, and can come back into the round. */
         bool wanted = member->record.left ? member_is_reachable(member) && core->evaluating
                                           : member->presence != PRESENCE_REVOKED;
-        if (core->rules.per_round == 0 && member->admitted && wanted) {
-            invite_to_round(core, site);
+        if (asks_everyone(core) && member->admitted && wanted) {
+            round_invite(core, site);
         }
     }
     if (core->rules.per_round > 0) {
-        draw(core, core->rules.per_round);
+        selecting_draw(core, core->rules.per_round, 0);
+    } else if (buffering_is_on(core)) {
+        buffering_fill(core);
     }
 }
 
@@ -185,16 +178,19 @@ void round_on_report(struct coordinator *core, uint32_t site, const struct repor
     if (!member->admitted || member->presence != PRESENCE_ALIVE) {
         return;
     }
-    if (core->rules.per_round == 0 && !report->retired) {
-        invite_to_round(core, site);
+    if (asks_everyone(core) && !report->retired) {
+        round_invite(core, site);
     }
     struct seat *seat = seat_of(core, site);
     if (seat == NULL || seat->update.duty != DUTY_ASKED) {
         return; /* A name counts once, and only if it was asked. */
     }
-    bool fresh = result->round == core->committed + 1 && result->serial > member->spent &&
-                 digest_equal(&result->base, &core->model.weights.digest);
-    if (fresh && result->kind == RESULT_UPDATE && result->examples > 0) {
+    uint32_t base = seat_base(core, seat);
+    bool fresh = result->round == base + 1 && result->serial > member->spent &&
+                 digest_equal(&result->base, &buffering_weights(core, base)->digest);
+    if (member->record.passed_over) {
+        seat_settle(core, seat, DUTY_EXCLUDED, "its new invite lacks the selector's tags");
+    } else if (fresh && result->kind == RESULT_UPDATE && result->examples > 0) {
         seat_receive(core, seat, result);
     } else if (fresh && result->kind == RESULT_FAILURE) {
         on_failure(core, seat, result);
@@ -214,11 +210,13 @@ void round_commit(struct coordinator *core)
         anyone_evaluates |= core->members[seat->site].evaluates;
     }
     deadline_update_typical(core);
+    selecting_learn(core);
     struct tally updates = ledger_take_tally(core, false);
     ledger->round = (struct round_record){.number = core->committed + 1,
                                           .took_ms = core->now_ms - core->opened_ms,
                                           .updates = updates,
-                                          .members = ledger_take_members(core)};
+                                          .members = ledger_take_members(core),
+                                          .memory = core->memory};
     core_write(core, &(struct coordinator_action){
                          .kind = ACTION_COMMIT,
                          .round = &ledger->round,
@@ -234,8 +232,9 @@ void round_on_committed(struct coordinator *core, const struct model_refs *model
 {
     for (size_t i = 0; core->started && i < core->ledger.included_count; i++) {
         uint32_t site = core->ledger.included[i];
+        const struct seat *seat = seat_of(core, site);
         core->members[site].record.receipt =
-            (struct receipt){core->ledger.round.number, seat_of(core, site)->blob.digest};
+            (struct receipt){seat_base(core, seat) + 1, seat->blob.digest};
     }
     core->started = true;
     core->committed = core->ledger.round.number;
@@ -250,7 +249,7 @@ static bool ask_again(struct coordinator *core, struct seat *seat)
     const struct member *member = &core->members[seat->site];
     enum duty duty = seat->update.duty;
     if (duty == DUTY_DONE || !member_is_reachable(member) || seat_is_behind(core, seat) ||
-        (member->record.left && duty != DUTY_RECEIVING)) {
+        (member->record.left && duty != DUTY_RECEIVING) || member->record.passed_over) {
         return false;
     }
     /* DUTY_NONE: it had left, and a new process has come in its place. */
@@ -270,10 +269,15 @@ static void retry(struct coordinator *core, const struct headcount *count)
     uint32_t per_round = core->rules.per_round;
     uint32_t seated = core->seat_count;
     uint32_t wanted = per_round == 0 ? seated : per_round - count->delivered;
+    uint32_t first = 0;
+    if (core->rules.async.concurrency > 0) {
+        wanted = core->rules.async.concurrency;
+        first = core->attempt; /* They take turns. */
+    }
     core->attempt++;
-    uint32_t asked = per_round == 0 ? 0 : draw(core, wanted);
+    uint32_t asked = per_round == 0 ? 0 : selecting_draw(core, wanted, core->attempt);
     for (uint32_t i = 0; i < seated && asked < wanted; i++) {
-        asked += ask_again(core, &core->seats[i]);
+        asked += ask_again(core, &core->seats[(first + i) % seated]);
     }
     core->retry_ms = TIME_NEVER;
     if (asked == 0) {
@@ -313,7 +317,8 @@ void round_advance(struct coordinator *core)
     if (core->evaluating && evaluation_is_complete(core)) {
         evaluation_close(core);
     }
-    if (core->writing || seats_any_pending(core)) {
+    if (core->writing ||
+        (buffering_is_on(core) ? buffering_advance(core) : seats_any_pending(core))) {
         return;
     }
     struct headcount count = round_count(core);

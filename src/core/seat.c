@@ -24,14 +24,29 @@ struct seat *seat_add(struct coordinator *core, uint32_t site)
     }
     core->members[site].seat = core->seat_count;
     struct seat *seat = &core->seats[core->seat_count++];
-    *seat = (struct seat){.site = site, .asked_ms = core->now_ms, .clock_ms = core->now_ms};
+    *seat = (struct seat){
+        .site = site, .asked_ms = core->now_ms, .clock_ms = core->now_ms, .base = core->committed};
     return seat;
+}
+
+/* The round whose model the seat works from. */
+uint32_t seat_base(const struct coordinator *core, const struct seat *seat)
+{
+    bool own = seat != NULL && buffering_is_on(core) && core->phase == PHASE_ROUND;
+    return own ? seat->base : core->committed;
+}
+
+/* From the start of a commit nothing changes for those who have a part in it, or no seat. */
+bool seat_is_frozen(const struct coordinator *core, const struct seat *seat)
+{
+    return core_is_committing(core) && (seat == NULL || !seat->stays);
 }
 
 void seat_ask(struct coordinator *core, struct seat *seat)
 {
     struct member *member = &core->members[seat->site];
     seat_settle(core, seat, DUTY_ASKED, NULL);
+    seat->base = core->committed;
     if (!seat_is_behind(core, seat)) {
         member->timed_round = core->committed + 1;
         member->timed_since_ms = core->now_ms;
@@ -97,7 +112,9 @@ void seat_receive(struct coordinator *core, struct seat *seat, const struct resu
                                                 .site = seat->site,
                                                 .blob = result->blob,
                                                 .ticket = seat->ticket,
-                                                .founding = !core->started});
+                                                .founding = !core->started,
+                                                .base = seat_base(core, seat),
+                                                .base_weights = result->base});
 }
 
 void seat_on_checked(struct coordinator *core, const struct coordinator_event *event)
@@ -137,13 +154,14 @@ void seat_on_checked(struct coordinator *core, const struct coordinator_event *e
 void seat_on_restart(struct coordinator *core, uint32_t site)
 {
     struct seat *seat = seat_of(core, site);
-    if (seat == NULL || core_is_committing(core)) {
+    if (seat == NULL || seat_is_frozen(core, seat)) {
         return;
     }
     bool keeps =
         seat->update.duty == DUTY_NONE || (core->started && seat->update.duty == DUTY_DONE);
     if (!keeps) {
         seat_settle(core, seat, DUTY_ASKED, NULL);
+        seat->base = core->committed;
     }
     if (!core->started) {
         core->model.layout = core->file_layout;
@@ -154,7 +172,9 @@ void seat_on_restart(struct coordinator *core, uint32_t site)
 bool seat_is_behind(const struct coordinator *core, const struct seat *seat)
 {
     uint32_t working_on = core->members[seat->site].working_on;
-    return working_on != 0 && working_on <= core->committed;
+    /* At its end an asynchronous run has most sites at work, and wants their evaluations. */
+    uint32_t grace = core->phase == PHASE_LAST_EVALUATION ? core->rules.async.staleness : 0;
+    return working_on != 0 && working_on + grace <= seat_base(core, seat);
 }
 
 /* Whether the round waits for it. A site that is not waited for may still deliver in time. */
@@ -181,14 +201,29 @@ bool seats_any_pending(struct coordinator *core)
 void seats_clear(struct coordinator *core)
 {
     for (uint32_t i = 0; i < core->seat_count; i++) {
+        core->seats[i].stays = false;
+    }
+    seats_end_round(core);
+}
+
+void seats_end_round(struct coordinator *core)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < core->seat_count; i++) {
         struct seat *seat = &core->seats[i];
-        seat_settle(core, seat, DUTY_NONE, NULL);
-        metrics_clear(&seat->update.metrics);
         metrics_clear(&seat->evaluation.metrics);
         free(seat->evaluation.reason);
-        core->members[seat->site].seat = NO_SEAT;
+        seat->evaluation = (struct share){0};
+        core->members[seat->site].seat = seat->stays ? kept : NO_SEAT;
+        if (seat->stays) {
+            seat->stays = false;
+            core->seats[kept++] = *seat;
+        } else {
+            seat_settle(core, seat, DUTY_NONE, NULL);
+            metrics_clear(&seat->update.metrics);
+        }
     }
-    core->seat_count = 0;
+    core->seat_count = kept;
     core->answered = 0;
     core->forecast_until_ms = 0;
     core->evaluating = false;

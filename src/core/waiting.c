@@ -97,7 +97,8 @@ static bool may_yet_deliver(const struct coordinator *core, uint32_t site)
     const struct seat *seat = seat_of(core, site);
     enum duty duty = seat != NULL ? seat->update.duty : DUTY_NONE;
     return duty == DUTY_RECEIVING ||
-           (duty != DUTY_DONE && !member->record.left && member->presence != PRESENCE_REVOKED);
+           (duty != DUTY_DONE && !member->record.left && member->presence != PRESENCE_REVOKED &&
+            !member->record.passed_over);
 }
 
 static bool is_awaited_in_round(const struct coordinator *core, uint32_t site, bool any_pending)
@@ -120,7 +121,8 @@ static void list_substitutes(struct coordinator *core)
         }
     }
     if (core->waiting_count == 0) {
-        text_append(core->why, WHY_SIZE, " for more sites to be invited");
+        text_append(core->why, WHY_SIZE, " for more sites to be invited%s",
+                    core->rules.selector.tags.count > 0 ? " with the tags of \"selector\"" : "");
     }
 }
 

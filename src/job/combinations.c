@@ -1,5 +1,9 @@
 #include "job/combinations.h"
 
+#include <string.h>
+
+#include "policy/selector.h"
+
 struct run {
     const struct job *job;
     bool relays;
@@ -77,6 +81,38 @@ static bool lists_weights(const struct run *run)
     return run->job->method.weight_count > 0;
 }
 
+static bool is_async(const struct run *run)
+{
+    return run->job->rules.async.buffer > 0;
+}
+
+static bool selects_by_tag(const struct run *run)
+{
+    return selector_of(&run->job->rules) == &selector_tag;
+}
+
+static bool selects_by_oort(const struct run *run)
+{
+    return selector_of(&run->job->rules) == &selector_oort;
+}
+
+static bool combines_otherwise(const struct run *run)
+{
+    const char *name = run->job->method.strategy->name;
+    return strcmp(name, "fedavg") != 0 && strcmp(name, "fedprox") != 0;
+}
+
+static bool averages_gradients(const struct run *run)
+{
+    return run->job->method.gradients;
+}
+
+static const struct feature async = {"\"async\"", is_async};
+static const struct feature by_tag = {"the selector tag", selects_by_tag};
+static const struct feature oort = {"the selector oort", selects_by_oort};
+static const struct feature own_rule = {"a strategy other than fedavg or fedprox",
+                                        combines_otherwise};
+static const struct feature gradients = {"averaged gradients", averages_gradients};
 static const struct feature broker = {"an MQTT broker", uses_broker};
 static const struct feature relays = {"relays", uses_relays};
 static const struct feature swarm = {"a swarm", is_swarm};
@@ -111,6 +147,22 @@ static const struct {
      "it counts on momentum that starts afresh in each round; use `optimizer_state: reset`"},
     {&site_weights, &unweighted,
      "its rule counts every site the same; remove the weights, or choose another strategy"},
+    {&relays, &async,
+     "a relay sums updates of one model, and a buffer weighs each by its own age; invite every "
+     "site directly"},
+    {&relays, &by_tag, "a relay asks its sites whatever their tags; invite every site directly"},
+    {&relays, &oort,
+     "it needs each site's utility and time, which a relay does not pass on; invite every site "
+     "directly"},
+    {&swarm, &async,
+     "peers agree on each round together, and keep no earlier models; use `mode: coordinator`"},
+    {&swarm, &by_tag, "peers do not pass on each other's tags; use `mode: coordinator`"},
+    {&async, &oort, "it scores sites by whole rounds; remove \"selector\" to draw at random"},
+    {&async, &own_rule,
+     "a buffer has a rule of its own; remove \"strategy\", and set \"async.lr\""},
+    {&async, &gradients, "a buffer adds up changes of the weights; average weights instead"},
+    {&async, &shared_count, "sites share no round in which to count; sync by steps or by time"},
+    {&async, &site_weights, "a buffer weighs updates by their age alone; remove the weights"},
 };
 
 enum status job_check_combinations(const struct job *job, bool with_relays, struct error *err)

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "job/schema.h"
+#include "policy/selector.h"
 
 static enum status read_name(struct reader *reader, struct slot *slot)
 {
@@ -130,27 +131,7 @@ static const char *lone_name(const struct node *node)
     return name != NULL ? name->text : node->text;
 }
 
-/* These two accept only what happens anyway, and so leave nothing in the canonical job. */
-static enum status read_selector(struct reader *reader, struct slot *slot)
-{
-    const char *name = lone_name(slot->node);
-    bool draws = reader->job->rules.per_round != 0;
-    if (strcmp(name, draws ? "random" : "all") == 0) {
-        return STATUS_OK;
-    }
-    if (strcmp(name, "all") == 0) {
-        return REFUSE(reader, slot->line,
-                      "\"selector: all\" asks every site, but \"per_round\" is a number; remove "
-                      "one of them");
-    }
-    if (strcmp(name, "random") == 0) {
-        return REFUSE(reader, slot->line,
-                      "\"selector: random\" needs to know how many to draw; set \"per_round\" to "
-                      "a number");
-    }
-    return read_unavailable(reader, slot);
-}
-
+/* Accepts only what happens anyway, and so leaves nothing in the canonical job. */
 static enum status read_compression(struct reader *reader, struct slot *slot)
 {
     return strcmp(lone_name(slot->node), "none") == 0 ? STATUS_OK : read_unavailable(reader, slot);
@@ -163,12 +144,23 @@ static const char *needs_evaluation(const struct job *job)
                : "needs evaluations, but \"evaluate_every\" is 0; raise that, or remove \"best\"";
 }
 
+static const char *needs_no_rounds(const struct job *job)
+{
+    if (job->rules.per_round > 0) {
+        return "has \"concurrency\" in place of \"per_round\"; remove \"per_round\"";
+    }
+    return job->rules.quorum > 0 ? "has \"buffer\" in place of \"quorum\"; remove \"quorum\""
+                                 : NULL;
+}
+
 static enum status default_sites(struct reader *reader, struct slot *slot)
 {
     struct job *job = reader->job;
     const struct node *paths = key_value(key_value(slot->node, "data"), "path");
     size_t sites =
         job->rules.per_round > job->rules.quorum ? job->rules.per_round : job->rules.quorum;
+    sites = job->rules.async.buffer > sites ? job->rules.async.buffer : sites;
+    sites = job->rules.async.concurrency > sites ? job->rules.async.concurrency : sites;
     if (paths != NULL && paths->kind == NODE_LIST) {
         sites = paths->count;
     } else if (job->mode == MODE_SWARM && job->founder_count > 0) {
@@ -224,6 +216,7 @@ static enum status finish_job(struct reader *reader, struct slot *slot)
     if (reader->folder != NULL) {
         TRY(check_at_most(reader, root, "quorum", rules->quorum, "sites", rules->sites));
     }
+    TRY(check_selector(reader, root));
     TRY(check_swarm(reader, root));
     caution_of_slips(reader, root);
     reader->job->rules.has_slots =
@@ -232,6 +225,7 @@ static enum status finish_job(struct reader *reader, struct slot *slot)
     if (reader->job->network.layer_count > 0) {
         TRY(slot_default(reader, slot, "optimizer_state", "reset"));
         TRY(check_network(reader, root));
+        reader->job->train.gives_utility = selector_of(rules)->learn != NULL;
     }
     return check_data(reader, root);
 }
@@ -316,15 +310,11 @@ static const struct field job_fields[] = {
      CHOICES("", "reset", "keep", "average"),
      .obstacle = needs_weights_averaged},
     {.key = "swarm", .read = read_section, .section = &swarm_section},
-    {.key = "selector",
-     .read = read_selector,
-     .unavailable = "use that selector; remove \"selector\" to draw \"per_round\" sites at random"},
+    {.key = "selector", .read = read_selector, .section = &selector_section},
     {.key = "compression",
      .read = read_compression,
      .unavailable = "compress updates; remove \"compression\" to send them whole"},
-    {.key = "async",
-     .read = read_unavailable,
-     .unavailable = "train asynchronously; remove \"async\" to train in rounds"},
+    {.key = "async", .read = read_section, .section = &async_section, .obstacle = needs_no_rounds},
     {.key = "privacy",
      .read = read_unavailable,
      .unavailable = "give differential privacy or secure aggregation; remove \"privacy\" only if "

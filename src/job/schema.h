@@ -64,6 +64,8 @@ extern const struct section model_section;
 extern const struct section train_section;
 extern const struct section data_section;
 extern const struct section strategy_section; /* Without the strategy's own settings. */
+extern const struct section selector_section; /* Likewise. */
+extern const struct section async_section;
 extern const struct section sync_section;
 extern const struct section swarm_section;
 
@@ -80,6 +82,10 @@ enum status read_unavailable(struct reader *reader, struct slot *slot); /* nothi
 enum status read_metric(struct reader *reader, struct slot *slot);      /* its name */
 enum status read_model(struct reader *reader, struct slot *slot);       /* the job */
 enum status read_strategy(struct reader *reader, struct slot *slot);    /* the job */
+enum status read_selector(struct reader *reader, struct slot *slot);    /* the job */
+
+/* The row for a number that a strategy or a selector takes. */
+struct field field_of_setting(const struct setting *setting, size_t offset);
 
 /* Obstacles. */
 const char *needs_layers(const struct job *job);
@@ -95,6 +101,7 @@ enum status check_network(struct reader *reader, const struct node *root);
 enum status check_data(struct reader *reader, const struct node *root);
 enum status check_strategy(struct reader *reader, const struct node *root);
 enum status check_swarm(struct reader *reader, const struct node *root);
+enum status check_selector(struct reader *reader, const struct node *root);
 
 /* For writing readers. */
 

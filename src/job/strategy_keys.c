@@ -9,7 +9,6 @@ enum { STRATEGIES_MAX = 64, FIXED_FIELDS = 2 };
 static enum status read_strategy_name(struct reader *reader, struct slot *slot)
 {
     static const char *const planned[] = {
-        "fedbuff",
         "fedgft",
     };
     const char *text = slot->node->text;
@@ -23,6 +22,10 @@ static enum status read_strategy_name(struct reader *reader, struct slot *slot)
             return REFUSE(reader, slot->line,
                           "this version cannot use the strategy \"%s\"; use fedavg", text);
         }
+    }
+    if (strcmp(text, "fedbuff") == 0) {
+        return REFUSE(reader, slot->line,
+                      "FedBuff is not a strategy here; write \"async: {buffer: 10}\" instead");
     }
     size_t index = 0;
     TRY(slot_choose(reader, slot, names, count, &index));
@@ -50,6 +53,18 @@ static enum status read_whole_setting(struct reader *reader, struct slot *slot)
     return status;
 }
 
+struct field field_of_setting(const struct setting *setting, size_t offset)
+{
+    return (struct field){.key = setting->key,
+                          .read = setting->whole ? read_whole_setting : read_number,
+                          .offset = offset,
+                          .fallback = setting->fallback,
+                          .min = setting->min,
+                          .max = setting->max,
+                          .above_min = setting->above_min,
+                          .below_max = setting->below_max};
+}
+
 enum status read_strategy(struct reader *reader, struct slot *slot)
 {
     const struct node *name = key_value(slot->node, "name");
@@ -59,16 +74,8 @@ enum status read_strategy(struct reader *reader, struct slot *slot)
     section.fields = memcpy(fields, strategy_fields, sizeof strategy_fields);
     for (size_t i = 0; strategy != NULL && i < strategy->setting_count; i++) {
         assert(i < STRATEGY_SETTINGS_MAX);
-        const struct setting *setting = &strategy->settings[i];
-        fields[section.count++] =
-            (struct field){.key = setting->key,
-                           .read = setting->whole ? read_whole_setting : read_number,
-                           .offset = offsetof(struct job, method.settings) + i * sizeof(double),
-                           .fallback = setting->fallback,
-                           .min = setting->min,
-                           .max = setting->max,
-                           .above_min = setting->above_min,
-                           .below_max = setting->below_max};
+        fields[section.count++] = field_of_setting(
+            &strategy->settings[i], offsetof(struct job, method.settings) + i * sizeof(double));
     }
     struct slot whole = *slot;
     whole.field = &(struct field){.section = &section};

@@ -181,6 +181,7 @@ enum status credential_check(json_t *credential, const uint8_t run_key[KEY_BYTES
 {
     const json_t *serial = json_object_get(credential, "serial");
     out->name = json_string_value(json_object_get(credential, "name"));
+    out->tags = json_object_get(credential, "tags");
     out->serial = (uint64_t)json_integer_value(serial);
     if (out->name == NULL || !name_is_valid(out->name) ||
         (serial != NULL && json_integer_value(serial) <= 0) ||

@@ -50,7 +50,8 @@ const json_t *invite_credential(const struct invite *invite);
 const uint8_t *invite_frame_secret(const struct invite *invite); /* If its address is a broker's. */
 
 struct credential {
-    const char *name; /* Lives as long as the JSON. */
+    const char *name;   /* Lives as long as the JSON. */
+    const json_t *tags; /* Likewise. */
     uint8_t key[KEY_BYTES];
     uint64_t serial;
 };

@@ -55,6 +55,9 @@ static struct caller caller_of(const struct credential *credential)
     struct caller caller = {.serial = credential->serial};
     text_copy(caller.name, sizeof caller.name, credential->name);
     hex_format(credential->key, KEY_BYTES, caller.invite_id);
+    for (size_t i = 0; i < json_array_size(credential->tags); i++) {
+        tags_add(&caller.tags, json_string_value(json_array_get(credential->tags, i)));
+    }
     return caller;
 }
 

@@ -7,6 +7,7 @@
 #define ROUNDEL_NET_SERVICE_H
 
 #include "base/blob.h"
+#include "base/tags.h"
 #include "base/text.h"
 #include "net/intake.h"
 #include "net/invite.h"
@@ -14,7 +15,8 @@
 struct caller {
     char name[NAME_SIZE];
     char invite_id[INVITE_ID_SIZE];
-    uint64_t serial; /* Of the invite. */
+    uint64_t serial;  /* Of the invite. */
+    struct tags tags; /* Likewise. */
     /* Given to a process when it first joins, and kept when it joins again. A later process has a
      * higher one. The transport refuses all but a name's highest with STATUS_SUPERSEDED. */
     uint64_t instance;

@@ -59,12 +59,14 @@ void loss_add(const struct guesses *guesses, const struct dataset *data, double 
 {
     for (size_t lane = 0; lane < guesses->lanes; lane++) {
         size_t example = guesses->indices[lane];
+        double before = score->loss;
         if (data->labels != NULL) {
             add_cross_entropy(guesses, lane, data->labels[example], weight, gradient, score);
         } else {
             const float *targets = data->targets + example * guesses->outputs;
             add_squared_error(guesses, lane, targets, weight, gradient, score);
         }
+        score->squared_loss += (score->loss - before) * (score->loss - before);
     }
     score->examples += guesses->lanes;
 }

@@ -8,7 +8,8 @@
 struct score {
     uint64_t examples;
     double loss;
-    double merit; /* Classes: right answers. Regression: absolute errors. */
+    double squared_loss; /* Of each example's own. */
+    double merit;        /* Classes: right answers. Regression: absolute errors. */
 };
 
 struct guesses {

@@ -45,6 +45,7 @@ struct train_spec {
     uint32_t batch;
     uint32_t epochs; /* Exactly one of these two is positive. */
     uint32_t steps;
+    bool gives_utility; /* The job's selector goes by it. */
 };
 
 #endif

@@ -11,6 +11,7 @@
 #include "nn/network.h"
 #include "nn/optimizer.h"
 #include "nn/standardize.h"
+#include "policy/selector.h"
 
 enum { TENSORS_MAX = 2 * LIMIT_LAYERS, TENSOR_NAME_SIZE = 24 };
 
@@ -361,6 +362,12 @@ enum status trainer_train(struct trainer *trainer, const struct training *traini
     TRY(check_finite(trainer, &lesson, err));
     if (pooled) {
         standardizer_measure(standardizer, training->data, trainer->rows);
+    }
+    if (spec->gives_utility) {
+        double seen = (double)lesson.score.examples;
+        double utility =
+            fmin(seen, (double)training->data->count) * sqrt(lesson.score.squared_loss / seen);
+        TRY(metrics_set(out, UTILITY_METRIC, utility, err));
     }
     return report(&lesson.score, spec->task == TASK_CLASSIFICATION ? "accuracy" : NULL, out, err);
 }

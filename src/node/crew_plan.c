@@ -53,6 +53,11 @@ enum status crew_check(const struct crew_options *options, const struct logger *
                     "`roundel run` starts at most %d sites, and the job has %u; lower \"sites\"",
                     LIMIT_LOCAL_SITES, job->rules.sites);
     }
+    if (job->rules.selector.tags.count > 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "the job selects by tag, and the sites of `roundel run` have none; remove "
+                    "\"selector\", or use `roundel invite --tag` and `roundel serve`");
+    }
     if (options->command != NULL) {
         TRY(check_command(options->command[0], err));
     } else if (job->network.layer_count == 0) {

@@ -261,3 +261,22 @@ enum status global_model_advance(struct store *store, const struct global_model 
     *out_state = next.state;
     return STATUS_OK;
 }
+
+enum status global_model_replace(struct store *store, const struct global_model *model,
+                                 const struct blob_source *source, struct round_record *round,
+                                 struct blob **out_weights, struct error *err)
+{
+    struct global_model next = *model;
+    struct stored_blob written;
+    int64_t began_ms = clock_now_ms();
+    TRY(store_write(store, source, &written, err));
+    TRY(store_blob(store, &written.ref, false, &next.weights, err));
+    round->took_ms += clock_now_ms() - began_ms;
+    enum status status = commit(store, &next, &written, round, err);
+    if (status != STATUS_OK) {
+        blob_release(next.weights);
+        return status;
+    }
+    *out_weights = next.weights;
+    return STATUS_OK;
+}

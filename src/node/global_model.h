@@ -65,4 +65,9 @@ enum status global_model_advance(struct store *store, const struct global_model 
                                  struct blob **out_weights, struct blob **out_state,
                                  struct error *err);
 
+/* Likewise for a method without state, whose next weights `source` writes. */
+enum status global_model_replace(struct store *store, const struct global_model *model,
+                                 const struct blob_source *source, struct round_record *round,
+                                 struct blob **out_weights, struct error *err);
+
 #endif

@@ -76,6 +76,8 @@ static enum status take_run(struct hub *hub, struct job *job, struct error *err)
         hub->slot_count = 0;
         return FAIL_MEMORY(err);
     }
+    struct blob_ref earlier[LIMIT_STALENESS];
+    TRY(hub_open_earlier(hub, &setup, earlier, err));
     return coordinator_create(&setup, &hub->core, err);
 }
 
@@ -295,6 +297,7 @@ void hub_close(struct hub *hub)
     journal_close(hub->journal);
     coordinator_destroy(hub->core);
     global_model_clear(&hub->model);
+    hub_close_earlier(hub);
     blob_release(hub->proposed_layout);
     blob_release(hub->file_layout);
     blob_release(hub->file);

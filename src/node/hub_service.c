@@ -64,7 +64,8 @@ static enum status take_report(struct hub *hub, const struct caller *caller,
     hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_REPORT,
                                              .site = site,
                                              .instance = caller->instance,
-                                             .report = report});
+                                             .report = report,
+                                             .tags = &caller->tags});
     record_trace(hub, caller->name, report->trace);
     return STATUS_OK;
 }
@@ -93,10 +94,10 @@ static enum status find_blob(void *context, const struct caller *caller,
 {
     struct hub *hub = context;
     (void)caller;
-    *out = NULL;
     pthread_mutex_lock(&hub->lock);
-    struct blob *const blobs[] = {hub->model.weights, hub->model.layout_blob, hub->model.frozen,
-                                  hub->proposed_layout, hub->file_layout};
+    *out = hub_find_weights(hub, digest);
+    struct blob *const blobs[] = {hub->model.layout_blob, hub->model.frozen, hub->proposed_layout,
+                                  hub->file_layout};
     for (size_t i = 0; *out == NULL && i < COUNT_OF(blobs); i++) {
         if (blobs[i] != NULL && digest_equal(&blob_ref(blobs[i])->digest, digest)) {
             *out = blob_retain(blobs[i]);

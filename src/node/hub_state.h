@@ -2,6 +2,7 @@
  *
  *   hub.c          opening, closing, and the timer
  *   hub_actions.c  stepping the core and doing what it says
+ *   hub_buffers.c  the models and commits of an asynchronous run
  *   hub_gauges.c   what Prometheus reads
  *   hub_relays.c   who is a relay, and who is below it
  *   hub_service.c  what the transport asks
@@ -35,6 +36,7 @@ struct upload {
     struct chore check;
 
     struct blob *weights; /* To check it against; NULL for a founding. */
+    uint32_t base;        /* Their round. */
     struct blob *blob;
     enum status status;
     struct error why;
@@ -103,7 +105,8 @@ struct hub {
     size_t slot_capacity;
     bool recheck_invites;
     struct global_model model;
-    struct blob *proposed_layout; /* The founder's, before round 0. */
+    struct blob *earlier[LIMIT_STALENESS]; /* The weights before those, latest first, or NULL. */
+    struct blob *proposed_layout;          /* The founder's, before round 0. */
     struct standing standing;
     struct gauges gauges;
     struct coordinator_action write;
@@ -132,7 +135,19 @@ enum status hub_list_updates(struct hub *hub, const struct coordinator_action *a
                              struct weighted_update **out, struct error *err);
 void hub_finish_writes(struct hub *hub);
 
+/* Opens the models that an asynchronous run's sites may still work from, and tells `setup`. */
+enum status hub_open_earlier(struct hub *hub, struct coordinator_setup *setup,
+                             struct blob_ref refs[LIMIT_STALENESS], struct error *err);
+void hub_close_earlier(struct hub *hub);
+
+/* On the writer's thread. */
+enum status hub_commit_buffer(struct hub *hub, const struct coordinator_action *action,
+                              struct round_record *round, struct error *err);
+
 /* All that follows needs the lock. */
+
+/* A new reference to the last weights or earlier ones; or NULL. */
+struct blob *hub_find_weights(const struct hub *hub, const struct digest *digest);
 
 void hub_step(struct hub *hub, struct coordinator_event event);
 void hub_end(struct hub *hub, enum run_state state, const char *reason);

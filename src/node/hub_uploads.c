@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <stdlib.h>
 
 #include "node/hub_state.h"
@@ -89,7 +90,13 @@ void hub_receive(struct hub *hub, const struct coordinator_action *action)
     upload->ticket = action->ticket;
     upload->digest = action->blob.digest;
     upload->check = (struct chore){.run = check, .context = upload};
-    upload->weights = action->founding ? NULL : blob_retain(hub->model.weights);
+    if (!action->founding) {
+        upload->base = action->base;
+        upload->weights = hub->job->rules.async.buffer > 0
+                              ? hub_find_weights(hub, &action->base_weights)
+                              : blob_retain(hub->model.weights);
+        assert(upload->weights != NULL);
+    }
     upload->from_relay = hub->slots[action->site].invites != NULL;
     upload->unchecked = action->founding && hub->relay != NULL && hub->file_layout != NULL;
     hub->slots[action->site].upload = upload;

@@ -45,6 +45,9 @@ enum status hub_list_updates(struct hub *hub, const struct coordinator_action *a
 static enum status advance(struct hub *hub, const struct coordinator_action *action,
                            struct round_record *round, struct error *err)
 {
+    if (hub->job->rules.async.buffer > 0) {
+        return hub_commit_buffer(hub, action, round, err);
+    }
     struct weighted_update *updates;
     TRY(hub_list_updates(hub, action, &updates, err));
     struct blob *weights;

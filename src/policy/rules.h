@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/limits.h"
+#include "base/tags.h"
 
 struct best_rule {
     char metric[LIMIT_METRIC_NAME_BYTES + 1]; /* Empty if the job has no `best`. */
@@ -28,6 +28,24 @@ struct sync_rule {
     struct adaptive_rule adaptive;
 };
 
+enum { SELECTOR_SETTINGS_MAX = 8 };
+
+struct selector_rule {
+    const struct selector *chosen; /* Or NULL; see selector_of. */
+    double settings[SELECTOR_SETTINGS_MAX];
+    struct tags tags;
+};
+
+/* The metric that records, with each buffered update, the commits since the model it began with. */
+#define STALENESS_METRIC "staleness"
+
+struct async_rule {
+    uint32_t buffer;      /* 0 unless the run is asynchronous. */
+    uint32_t concurrency; /* 0 for all. */
+    uint32_t staleness;
+    double rate;
+};
+
 struct rules {
     uint64_t seed;
     uint32_t rounds;
@@ -41,6 +59,8 @@ struct rules {
     int64_t linger_ms;
     struct best_rule best;
     struct sync_rule sync;
+    struct selector_rule selector;
+    struct async_rule async;
     bool has_slots; /* Optimizer state travels with the weights. */
 };
 

@@ -10,6 +10,7 @@
 #include "store/history.h"
 #include "store/names.h"
 #include "store/rows.h"
+#include "store/selections.h"
 
 /* For a row that has its seal, and so was written by something other than Roundel. */
 static enum status fail_damaged(struct error *err)
@@ -152,7 +153,8 @@ static enum status find_checkpoint(struct db *db, struct checkpoint *out, struct
                  " FROM member ORDER BY name",
                  DB_NO_ARGS, read_member, &list, err);
     out->members = (struct member_changes){list.items, list.count};
-    return status;
+    TRY(status);
+    return selections_read(db, list.items, list.count, &out->memory, err);
 }
 
 enum status ledger_models(struct db *db, struct blob_ref *last, struct blob_ref *best,
@@ -175,6 +177,12 @@ enum status ledger_snapshot(struct db *db, struct snapshot *out, struct error *e
     out->turn = (uint32_t)turn;
     TRY(ledger_models(db, &out->whole, &out->best, err));
     return find_checkpoint(db, &out->run, err);
+}
+
+enum status ledger_find_weights(struct db *db, uint32_t round, struct blob_ref *out,
+                                struct error *err)
+{
+    return find_blob(db, round, "weights", out, err);
 }
 
 enum status ledger_find_model(struct db *db, uint32_t round, const struct blob_ref *weights,
@@ -292,6 +300,7 @@ static enum status put_round(struct db *db, const struct round_record *round,
     TRY(db_run(db, "UPDATE run SET round = ?, state = iif(state = 'waiting', 'running', state)",
                DB_ARGS(db_integer(round->number)), err));
     TRY(rows_put_members(db, &round->members, err));
+    TRY(selections_put_memory(db, &round->memory, err));
     TRY(put_model(db, round->number, model, retention, err));
     return prune(db, retention, err);
 }
@@ -376,6 +385,7 @@ static enum status put_adoption(struct db *db, const struct adoption *adoption,
     TRY(rows_put_standing(db, &run->standing, err));
     TRY(db_run(db, "DELETE FROM member", DB_NO_ARGS, err));
     TRY(rows_put_members(db, &run->members, err));
+    TRY(selections_put_memory(db, &run->memory, err));
     if (!run->started) {
         return STATUS_OK;
     }
@@ -419,6 +429,7 @@ static enum status put_snapshot(struct db *db, const char *old_path, const struc
         err));
     TRY(rows_put_standing(db, &run->standing, err));
     TRY(rows_put_members(db, &run->members, err));
+    TRY(selections_put_memory(db, &run->memory, err));
     TRY(rows_put_blobs(db, run->standing.best_round, &(struct model_refs){0}, &from->best, err));
     TRY(rows_put_blobs(db, run->round, &run->model, &from->whole, err));
     return schema_salvage(db, old_path, run->round, out_lost, err);

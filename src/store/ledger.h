@@ -16,6 +16,10 @@ enum status ledger_snapshot(struct db *db, struct snapshot *out, struct error *e
 enum status ledger_models(struct db *db, struct blob_ref *last, struct blob_ref *best,
                           struct error *err);
 
+/* Size 0 unless that round is kept. */
+enum status ledger_find_weights(struct db *db, uint32_t round, struct blob_ref *out,
+                                struct error *err);
+
 /* The model file of `round`; size 0 unless that round is kept, with these weights. */
 enum status ledger_find_model(struct db *db, uint32_t round, const struct blob_ref *weights,
                               struct blob_ref *out, struct error *err);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/json_text.h"
+#include "store/selections.h"
 
 enum status rows_put_round(struct db *db, uint32_t round, int64_t took_ms, const char *sha256,
                            struct error *err)
@@ -24,7 +25,7 @@ enum status rows_put_members(struct db *db, const struct member_changes *members
                     db_text(digest_format(&member->receipt.update, update))),
             err));
     }
-    return STATUS_OK;
+    return selections_put_members(db, members, err);
 }
 
 static enum status put_result(struct db *db, uint32_t round, enum result_kind kind, double time_s,

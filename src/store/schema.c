@@ -2,6 +2,7 @@
 
 #include "store/damage.h"
 #include "store/names.h"
+#include "store/selections.h"
 
 /* Values that must come back exactly are text, because SQLite's REAL loses NaN and the sign of
  * zero. A result whose site is '' holds the weighted means, and so sorts first. */
@@ -75,7 +76,7 @@ static enum status check_rows(struct db *db, struct error *err)
         " OR EXISTS (SELECT 1 FROM result WHERE seal IS NOT " RESULT_SEAL ")"
         " OR EXISTS (SELECT 1 FROM blob WHERE seal IS NOT " BLOB_SEAL ")"
         " OR EXISTS (SELECT 1 FROM member WHERE seal IS NOT " MEMBER_SEAL ")",
-        DB_ARGS(db_text(schema), db_text(SYNC_TABLE)), &wrong, err));
+        DB_ARGS(db_text(schema), db_text(SYNC_TABLE SELECTOR_TABLE)), &wrong, err));
     bool has_sync;
     TRY(schema_has_sync(db, &has_sync, err));
     if (wrong == 0 && has_sync) {
@@ -85,7 +86,9 @@ static enum status check_rows(struct db *db, struct error *err)
             " FROM sync",
             DB_NO_ARGS, &wrong, err));
     }
-    return wrong == 0 ? STATUS_OK : schema_fail_damaged(db_path(db), err);
+    struct selector_memory unused;
+    return wrong == 0 ? selections_read(db, NULL, 0, &unused, err)
+                      : schema_fail_damaged(db_path(db), err);
 }
 
 enum status schema_open(const char *path, struct db **out, struct error *err)

@@ -135,6 +135,12 @@ enum status store_checkpoint(struct store *store, struct checkpoint *out, struct
     return STATUS_OK;
 }
 
+enum status store_kept_weights(struct store *store, uint32_t round, struct blob_ref *out,
+                               struct error *err)
+{
+    return ledger_find_weights(store->db, round, out, err);
+}
+
 static enum status check_blob(struct store *store, const struct blob_ref *ref, bool verify,
                               struct error *err)
 {

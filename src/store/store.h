@@ -16,6 +16,10 @@ void store_close(struct store *store); /* NULL is fine. */
 /* Valid until the next call that writes. */
 enum status store_checkpoint(struct store *store, struct checkpoint *out, struct error *err);
 
+/* The weights of an earlier round; size 0 if they are not kept. */
+enum status store_kept_weights(struct store *store, uint32_t round, struct blob_ref *out,
+                               struct error *err);
+
 /* For a job whose `rounds` was raised: forgets who has left, and a `patience` that has run out.
  * Call it before store_begin, after which nothing shows that the job has changed. */
 enum status store_reopen(struct store *store, uint32_t patience, struct error *err);

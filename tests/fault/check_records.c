@@ -15,10 +15,20 @@ static bool same_number(double a, double b)
     return a == b || (isnan(a) && isnan(b));
 }
 
-/* Returns the mean loss, or NULL if nobody counts. `weights` is what the sites worked on. */
-static const struct metric *check_tally(const struct hub *hub, const struct tally *tally,
-                                        uint64_t weights)
+/* The round whose model the record says that a site worked on. */
+static uint32_t base_of(const struct hub *hub, const struct contribution *item, uint32_t last)
 {
+    const struct metric *staleness = metrics_find(item->metrics, STALENESS_METRIC);
+    uint32_t age = staleness != NULL ? (uint32_t)staleness->value : 0;
+    CHECK(&hub->actor, age <= hub->rules.async.staleness && age <= last,
+          "%s counts with a model that is %u rounds old", item->site, age);
+    return last - age;
+}
+
+/* Returns the mean loss, or NULL if nobody counts. */
+static const struct metric *check_tally(const struct hub *hub, const struct tally *tally)
+{
+    const struct folder *folder = &hub->federation->synced;
     const struct actor *actor = &hub->actor;
     double sum = 0;
     double examples = 0;
@@ -32,6 +42,7 @@ static const struct metric *check_tally(const struct hub *hub, const struct tall
             CHECK(actor, item->excluded[0] != '\0', "%s is left out without a reason", item->site);
             continue;
         }
+        uint64_t weights = folder->weights[base_of(hub, item, folder->round)];
         CHECK(actor, item->examples == plan_examples(place, weights) && item->took_ms >= 0,
               "%s counts with numbers that are not of this model", item->site);
         sum += (double)item->examples * plan_loss(place, weights);
@@ -71,11 +82,20 @@ static void check_exclusion(const struct hub *hub, const struct round_record *ro
     const struct actor *actor = &hub->actor;
     const struct slot *slot = &hub->slots[item->site[0] - 'a'];
     int64_t now_ms = actor->world->now_ms;
+    if (starts_with(item->excluded, "too stale")) {
+        CHECK(actor,
+              slot->told_round + hub->rules.async.staleness < round->number ||
+                  !hub->federation->plan.calm,
+              "%s is dropped before it is too stale", item->site);
+        return;
+    }
     CHECK(actor, !hub->federation->plan.calm, "%s is left out though nothing went wrong: %s",
           item->site, item->excluded);
     if (starts_with(item->excluded, "missed the deadline")) {
         int64_t allowed_ms = hub->rules.deadline_ms > 0 ? hub->rules.deadline_ms : 60000;
-        CHECK(actor, round->took_ms >= allowed_ms || round->took_ms >= hub->rules.give_up_ms,
+        /* A seat of an asynchronous run may be older than the round. */
+        int64_t open_ms = hub->rules.async.buffer > 0 ? actor_now_ms(actor) : round->took_ms;
+        CHECK(actor, open_ms >= allowed_ms || open_ms >= hub->rules.give_up_ms,
               "%s is dropped before its deadline", item->site);
     } else if (starts_with(item->excluded, "silent")) {
         CHECK(actor, hub->repeating || now_ms - slot->heard_ms >= SILENCE_MS,
@@ -114,7 +134,7 @@ void check_round(const struct hub *hub, const struct coordinator_action *action)
         check_held(hub, &hub->slots[hub->places[action->sites[0]]], 0);
         return;
     }
-    check_tally(hub, &round->updates, folder->weights[folder->round]);
+    check_tally(hub, &round->updates);
     size_t included = 0;
     for (size_t i = 0; i < round->updates.count; i++) {
         const struct contribution *item = &round->updates.items[i];
@@ -127,8 +147,13 @@ void check_round(const struct hub *hub, const struct coordinator_action *action)
               "the blobs of round %u are not those of its record", round->number);
         included++;
         CHECK(actor, hub->repeating || !slot->revoked, "includes %s, which is revoked", item->site);
-        check_held(hub, slot, round->number);
+        uint32_t made_for = base_of(hub, item, folder->round) + 1;
+        check_held(hub, slot, made_for);
+        CHECK(actor, made_for > folder->included[slot->place].round,
+              "includes a second update that %s made for round %u", item->site, made_for);
     }
+    CHECK(actor, hub->rules.async.buffer == 0 || included == hub->rules.async.buffer,
+          "buffer %u holds %zu updates", round->number, included);
     CHECK(actor, included == action->site_count, "round %u has more blobs than names",
           round->number);
     CHECK(actor, hub->repeating || included >= least_updates(hub, &round->updates),
@@ -146,12 +171,13 @@ void check_model(const struct hub *hub, const struct round_record *round, uint64
     if (round->number == 0) {
         return;
     }
-    uint64_t before = hub->federation->synced.weights[round->number - 1];
     uint64_t expected = 0;
     for (uint32_t place = 0; place < MOST_PLACES; place++) {
         for (size_t i = 0; i < round->updates.count; i++) {
             const struct contribution *item = &round->updates.items[i];
             if (item->excluded == NULL && item->site[0] == (char)('a' + place)) {
+                uint64_t before =
+                    hub->federation->synced.weights[base_of(hub, item, round->number - 1)];
                 expected =
                     plan_fold(expected, plan_update(place, before), plan_examples(place, before));
             }
@@ -169,8 +195,7 @@ void check_evaluation(const struct hub *hub, const struct evaluation_record *rec
     CHECK(&hub->actor, got->evaluated_round == folder->round && due.evaluated_round < folder->round,
           "records evaluation %u at round %u, after evaluation %u", got->evaluated_round,
           folder->round, due.evaluated_round);
-    const struct metric *mean =
-        check_tally(hub, &record->evaluations, folder->weights[folder->round]);
+    const struct metric *mean = check_tally(hub, &record->evaluations);
     if (mean != NULL && strcmp(rule->metric, "loss") == 0) {
         double gain = (mean->value - due.best_value) * (rule->maximize ? 1 : -1);
         if (due.best_round == 0 ? !isnan(mean->value) : gain > 0) {
@@ -207,9 +232,14 @@ void check_order(const struct hub *hub, uint32_t place, const struct order *orde
     const struct actor *actor = &hub->actor;
     const struct folder *folder = &hub->acknowledged;
     const struct receipt *receipt = &folder->included[place];
-    CHECK(actor,
-          order->committed == folder->round &&
-              blob_ref_equal(&order->model.weights, &folder->model.weights),
+    bool in_range = order->committed <= folder->round &&
+                    folder->round - order->committed <= hub->rules.async.staleness;
+    struct blob_ref weights = folder->model.weights;
+    if (in_range && order->committed < folder->round) {
+        struct content earlier = content_of_weights(folder, order->committed);
+        weights = content_ref(&earlier);
+    }
+    CHECK(actor, in_range && blob_ref_equal(&order->model.weights, &weights),
           "announces round %u while the disk holds round %u", order->committed, folder->round);
     CHECK(actor,
           order->receipt.round == receipt->round &&
@@ -217,6 +247,7 @@ void check_order(const struct hub *hub, uint32_t place, const struct order *orde
           "gives %c a receipt for round %u, but it was last included in round %u", 'a' + place,
           order->receipt.round, receipt->round);
     if (order->kind >= ORDER_FINISHED && order->kind <= ORDER_FAILED) {
+        CHECK(actor, order->committed == folder->round, "ends with an earlier model");
         enum run_state told = order->kind == ORDER_FINISHED
                                   ? RUN_FINISHED
                                   : (order->kind == ORDER_STOPPED ? RUN_STOPPED : RUN_FAILED);

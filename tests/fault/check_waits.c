@@ -45,7 +45,9 @@ static void check_slots(const struct hub *hub)
               "has not named %c, which is dead", 'a' + place);
         CHECK(actor, slot->caller == NULL || silent_ms <= HOLD_MS + SLACK_MS, "has not answered %c",
               'a' + place);
-        CHECK(actor, !slot->receiving || slot->round >= hub->federation->synced.round,
+        CHECK(actor,
+              !slot->receiving ||
+                  slot->round + hub->rules.async.staleness >= hub->federation->synced.round,
               "still holds a blob that %c sent for an earlier round", 'a' + place);
     }
 }
@@ -86,8 +88,15 @@ static void check_eagerness(const struct hub *hub, const struct coordinator_view
     for (uint32_t place = 0; place < MOST_PLACES; place++) {
         held += hub->slots[place].checked;
     }
+    /* A full buffer waits for nothing but an evaluation. */
+    bool waits =
+        view->answered < view->asked && (rules->async.buffer == 0 || rules->evaluate_every > 0);
     CHECK(&hub->actor,
-          hub->writing || hub->repeating || view->open_round == 0 || view->answered < view->asked ||
+          !hub->federation->plan.calm || view->open_round == 0 || rules->async.concurrency == 0 ||
+              view->asked - view->answered <= rules->async.concurrency || hub->writing,
+          "keeps %u sites busy", view->asked - view->answered);
+    CHECK(&hub->actor,
+          hub->writing || hub->repeating || view->open_round == 0 || waits ||
               held < (rules->quorum > 0 ? rules->quorum : asked / 2 + 1),
           "holds %u good updates and does not commit: %s", held, view->why);
 }

@@ -95,6 +95,7 @@ struct folder {
     uint64_t weights[MOST_ROUNDS + 1];
     struct model_refs model;
     struct standing standing;
+    struct selector_memory memory;
     struct member_record members[MOST_PLACES]; /* Without a name for those who are none. */
     struct receipt included[MOST_PLACES];      /* What the receipts ought to be. */
     uint32_t finished_with;                    /* `job_rounds` when it last finished. */
@@ -114,7 +115,7 @@ struct slot {
 
     bool receiving; /* Or holding. */
     uint64_t ticket;
-    uint32_t round; /* The last committed one when it was announced. */
+    uint32_t round; /* Whose model it began with, as the core has it. */
     struct blob_ref announced;
     struct intake *intake;
     struct content spool;
@@ -122,6 +123,7 @@ struct slot {
 
     /* For the checks. */
     int64_t heard_ms;
+    uint32_t told_round; /* The last committed one, by its last order. */
     bool named_dead;
     bool retired;
     bool said_farewell;
@@ -280,6 +282,7 @@ void post_failure(struct process *to, uint32_t life, uint64_t sequence, enum sta
 
 /* transfer.c */
 struct blob_ref content_ref(const struct content *content);
+struct content content_of_weights(const struct folder *folder, uint32_t round);
 void transfer_start(struct process *process);
 
 /* check_records.c */

@@ -77,7 +77,7 @@ static void receive(struct hub *hub, struct slot *slot, const struct coordinator
     CHECK(&hub->actor, !slot->receiving, "holds two blobs of %c", 'a' + slot->place);
     slot->receiving = true;
     slot->ticket = action->ticket;
-    slot->round = hub->federation->synced.round;
+    slot->round = action->base;
     slot->announced = action->blob;
     slot->spool = (struct content){0};
     if (hub->actor.world->now_ms < hub->federation->disk.full_until_ms) {
@@ -104,8 +104,7 @@ static void fill_model(const struct federation *federation, const struct folder 
 {
     model[PART_LAYOUT] = (struct content){.kind = CONTENT_LAYOUT, .value = folder->shape};
     model[PART_FROZEN] = (struct content){.kind = federation->plan.frozen ? CONTENT_FROZEN : 0};
-    model[PART_WEIGHTS] = (struct content){
-        .kind = CONTENT_WEIGHTS, .round = folder->round, .value = folder->weights[folder->round]};
+    model[PART_WEIGHTS] = content_of_weights(folder, folder->round);
 }
 
 static void put_members(struct folder *folder, const struct member_changes *members)
@@ -130,7 +129,8 @@ static void put_round(struct hub *hub, struct folder *folder)
         if (item->excluded == NULL) {
             const struct slot *slot = &hub->slots[hub->places[action->sites[used++]]];
             weights = plan_fold(weights, slot->spool.value, item->examples);
-            folder->included[slot->place] = (struct receipt){round->number, slot->announced.digest};
+            folder->included[slot->place] =
+                (struct receipt){(uint32_t)slot->spool.round, slot->announced.digest};
         }
     }
     check_model(hub, round, weights);
@@ -138,6 +138,7 @@ static void put_round(struct hub *hub, struct folder *folder)
     folder->state = RUN_RUNNING;
     folder->round = round->number;
     folder->weights[round->number] = weights;
+    folder->memory = round->memory;
     put_members(folder, &round->members);
     struct content model[PART_COUNT];
     fill_model(hub->federation, folder, model);
@@ -225,10 +226,21 @@ static void answer(struct hub *hub, struct slot *slot, const struct order *order
           (unsigned)order->answers, order_names[order->kind], order->evaluate ? ", evaluate" : "",
           order->committed, (unsigned)order->wanted, (unsigned)order->spent);
     check_order(hub, slot->place, order);
+    slot->told_round = order->committed;
     if (slot->caller != NULL) {
         post_order(slot->caller, slot->caller_life, order);
         slot->caller = NULL;
     }
+}
+
+static bool is_being_committed(const struct hub *hub, uint32_t site)
+{
+    bool committing = hub->writing && hub->write.kind == ACTION_COMMIT;
+    bool included = hub->rules.async.buffer == 0;
+    for (size_t i = 0; committing && i < hub->write.site_count; i++) {
+        included |= hub->write.sites[i] == site;
+    }
+    return committing && included;
 }
 
 static void act(struct hub *hub, const struct coordinator_action *action)
@@ -243,7 +255,7 @@ static void act(struct hub *hub, const struct coordinator_action *action)
         receive(hub, slot, action);
         break;
     case ACTION_DISCARD:
-        CHECK(actor, !hub->writing || hub->write.kind != ACTION_COMMIT,
+        CHECK(actor, !is_being_committed(hub, action->site),
               "dropped the blob of %c during a commit", 'a' + slot->place);
         discard(slot);
         break;
@@ -421,13 +433,22 @@ static void create_core(struct hub *hub, bool extended)
             members[count++] = *member;
         }
     }
-    struct coordinator_setup setup = {.rules = hub->rules, .extended = extended};
+    struct blob_ref earlier[MOST_ROUNDS];
+    struct coordinator_setup setup = {
+        .rules = hub->rules, .extended = extended, .earlier = earlier};
     if (folder->started) {
         setup.checkpoint = (struct checkpoint){.started = true,
                                                .round = folder->round,
                                                .model = folder->model,
                                                .standing = folder->standing,
-                                               .members = {members, count}};
+                                               .members = {members, count},
+                                               .memory = folder->memory};
+        while (setup.earlier_count < hub->rules.async.staleness &&
+               setup.earlier_count < folder->round) {
+            struct content weights =
+                content_of_weights(folder, folder->round - 1 - setup.earlier_count);
+            earlier[setup.earlier_count++] = content_ref(&weights);
+        }
         fill_model(federation, folder, hub->model);
     } else if (federation->plan.from_file) {
         hub->model[PART_LAYOUT] = (struct content){.kind = CONTENT_LAYOUT};

@@ -320,7 +320,7 @@ static bool prepare_next_turn(struct federation *federation)
         if (!is_healed(federation) && federation->hub.actor.life > 0 && world_chance(world, 300)) {
             disk_lose_power(&federation->disk);
         }
-        if (rules->quorum > 1 && federation->hub.actor.life > 0 &&
+        if (rules->quorum > 1 && rules->async.buffer == 0 && federation->hub.actor.life > 0 &&
             federation->cached.finished_with == 0 && world_chance(world, 100)) {
             rules->quorum--;
         }
@@ -460,6 +460,9 @@ static void trace_plan(const struct federation *federation)
           rules->rounds, rules->sites, plan->places, rules->per_round, rules->quorum,
           rules->evaluate_every, rules->best.patience, (int)rules->deadline_ms,
           (int)rules->give_up_ms, (int)rules->linger_ms, plan->supervised ? ", supervised" : "");
+    TRACE(&federation->admin, "buffer %u, concurrency %u, staleness %u%s", rules->async.buffer,
+          rules->async.concurrency, rules->async.staleness,
+          rules->selector.chosen != NULL ? ", oort" : "");
 }
 
 uint64_t federation_run(uint64_t seed, bool tracing, struct totals *totals)

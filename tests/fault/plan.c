@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "federation.h"
+#include "policy/selector.h"
 
 static uint32_t between(struct world *world, uint32_t least, uint32_t most)
 {
@@ -28,6 +29,20 @@ static void draw_rules(struct rules *rules, struct world *world)
     }
 }
 
+static void draw_way_of_asking(struct rules *rules, struct world *world)
+{
+    if (rules->seed % 5 == 0) {
+        rules->per_round = 0;
+        rules->async.buffer = between(world, 1, rules->sites);
+        rules->async.concurrency = between(world, 0, rules->sites);
+        rules->async.staleness = between(world, 0, 3);
+        rules->quorum = rules->async.buffer; /* For the checks, to which it is just that. */
+    } else if (rules->seed % 5 == 1 && rules->per_round > 0) {
+        rules->selector = (struct selector_rule){.chosen = &selector_oort,
+                                                 .settings = {0.9, 0.8, 0.3, 30, 2, 2, 0.05, 2}};
+    }
+}
+
 static void draw_faults(struct plan *plan, struct world *world)
 {
     world_draw_weather(world);
@@ -51,6 +66,7 @@ static void draw_faults(struct plan *plan, struct world *world)
 void plan_draw(struct plan *plan, struct world *world)
 {
     draw_rules(&plan->rules, world);
+    draw_way_of_asking(&plan->rules, world);
     plan->calm = world_chance(world, 30);
     plan->supervised = world_chance(world, 150);
     plan->places = plan->rules.sites + (!plan->supervised && world_chance(world, 250));

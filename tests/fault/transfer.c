@@ -67,6 +67,12 @@ static enum status serve_put(struct hub *hub, struct range *range)
     return STATUS_OK;
 }
 
+struct content content_of_weights(const struct folder *folder, uint32_t round)
+{
+    return (struct content){
+        .kind = CONTENT_WEIGHTS, .round = round, .value = folder->weights[round]};
+}
+
 static enum status serve_get(struct hub *hub, struct range *range)
 {
     const struct content *const offered[] = {&hub->model[PART_WEIGHTS], &hub->model[PART_LAYOUT],
@@ -75,6 +81,15 @@ static enum status serve_get(struct hub *hub, struct range *range)
         struct blob_ref ref = content_ref(offered[i]);
         if (digest_equal(&ref.digest, &range->blob)) {
             load(hub->actor.world, range, offered[i]);
+            return STATUS_OK;
+        }
+    }
+    const struct folder *folder = &hub->acknowledged;
+    for (uint32_t age = 1; age <= hub->rules.async.staleness && age <= folder->round; age++) {
+        struct content earlier = content_of_weights(folder, folder->round - age);
+        struct blob_ref ref = content_ref(&earlier);
+        if (digest_equal(&ref.digest, &range->blob)) {
+            load(hub->actor.world, range, &earlier);
             return STATUS_OK;
         }
     }

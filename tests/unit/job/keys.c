@@ -215,6 +215,19 @@ static void mistakes_name_what_is_allowed(void **state)
         {BASE "mode: swarm\nswarm: {peers: {a: 'h:1', b: 'h:1'}}", 4, "a and b are both at h:1"},
         {BASE "selector: random", 3, "set \"per_round\""},
         {BASE "per_round: 2\nselector: all", 4, "remove one"},
+        {BASE "selector: oort", 3, "set \"per_round\""},
+        {BASE "selector: fastest", 3, "use all, random, tag or oort"},
+        {BASE "selector: tag", 3, "\"selector.tags\" is missing"},
+        {BASE "selector: {name: tag, tags: []}", 3, "a list of 1 to 32"},
+        {BASE "selector: {name: tag, tags: [a b]}", 3, "cannot hold \"a b\""},
+        {BASE "selector: {name: all, tags: a}", 3, "needs \"name: tag\""},
+        {BASE "per_round: 2\nselector: {name: oort, percentile: 0}", 4, "\"selector.percentile\""},
+        {BASE "async:", 3, "\"async.buffer\" is missing"},
+        {BASE "async: {buffer: 2, staleness: 101}", 3, "from 0 to 100"},
+        {BASE "sites: 2\nasync: {buffer: 3}", 4, "use at most 2"},
+        {BASE "quorum: 2\nasync: {buffer: 2}", 4, "remove \"quorum\""},
+        {BASE "per_round: 2\nasync: {buffer: 2}", 4, "remove \"per_round\""},
+        {BASE "selector: all\nasync: {buffer: 2}", 3, "remove one"},
     };
     assert_refused(cases, COUNT_OF(cases));
 }
@@ -268,11 +281,8 @@ static void missing_features_are_never_ignored(void **state)
     (void)state;
     static const char *const lines[] = {
         "strategy: {python: 'algo.py:Mine'}",
-        "selector: oort",
         "selector: {python: 'a.py:B'}",
-        "selector: {name: all, more: 1}",
         "compression: int8",
-        "async: {buffer: 10}",
         "privacy: {epsilon: 1}",
         "privacy:",
         "simulation: {}",
