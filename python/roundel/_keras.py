@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import keras  # type: ignore[import-untyped]
+import keras
 
 from . import _arrays
 from ._arrays import Array

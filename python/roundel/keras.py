@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Unpack
 
-import keras  # type: ignore[import-untyped]
+import keras
 
 from . import _arrays, _keras
 from ._fit import Fit, Invited, JoinOptions

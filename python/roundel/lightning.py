@@ -22,7 +22,7 @@ else:
 __all__ = ["Callback"]
 
 
-class Callback(Invited, pl.Callback):
+class Callback(Invited, pl.Callback):  # type: ignore[misc]
     """Joins a run when training starts, and leaves the final model in place when it ends.
 
     A round ends when the job's `sync` section says, or without one with each epoch. Global models
@@ -104,7 +104,7 @@ class _Mean:
         self.examples += examples
 
 
-class _Counter(pl.Callback):
+class _Counter(pl.Callback):  # type: ignore[misc]
     examples = 0
 
     def on_validation_batch_start(self, trainer: Any, pl_module: Any, batch: Any, *_: Any) -> None:
@@ -114,7 +114,7 @@ class _Counter(pl.Callback):
 def _batch_size(batch: Any) -> int:
     """As `self.log` finds it. A batch without any tensor counts as one example."""
     try:
-        return pl.utilities.data.extract_batch_size(batch)
+        return int(pl.utilities.data.extract_batch_size(batch))
     except Exception:  # Its class depends on the library's name.
         return 1
 

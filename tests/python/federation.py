@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 import roundel
-from harness import ROUNDEL, Lab, free_port, until
+from harness import ROUNDEL, Lab, until
 
 FULL_SIZE = os.environ.get("ROUNDEL_FULL_SIZE") == "1"
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -57,9 +57,9 @@ class Federation(Lab):
         `dir` becomes the folder of the first."""
         job = {"sites": len(names), "rounds": 1, "give_up": "5m", "linger": "2s"} | job
         if self.mode == "swarm":
-            peers = {name: f"127.0.0.1:{free_port()}" for name in names}
-            job |= {"mode": "swarm", "swarm": {"peers": peers}}
-        self.job(**job)
+            self.swarm(*names, **job)
+        else:
+            self.job(**job)
         for name in names:
             self.invite(name)
         if self.mode == "swarm":

@@ -1,13 +1,16 @@
 """The examples, started as their jobs say. Only ROUNDEL_FULL_SIZE=1 leaves the jobs unshrunk."""
 
 import os
+import re
 import sys
+import time
 
+import forked
 import numpy as np
 import pytest
 import yaml
 from federation import FULL_SIZE
-from harness import ROOT, ROUNDEL
+from harness import ROOT, ROUNDEL, until
 from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
 
@@ -38,20 +41,28 @@ def distilgpt2():
     return pretrained("distilbert/distilgpt2")
 
 
-def run_example(fed, name, config=(), **smaller):
-    """Returns the evaluation of each round, and the final model."""
-    folder = ROOT / "examples" / name
-    job = yaml.safe_load((folder / "job.yaml").read_text())
+def job_of(name, config=(), **smaller):
+    job = yaml.safe_load((ROOT / "examples" / name / "job.yaml").read_text())
     if not FULL_SIZE:
         job |= smaller
-        job["config"].update(config)
+        job.get("config", {}).update(config)
+    return job
+
+
+def run_example(fed, name, config=(), arguments=(), **smaller):
+    """Returns the evaluation of each round, and the final model."""
+    folder = ROOT / "examples" / name
+    job = job_of(name, config, **smaller)
     fed.job(**job)
     words = [ROUNDEL, "run", "job.yaml", "--dir", "run", "--", sys.executable, folder / "train.py"]
-    output = fed.start(*words, env=ENVIRONMENT).finish(timeout=PATIENCE_S)
+    words += [] if FULL_SIZE else arguments
+    keras = {"KERAS_BACKEND": "torch", "KERAS_HOME": str(fed.folder)}
+    output = fed.start(*words, env=keras | ENVIRONMENT).finish(timeout=PATIENCE_S)
     print(output)
     assert "Traceback" not in output
     rounds = fed.rounds()
-    assert [len(r["included"]) for r in rounds] == [job["sites"]] * job["rounds"]
+    count = len(rounds) if "sync" in job else job["rounds"]
+    assert [len(r["included"]) for r in rounds] == [job["sites"]] * count
     return [r["evaluation"] for r in rounds], load_file(fed.dir / "model.safetensors")
 
 
@@ -64,6 +75,62 @@ def test_pytorch_cnn(fed):
     config = {"train_images": 2000, "test_images": 500}
     evaluations, _ = run_example(fed, "pytorch-cnn", config, rounds=2, sites=2)
     assert evaluations[-1]["accuracy"] > (0.8 if FULL_SIZE else 0.4)
+
+
+def test_keras_cnn(fed):
+    arguments = ["--epochs=2", "--train-images=96", "--test-images=32"]
+    evaluations, model = run_example(fed, "keras-cnn", (), arguments, sites=1, sync={"every": 4})
+    assert len(evaluations) == (74 if FULL_SIZE else 2)  # Of 9,380 steps, or of 6.
+    assert evaluations[-1]["loss"] != evaluations[0]["loss"]
+    assert evaluations[-1]["accuracy"] > 0.9 or not FULL_SIZE
+    assert model["dense.kernel"].shape == (1600, 512)
+
+
+def test_transformer_while_peers_come_and_go(swarm):
+    """A founder is killed, a newcomer joins, and the founder returns."""
+    job = job_of("transformer", {"batch": 4}, sync={"examples": 24}, evaluate_every=3)
+    least = job["rounds"] if FULL_SIZE else 8
+    del job["mode"], job["swarm"]  # For the same founders, on ports that are free.
+    swarm.open("abc", **job | {"rounds": 10**6})
+    swarm.dir = swarm.folder / "runs/transformer-b"
+    peers = {}
+
+    def start(name):
+        peers[name] = forked.start(ROOT / "examples/transformer/train.py", swarm.folder, name)
+
+    def await_round_of(names, number=0):
+        def has_come():
+            for name in names:
+                assert peers[name].is_alive(), (swarm.folder / f"{name}.log").read_text()
+            time.sleep(0.2)
+            last = swarm.rounds()[-1:] if (swarm.dir / "model.safetensors").exists() else []
+            return last and last[0]["number"] >= number and last[0]["included"] == [*names]
+
+        until(has_come, f"a round of {names}", PATIENCE_S / 2)
+
+    try:
+        for name in "abc":
+            start(name)
+        await_round_of("abc", least // 4)
+        peers["a"].kill()
+        await_round_of("bc", least // 2)
+        swarm.invite("d")
+        start("d")
+        await_round_of("bcd")
+        start("a")
+        await_round_of("abcd", least)
+        swarm.roundel("stop", swarm.dir)
+        for peer in peers.values():
+            peer.join(90)
+    finally:
+        for peer in peers.values():
+            peer.kill()
+    logs = [(swarm.folder / f"{name}.log").read_text() for name in peers]
+    assert [peer.exitcode for peer in peers.values()] == [0] * 4, logs
+    (_,) = {re.search("final weights sum to (.*)", log)[1] for log in logs}
+    losses = [r["evaluation"]["loss"] for r in swarm.rounds() if r.get("evaluation")]
+    print(f"{len(swarm.rounds())} rounds; loss {losses[0]} to {losses[-1]}")
+    assert losses[-1] < min(losses[0], 2.6 if FULL_SIZE else 4.5)
 
 
 def test_resnet50(resnet50, fed):

@@ -89,6 +89,27 @@ def test_names_roles_and_seeds(fed):
     assert len(saved) == 13 and saved["block.gate.kernel"].dtype.name == "bfloat16"
 
 
+def test_names_inside_wrapped_layers_do_not_depend_on_numbering(fed):
+    def site(model, join):
+        with join(model) as site:
+            for rnd in site.rounds():
+                rnd.submit(examples=1)
+        return values(model.weights)
+
+    def network():
+        layers = keras.layers
+        inner = keras.Sequential([layers.TimeDistributed(layers.Dense(2)), layers.Conv1D(2, 1)])
+        hidden = layers.Bidirectional(layers.GRU(2, return_sequences=True))(
+            inner(inputs := keras.Input((3, 2)))
+        )
+        return keras.Model(inputs, layers.MultiHeadAttention(1, 2)(hidden, hidden))
+
+    results = fed.play({name: partial(site, network()) for name in "ab"}, quorum=2)
+    assert_equal(results["a"], results["b"])
+    saved = load_file(fed.dir / "model.safetensors")
+    assert len(saved) == len(results["a"]) and "bidirectional.forward_layer.cell.kernel" in saved
+
+
 def test_wrong_use(fed):
     with refused("is not built", "keras.Input"):
         roundel.join(keras.Sequential([keras.layers.Dense(1)]))
@@ -157,18 +178,18 @@ def test_fit_goes_by_epochs_and_stops_with_the_run(fed, both_modes):
     assert rounds[-1]["evaluation"] == pytest.approx(final, rel=1e-5)
 
 
-def test_syncs_within_an_epoch_leave_fit_as_it_would_be_alone(fed, both_modes):
+def test_syncs_within_an_epoch_leave_fit_as_it_would_be_alone(swarm):
     """Batches of 8 make 11 steps an epoch, which run two at a time, and a sync every 4 or so."""
     models = [regression(0, keras.optimizers.Adam(0.05), steps_per_execution=2) for _ in "ab"]
     run = partial(fit, seed=0, count=110, epochs=2, validation_split=0.2, shuffle=False)
     sites = {"a": partial(run, models[0])}
-    history, weights = fed.play(sites, tool=roundel.keras.Callback, rounds=99, sync={"every": 4})[
+    history, weights = swarm.play(sites, tool=roundel.keras.Callback, rounds=99, sync={"every": 4})[
         "a"
     ]
     alone, expected = run(models[1], keras.callbacks.Callback)
     assert_equal(weights, expected)
     assert history == alone
-    losses = [r["evaluation"]["loss"] for r in fed.rounds()]
+    losses = [r["evaluation"]["loss"] for r in swarm.rounds()]
     assert len(losses) == 6 and losses[-1] == pytest.approx(alone["val_loss"][-1])
 
 

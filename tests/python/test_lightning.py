@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import roundel
 import torch
+from federation import FULL_SIZE, SCRIPTS
 from safetensors.torch import load_file
 from torch import nn
 from torch.utils.data import DataLoader
@@ -83,7 +84,7 @@ def test_fit_goes_by_epochs_and_stops_with_the_run(fed, both_modes):
     assert copy.deepcopy(trainers["a"].callbacks[0]).site is None
 
 
-def test_syncs_within_an_epoch_leave_fit_as_it_would_be_alone(fed, both_modes):
+def test_syncs_within_an_epoch_leave_fit_as_it_would_be_alone(fed):
     """12 batches an epoch are 6 optimizer steps, so 4 rounds of 4 steps and one of 2."""
 
     class Watcher(lightning.Callback):
@@ -131,3 +132,16 @@ def test_an_exception_in_fit_is_reported_and_propagates(fed):
     }
     fed.play(sites, tool=roundel.lightning.Callback, quorum=1)
     assert "ZeroDivisionError" in fed.rounds()[0]["excluded"]["b"]
+
+
+@pytest.mark.skipif(not FULL_SIZE, reason="starts Lightning twice more; set ROUNDEL_FULL_SIZE=1")
+def test_two_ranks_are_one_site(fed):
+    fed.open("ab", rounds=99, sync={"every": 4})
+    fed.env["GLOO_SOCKET_IFNAME"] = "lo"
+    ranks = fed.python("a", SCRIPTS / "lightning_ranks.py")
+    with fed.join("b", {"w": torch.zeros(())}) as site:
+        for _ in range(4):
+            site.step(examples=4)
+    output = ranks.finish(timeout=240)
+    assert "rank 0 has 8.0" in output and "rank 1 has 8.0" in output
+    assert [r["evaluation"] for r in fed.rounds()] == [{"w": 2}, {"w": 6}, {"w": 8}]

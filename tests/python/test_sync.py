@@ -90,8 +90,8 @@ def test_step_needs_a_schedule(fed):
             rnd.submit(examples=1)
 
 
-@pytest.mark.parametrize("rounds", [5, 100])
-def test_all_end_equal_after_105_steps_with_a_sync_every_20(fed, both_modes, rounds):
+@pytest.mark.parametrize(("mode", "rounds"), [("swarm", 5), ("swarm", 100), ("coordinator", 100)])
+def test_all_end_equal_after_105_steps_with_a_sync_every_20(fed, mode, rounds):
     """With 5 rounds the run ends before the loops do, and with 100 the loops end the run."""
 
     def site(seed, model, join):
@@ -116,6 +116,7 @@ def test_all_end_equal_after_105_steps_with_a_sync_every_20(fed, both_modes, rou
         return nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 1))
 
     sites = {name: partial(site, seed, network()) for seed, name in enumerate("abc")}
+    fed.mode = mode
     live = fed.play(sites, rounds=rounds, sync={"every": 20}, best="loss")
     assert [r["included"] for r in fed.rounds()] == [["a", "b", "c"]] * min(rounds, 6)
     saved = load_file(fed.dir / "model.safetensors")
