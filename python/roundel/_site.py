@@ -136,7 +136,7 @@ class Site:
         duty = _optimizer.Duty(self._facts.strategy, self._facts.part, self._facts.pull)
         if duty.kind == _optimizer.LOSS and self._evaluate is None:
             raise UsageError(
-                f"the job's strategy, {duty.strategy}, needs the loss before each round's training; "
+                f"the job's strategy, {duty.strategy}, needs the loss before training; "
                 'pass roundel.join an evaluate= whose metrics include "loss"'
             )
         if duty.kind != _optimizer.NO_PART:
