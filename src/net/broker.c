@@ -530,8 +530,9 @@ enum status broker_create(const struct broker_options *options, struct broker **
         text_append(broker->inbox, sizeof broker->inbox, "%s/%s", broker->prefix, options->inbox);
         status = settings_read(broker, err);
     }
-    if (status == STATUS_OK && (broker->client = client_create()) == NULL) {
-        status = FAIL_MEMORY(err);
+    if (status == STATUS_OK) {
+        broker->client = client_create();
+        status = broker->client != NULL ? STATUS_OK : FAIL_MEMORY(err);
     }
     if (status != STATUS_OK) {
         broker_destroy(broker);

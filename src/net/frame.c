@@ -1,5 +1,6 @@
 #include "net/frame.h"
 
+#include <openssl/evp.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -22,6 +23,17 @@ bool frame_secret(const struct key *run_key, const uint8_t site[KEY_BYTES],
     return made;
 }
 
+/* Poly1305 is several times as fast as an HMAC, but each message needs a key of its own. No two
+ * headers are alike, so the header's HMAC is one. */
+static bool frame_mac(const uint8_t *message, size_t size, const uint8_t secret[SECRET_BYTES],
+                      uint8_t out[FRAME_MAC_BYTES])
+{
+    uint8_t key[HASH_BYTES];
+    return crypto_mac(secret, message, FRAME_HEADER_BYTES, key) &&
+           EVP_Q_mac(NULL, "POLY1305", NULL, NULL, NULL, key, sizeof key, message, size, out,
+                     FRAME_MAC_BYTES, NULL) != NULL;
+}
+
 bool frame_write(const struct frame *frame, const uint8_t secret[SECRET_BYTES], uint8_t *out)
 {
     const uint64_t numbers[] = {frame->serial,   frame->offset, frame->pass,
@@ -39,7 +51,7 @@ bool frame_write(const struct frame *frame, const uint8_t secret[SECRET_BYTES], 
         memcpy(out + FRAME_HEADER_BYTES, frame->bytes, frame->size);
     }
     size_t covered = FRAME_HEADER_BYTES + frame->size;
-    return crypto_mac(secret, out, covered, out + covered);
+    return frame_mac(out, covered, secret, out + covered);
 }
 
 bool frame_read(const uint8_t *message, size_t size, struct frame *out)
@@ -68,8 +80,8 @@ bool frame_read(const uint8_t *message, size_t size, struct frame *out)
 
 bool frame_verify(const uint8_t *message, size_t size, const uint8_t secret[SECRET_BYTES])
 {
-    uint8_t mac[HASH_BYTES];
-    size_t covered = size - HASH_BYTES;
-    return crypto_mac(secret, message, covered, mac) &&
-           crypto_equal(mac, message + covered, HASH_BYTES);
+    uint8_t mac[FRAME_MAC_BYTES];
+    size_t covered = size - FRAME_MAC_BYTES;
+    return frame_mac(message, covered, secret, mac) &&
+           crypto_equal(mac, message + covered, FRAME_MAC_BYTES);
 }

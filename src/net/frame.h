@@ -9,7 +9,8 @@
 
 #define STREAM_ID_BYTES 16
 #define FRAME_HEADER_BYTES (4 + KEY_BYTES + STREAM_ID_BYTES + 6 * 8)
-#define FRAME_OVERHEAD_BYTES (FRAME_HEADER_BYTES + HASH_BYTES)
+#define FRAME_MAC_BYTES 16
+#define FRAME_OVERHEAD_BYTES (FRAME_HEADER_BYTES + FRAME_MAC_BYTES)
 
 enum frame_kind {
     FRAME_OPEN,  /* From a site, until it has an answer. */

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <sched.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -125,6 +126,10 @@ static void *tunnel_main(void *argument)
     struct tunnel *tunnel = argument;
     int64_t sweep_ms = 0;
     int64_t until_ms = TIME_NEVER;
+    if (tunnel->options.bulk) {
+        /* Or it would interrupt a writer after each TLS record, and send that as a frame. */
+        (void)pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
+    }
     while (until_ms == TIME_NEVER || (tunnel->now_ms < until_ms && has_last_words(tunnel))) {
         struct pollfd watched[] = {
             {.fd = -1},

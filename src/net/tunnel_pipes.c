@@ -13,6 +13,7 @@ enum {
     ASK_MS = 1500, /* A site's question mends any loss, in either direction. */
     SILENT_MS = 4000,
     FORGET_MS = 2 * LIMIT_STALL_MS,
+    TRIM_MS = 500,
     HUMOUR_MS = 50,
     EVENTS_PER_TURN = 64,
 };
@@ -81,7 +82,7 @@ static void pipe_close(struct tunnel *tunnel, struct pipe *pipe)
 static struct pipe *pipe_open(struct tunnel *tunnel, struct party *party, const uint8_t *id, int fd)
 {
     struct pipe *pipe = calloc(1, sizeof *pipe);
-    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLET, .data.ptr = pipe};
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.ptr = pipe};
     if (pipe == NULL || epoll_ctl(tunnel->epoll_fd, EPOLL_CTL_ADD, fd, &event) != 0) {
         free(pipe);
         close(fd);
@@ -112,6 +113,16 @@ void pipes_dial(struct tunnel *tunnel, int fd)
     }
 }
 
+/* Room is watched only while it is lacking, or each read at the other end would wake this thread.
+ */
+static void pipe_set_writable(struct tunnel *tunnel, struct pipe *pipe, bool writable)
+{
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET | (writable ? 0 : EPOLLOUT),
+                                .data.ptr = pipe};
+    pipe->writable = writable;
+    (void)epoll_ctl(tunnel->epoll_fd, EPOLL_CTL_MOD, pipe->fd, &event);
+}
+
 /* Passes on what has come. The pipe may be gone afterwards. */
 static void pipe_deliver(struct tunnel *tunnel, struct pipe *pipe)
 {
@@ -120,7 +131,7 @@ static void pipe_deliver(struct tunnel *tunnel, struct pipe *pipe)
         ssize_t size = send(pipe->fd, incoming->bytes + incoming->start, incoming->size,
                             MSG_DONTWAIT | MSG_NOSIGNAL);
         if (size < 0 && errno == EAGAIN) {
-            pipe->writable = false;
+            pipe_set_writable(tunnel, pipe, false);
         } else { /* If nobody listens any more, what they wrote must still get through. */
             stream_consume(&pipe->stream, size < 0 ? incoming->size : (size_t)size);
         }
@@ -226,6 +237,7 @@ static void pipe_take(struct tunnel *tunnel, struct pipe *pipe, const struct fra
             tunnel_note_silence(tunnel, false);
         }
         pipe->opening = false;
+        pipe->moved_ms = frame->size > 0 ? tunnel->now_ms : pipe->moved_ms;
         pipe->heard_ms = tunnel->now_ms;
         pipe_deliver(tunnel, pipe);
     }
@@ -267,7 +279,9 @@ void pipes_take_events(struct tunnel *tunnel)
         struct pipe *pipe = events[i].data.ptr;
         bool hung_up = (events[i].events & (EPOLLHUP | EPOLLERR)) != 0;
         pipe->readable |= hung_up || (events[i].events & EPOLLIN) != 0;
-        pipe->writable |= hung_up || (events[i].events & EPOLLOUT) != 0;
+        if (!pipe->writable && (hung_up || (events[i].events & EPOLLOUT) != 0)) {
+            pipe_set_writable(tunnel, pipe, true);
+        }
         /* A site that hangs up has given up its request. A server's last answer still counts. */
         if (hung_up && is_site(tunnel)) {
             pipe_close(tunnel, pipe);
@@ -309,6 +323,7 @@ void pipes_send(struct tunnel *tunnel)
         } else if (stream_next(&pipe->stream, window_of(tunnel), most, &frame)) {
             frame.kind = pipe->opening ? FRAME_OPEN : frame.kind;
             pipe->asked_ms = frame.kind != FRAME_DATA ? tunnel->now_ms : pipe->asked_ms;
+            pipe->moved_ms = frame.size > 0 ? tunnel->now_ms : pipe->moved_ms;
             frame_send(tunnel, pipe->party, pipe->id, &frame);
             pipe_set_busy(tunnel, pipe, true);
         }
@@ -339,7 +354,9 @@ void pipes_sweep(struct tunnel *tunnel)
         if ((stream->must_ask || stream->owes_answer) && !pipe->far_ended) {
             pipe_set_busy(tunnel, pipe, true);
         }
-        stream_trim(stream);
+        if (tunnel->now_ms - pipe->moved_ms >= TRIM_MS) {
+            stream_trim(stream);
+        }
     }
 }
 

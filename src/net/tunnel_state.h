@@ -36,6 +36,7 @@ struct pipe {
     bool far_ended; /* or the stream has. */
     int64_t heard_ms;
     int64_t asked_ms;
+    int64_t moved_ms; /* When bytes last came or went. */
     bool is_busy;
     TAILQ_ENTRY(pipe) busy_neighbours;
     LIST_ENTRY(pipe) neighbours;
@@ -78,8 +79,8 @@ void tunnel_topic(const struct tunnel *tunnel, const uint8_t *site, char out[TOP
 /* At a site: the coordinator has been silent for long, or has spoken. */
 void tunnel_note_silence(struct tunnel *tunnel, bool silent);
 
-void pipes_dial(struct tunnel *tunnel, int fd); /* Takes over `fd`. */
-void pipes_receive(void *tunnel, const uint8_t *message, size_t size);
+void pipes_dial(struct tunnel *tunnel, int fd);                         /* Takes over `fd`. */
+void pipes_receive(void *context, const uint8_t *message, size_t size); /* The tunnel. */
 void pipes_take_events(struct tunnel *tunnel);
 void pipes_send(struct tunnel *tunnel);
 void pipes_sweep(struct tunnel *tunnel); /* A few times a second. */

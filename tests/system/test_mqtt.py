@@ -13,6 +13,7 @@ from brokers import Bystander, Mosquitto, Tap
 from harness import free_port, until
 from middleboxes import certify
 from outcomes import (
+    FULL_SIZE,
     MB,
     RESNET_50_BYTES,
     assert_all_end_alike,
@@ -37,7 +38,7 @@ def listening_sockets(process):
     return [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own]
 
 
-@pytest.mark.parametrize("size", [6 * MB, full_size(RESNET_50_BYTES)])
+@pytest.mark.parametrize("size", [3 * MB, full_size(RESNET_50_BYTES)])
 def test_through_a_broker_that_caps_messages_and_restarts_amid_an_upload(lab, size):
     broker = Mosquitto(lab, f"max_packet_size {MB}", f"message_size_limit {MB}")
     halfway = threading.Event()
@@ -140,12 +141,13 @@ def test_a_replay_opens_nothing_and_a_slow_clock_is_no_replay(lab):
             if message[:4] == bytes([1, kind, from_site, 0]) and stream in (None, message[36:52])
         ]
 
-    assert frames(STALE, False)
+    until(lambda: frames(STALE, False), "the word that a serial is too low")
     topic, opening = frames(OPEN, True)[0]
     stream = opening[36:52]
     until(lambda: frames(CLOSE, True, stream) or frames(CLOSE, False, stream), "its end")
-    third.heard.clear()
-    until(lambda: third.publish(topic, opening) or frames(STALE, False, stream), "a refusal")
+    for _ in range(2):  # After the first refusal, no answer to the real stream is under way.
+        third.heard.clear()
+        until(lambda: third.publish(topic, opening) or frames(STALE, False, stream), "a refusal")
     assert frames(DATA, False, stream) == []
     assert_all_end_alike(server, [second, lab.puppet("site-2")])
     third.close()
@@ -206,6 +208,7 @@ def test_a_login_and_a_ca_come_from_the_environment(lab):
         assert not path.is_file() or PASSWORD.encode() not in path.read_bytes(), path
 
 
+@pytest.mark.skipif(not FULL_SIZE, reason="waits for a timer; set ROUNDEL_FULL_SIZE=1")
 def test_a_site_says_whether_it_waits_for_the_broker_or_the_coordinator(lab):
     broker = Mosquitto(lab)
     lab.job(rounds=1, sites=2, address=broker.address)

@@ -10,7 +10,7 @@ static void check_rewrites(const struct frame *frame, const uint8_t *message, si
     static const uint8_t secret[SECRET_BYTES] = {FUZZ_SITE_KEY};
     static uint8_t again[LIMIT_FRAME_BYTES];
     CHECK(frame_write(frame, secret, again));
-    CHECK(memcmp(again, message, size - HASH_BYTES) == 0);
+    CHECK(memcmp(again, message, size - FRAME_MAC_BYTES) == 0);
     CHECK(frame_verify(again, size, secret));
     CHECK(frame_verify(message, size, secret) == (memcmp(again, message, size) == 0));
 }
