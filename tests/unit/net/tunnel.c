@@ -111,7 +111,12 @@ static void a_forked_child_holds_no_connection_and_gets_none(void **state)
     int outcome;
     char byte = 0;
     scene_open(&scene);
-    int own = mouth_dial(scene.tunnel);
+    int dialled[LIMIT_STREAMS_PER_SITE + 1];
+    for (size_t i = 0; i < COUNT_OF(dialled); i++) {
+        dialled[i] = mouth_dial(scene.tunnel);
+    }
+    assert_true(is_hung_up(dialled[0])); /* One too many; so the tunnel has taken them all up. */
+    int own = dialled[1];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, turn), 0);
     pid_t child = fork();
     if (child == 0) {
@@ -129,7 +134,9 @@ static void a_forked_child_holds_no_connection_and_gets_none(void **state)
     assert_int_equal(waitpid(child, &outcome, 0), child);
     assert_int_equal(outcome, 0);
     close(turn[1]);
-    close(own);
+    for (size_t i = 0; i < COUNT_OF(dialled); i++) {
+        close(dialled[i]);
+    }
     scene_close(&scene);
 }
 
