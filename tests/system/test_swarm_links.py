@@ -74,7 +74,7 @@ def test_a_minority_commits_nothing_and_carries_on_after_healing(lab, network):
     assert swarm.rounds(majority[0], "included")[:2] == [names(*majority)] * 2
 
 
-@pytest.mark.parametrize("listens", [False, True])
+@pytest.mark.parametrize("listens", [True, full_size(False)])
 def test_a_peer_that_cannot_be_dialled_contributes(lab, network, listens):
     """It says so, or it gives an address at which its router lets nobody in."""
     *_, hidden = hosts = hosts_of(network, 3)

@@ -7,7 +7,7 @@ import pytest
 from by_hand import Caller, ask
 from harness import until
 from impostors import Impostor, knock_for
-from outcomes import trained
+from outcomes import full_size, trained
 from swarms import Swarm, names
 
 NOT_INVITED = (403, b"not invited\n")
@@ -69,7 +69,7 @@ def test_a_revoked_peer_is_shut_out_by_all_and_learns_nothing_more(lab):
     impostor.assert_it_heard_only_knocks(invite["run"])
 
 
-@pytest.mark.parametrize("successor", ["with a new invite", "with the same invite"])
+@pytest.mark.parametrize("successor", ["with a new invite", full_size("with the same invite")])
 def test_a_successor_replaces_a_peer_that_still_runs(lab, successor):
     swarm = Swarm(lab, 3, {}, rounds=3).found()
     swarm.allow(1)
