@@ -74,7 +74,7 @@ def race(lab, run, throttles, target):
     while run.running:
         began = time.monotonic()
         time.sleep(LOOK_S)
-        committed = len(re.findall(r"^round", run.output, re.MULTILINE))
+        committed = len(re.findall(r"^round +\d+/", run.output, re.MULTILINE))
         step_s = time.monotonic() - began
         elapsed_s += step_s
         for throttle in throttles:

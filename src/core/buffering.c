@@ -85,7 +85,12 @@ void buffering_fill(struct coordinator *core)
 {
     uint32_t busy = 0;
     for (uint32_t i = 0; i < core->seat_count; i++) {
-        busy += seat_is_pending(core, &core->seats[i]);
+        struct seat *seat = &core->seats[i];
+        /* It was drawn just before it told of older work. Its place goes to another, for good. */
+        if (seat->update.duty == DUTY_ASKED && seat_is_behind(core, seat)) {
+            seat->update.duty = seat->evaluation.duty = DUTY_NONE;
+        }
+        busy += seat_is_pending(core, seat);
     }
     uint32_t most = core->rules.async.concurrency > 0 ? core->rules.async.concurrency : UINT32_MAX;
     bool too_late = core->now_ms - core->progress_ms >= core->rules.give_up_ms;
