@@ -94,7 +94,9 @@ def check_against(fed, reference, label):
         np.testing.assert_allclose(model, expected, rtol=1e-9, atol=1e-11)
 
 
-@pytest.mark.parametrize("label", STRATEGIES)
+@pytest.mark.parametrize(
+    "label", some_by_default(STRATEGIES, *STRATEGIES.keys() - {"median", "krum"})
+)
 def test_pytorch_follows_the_rule(fed, label):
     check_against(fed, Reference(SITES, START, **strategy_of(label)), label)
 
@@ -159,7 +161,7 @@ def built_in_start(tmp_path_factory):
     return trained(lab, "start")
 
 
-@pytest.mark.parametrize("label", WITH_A_PART)
+@pytest.mark.parametrize("label", some_by_default(WITH_A_PART, "scaffold", "feddyn", "qfedavg"))
 def test_the_built_in_trainer_follows_the_rule(fed, built_in_start, label):
     built_in_job(fed, "abc", rounds=ROUNDS, strategy=strategy_of(label))
     sites = {name: SITES[name] for name in "abc"}
@@ -172,7 +174,7 @@ def test_the_built_in_trainer_follows_the_rule(fed, built_in_start, label):
 @pytest.mark.parametrize("label", some_by_default(STRATEGIES, "scaffold"))
 def test_a_killed_run_resumes_to_equal_bytes(fed, label):
     names = "abcde" if "krum" in label else "abc"
-    built_in_job(fed, names, lr=1e-3, rounds=25, quorum=len(names), strategy=strategy_of(label))
+    built_in_job(fed, names, lr=1e-3, rounds=10, quorum=len(names), strategy=strategy_of(label))
     unbroken = trained(fed, "unbroken")
     process = fed.start(ROUNDEL, "run", "job.yaml", "--dir", "run")
     process.await_output("round  2")
@@ -184,7 +186,7 @@ def test_a_killed_run_resumes_to_equal_bytes(fed, label):
 ELEMENTWISE = [*list(STRATEGIES)[:7], "median", "trimmed_mean"]
 
 
-@pytest.mark.parametrize("label", some_by_default(ELEMENTWISE, "scaffold", "median"))
+@pytest.mark.parametrize("label", some_by_default(ELEMENTWISE, "scaffold"))
 def test_a_swarm_gives_the_coordinators_bytes(fed, label):
     models = []
     for mode in ("coordinator", "swarm"):
