@@ -161,8 +161,8 @@ struct peer_actions {
 enum status peer_step(struct peer *core, const struct peer_event *event, struct peer_actions *out,
                       struct error *err);
 
-/* What to tell `contact` now. It adds no action. Release it with bulletin_release. */
-struct bulletin peer_bulletin(struct peer *core, uint32_t contact);
+/* What to tell the contact `number` now. It adds no action. Release it with bulletin_release. */
+struct bulletin peer_bulletin(struct peer *core, uint32_t number);
 
 /* How things stand. Valid until the next step. */
 const struct outlook *peer_outlook(struct peer *core);

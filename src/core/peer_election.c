@@ -1,5 +1,6 @@
 /* Only Paxos keeps decisions safe. This keeps proposers from duelling: a voter starts a ballot only
  * while a majority follows it, and voters stay with a leader for as long as it answers. */
+#include <assert.h>
 #include <string.h>
 
 #include "core/peer_state.h"
@@ -20,7 +21,8 @@ void election_seat_voters(struct peer *core)
     for (uint32_t i = 0; i < core->contact_count; i++) {
         struct contact *contact = core->contacts[i];
         const struct decree_peer *entry = decree_find(decree, contact->name);
-        contact->place = entry != NULL ? (uint32_t)(entry - decree->peers) : NO_INDEX;
+        contact->place =
+            decree != NULL && entry != NULL ? (uint32_t)(entry - decree->peers) : NO_INDEX;
         if (decree == NULL ? contact->founder != NO_INDEX : entry != NULL && entry->voter) {
             core->voters[core->voter_count++] = contact;
         }
@@ -161,6 +163,7 @@ static void consider_claim(struct peer *core)
 void election_advance(struct peer *core)
 {
     struct contact *best = best_claimant(core);
+    assert(core->self != NULL);
     if (best != core->leader) {
         follow(core, best);
     }

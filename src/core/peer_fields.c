@@ -7,8 +7,8 @@ enum { MOST_BYTES = 64 };
 
 static uint64_t load_number(const void *at, size_t size)
 {
-    uint32_t narrow;
-    uint64_t wide;
+    uint32_t narrow = 0;
+    uint64_t wide = 0;
     memcpy(size == sizeof wide ? (void *)&wide : (void *)&narrow, at, size);
     return size == sizeof wide ? wide : narrow;
 }
