@@ -270,7 +270,8 @@ void check_order(struct node *node, const struct order *order)
           "tells its site of an ending that was not chosen");
 }
 
-/* Gathering the shards moves a model once. Fetching it after all would move it twice. */
+/* Gathering the shards moves a model once. Fetching it after all would move it twice. But the
+ * shards go once the next plan begins, which need not wait for this peer. */
 void check_fetch(const struct node *node, const struct blob_ref *ref)
 {
     const struct swarm *swarm = node->swarm;
@@ -278,7 +279,7 @@ void check_fetch(const struct node *node, const struct blob_ref *ref)
     uint32_t round = last->run.round;
     CHECK(&node->actor,
           !swarm->scenario.calm || round == 0 || swarm->scenario.idle ||
-              member_of(last, node->place).receipt.round < round ||
+              swarm->planned_round > round || member_of(last, node->place).receipt.round < round ||
               !blob_ref_equal(ref, &last->run.model.weights),
           "fetches model %u, to which it has contributed, though nothing went wrong", round);
 }
