@@ -141,6 +141,10 @@ void holdings_on_saved(struct peer *core, const struct peer_event *event)
     core->trouble[0] = '\0';
     contacts_tell_leader(core);
     if (decided) {
+        /* Not when it is merely heard of, or a peer that cannot catch up would never say so. */
+        if (core->saved.decided->kind != DECREE_PEERS) {
+            core->remind_ms = core->now_ms + FIRST_REMINDER_MS;
+        }
         show_decided(core);
         /* Even if the swarm has moved on meanwhile, or a slow link would never get its turn. */
         core->self->said.in_step |= core->leader != NULL;

@@ -34,7 +34,6 @@ void paxos_learn(struct peer *core, const struct decree *decree)
     }
     if (decree->kind != DECREE_PEERS || next_round_of(decree) != next_round_of(core->known)) {
         core->progress_ms = core->now_ms;
-        core->remind_ms = core->now_ms + FIRST_REMINDER_MS;
     }
     decree_replace(&core->known, decree);
     core->self->said.known = decree->slot;

@@ -55,9 +55,6 @@ static void check_tick(struct node *node)
     if (strstr(outlook->why, "(it runs another job)") != NULL) {
         swarm_meet(node->swarm, TRAP_OTHER_JOB);
     }
-    if (life->trainer.program == PROGRAM_WORKING) {
-        life->spoke_ms = now_ms;
-    }
     int64_t quiet_since_ms =
         life->spoke_ms > life->progress_ms ? life->spoke_ms : life->progress_ms;
     CHECK(actor, now_ms - quiet_since_ms <= REMINDER_EVERY_MS + FIRST_REMINDER_MS + SLACK_MS,
@@ -81,6 +78,9 @@ void check_step(struct node *node, const struct peer_event *event,
     CHECK(actor, life->exited || actions->wake_ms - event->now_ms <= SLACK_MS, "has no timer");
     for (size_t i = 0; i < actions->count; i++) {
         life->spoke_ms = actions->items[i].kind == PEER_ACTION_LOG ? now_ms : life->spoke_ms;
+    }
+    if (life->trainer.program == PROGRAM_WORKING) {
+        life->spoke_ms = now_ms; /* A site that works does not wait. */
     }
     if (life->progress_slot != slot_of(life->saved.decided)) {
         life->progress_slot = slot_of(life->saved.decided);
