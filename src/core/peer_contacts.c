@@ -195,13 +195,24 @@ static void hear(struct peer *core, struct contact *contact, const struct bullet
 static bool must_poll(const struct peer *core, const struct contact *contact)
 {
     return !contact->said.dials_you && contact->alive &&
-           (contact == core->leader || core->leader == NULL ||
+           (contact == core->leader ||
+            (core->leader == NULL && contact_heartbeat_ms(core, contact) == HEARTBEAT_MS) ||
             (contact->reducer != NO_INDEX && core->work.gathers));
 }
 
 static int64_t doubled(int64_t pause_ms, int64_t first_ms, int64_t most_ms)
 {
     return pause_ms < first_ms ? first_ms : (2 * pause_ms < most_ms ? 2 * pause_ms : most_ms);
+}
+
+/* All call all, so a large swarm would spend its time on heartbeats. News never waits for one. */
+int64_t contact_heartbeat_ms(const struct peer *core, const struct contact *contact)
+{
+    int64_t pause_ms = (int64_t)core->contact_count * (HEARTBEAT_MS / 5);
+    if (pause_ms < HEARTBEAT_MS || contact == core->leader || core->self == core->leader) {
+        return HEARTBEAT_MS;
+    }
+    return pause_ms < SILENCE_MS / 3 ? pause_ms : SILENCE_MS / 3;
 }
 
 static void on_answered(struct peer *core, struct contact *contact, const struct bulletin *bulletin)
@@ -216,7 +227,7 @@ static void on_answered(struct peer *core, struct contact *contact, const struct
     contact->answered_ms = core->now_ms;
     hear(core, contact, bulletin);
     contact->pause_ms = doubled(contact->pause_ms, FIRST_POLL_MS, SLOWEST_POLL_MS);
-    contact->call_ms = core->now_ms + HEARTBEAT_MS;
+    contact->call_ms = core->now_ms + contact_heartbeat_ms(core, contact);
 }
 
 /* Of a peer that is not heard, the invite may have the newer address, or the last decree may. */

@@ -256,6 +256,7 @@ void contact_set_address(struct peer *core, struct contact *contact, const char 
 void contacts_on_event(struct peer *core, const struct peer_event *event);
 void contacts_review(struct peer *core);
 void contacts_call(struct peer *core, uint32_t except);
+int64_t contact_heartbeat_ms(const struct peer *core, const struct contact *contact);
 void contacts_tell_all(struct peer *core);
 void contacts_tell_leader(struct peer *core);
 

@@ -36,7 +36,9 @@ static void add_awaited(struct peer *core, const struct contact *contact, const 
         SAY(core, "%s)", contact->failure);
     } else if (contact->generation == 0) {
         SAY(core, "not heard yet)");
-    } else if (core->now_ms - contact->heard_ms >= 3 * HEARTBEAT_MS && contact != core->self) {
+    } else if (core->now_ms - contact->heard_ms >=
+                   contact_heartbeat_ms(core, contact) + 2 * HEARTBEAT_MS &&
+               contact != core->self) {
         SAY(core, "silent for %s)", duration_format(core->now_ms - contact->heard_ms, silence));
     } else {
         SAY(core, "%s)", doing);
