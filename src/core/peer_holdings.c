@@ -1,5 +1,6 @@
 /* A decree is saved, as decided or as accepted, only once every blob that it names is stored. */
 #include <assert.h>
+#include <string.h>
 
 #include "base/array.h"
 #include "core/peer_state.h"
@@ -258,7 +259,19 @@ static void fetch_for(struct peer *core, const struct decree *decree)
                                                          .source_count = count});
 }
 
-/* A download that is under way is not given up for a newer model, which would be overtaken too. */
+static bool is_awaited(const struct peer *core)
+{
+    const struct outlook *outlook = core->leader != NULL ? core->leader->said.outlook : NULL;
+    for (size_t i = 0; outlook != NULL && i < outlook->waiting_count; i++) {
+        if (strcmp(outlook->waiting_for[i], core->self->name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A download that is under way is not given up for a newer model, which would be overtaken too,
+ * unless the swarm waits for this peer. */
 static void catch_up(struct peer *core)
 {
     const struct decree *known = core->known;
@@ -266,6 +279,7 @@ static void catch_up(struct peer *core)
     if (core->target != NULL && core->target != known) {
         struct blob_ref weights = core->target->run.model.weights;
         downloading |= holds(core, &weights);
+        downloading &= core->target->run.round == known->run.round || !is_awaited(core);
     }
     if (core->target == NULL || !downloading || known->kind == DECREE_ENDING ||
         holdings_cover(core, known)) {
