@@ -48,7 +48,8 @@ static enum status execute(const struct args *args, struct error *err)
         const struct rules *rules = &job->rules;
         struct error relays;
         printf("%s is valid: %u round%s of %s with %u site%s\n", job->name, rules->rounds,
-               rules->rounds == 1 ? "" : "s", job->method.strategy->name, rules->sites,
+               rules->rounds == 1 ? "" : "s",
+               rules->async.buffer > 0 ? "FedBuff" : job->method.strategy->name, rules->sites,
                rules->sites == 1 ? "" : "s");
         if (job->mode == MODE_SWARM) {
             describe_swarm(job);
