@@ -124,7 +124,8 @@ bool farewell_awaits(struct peer *core, const struct contact *contact)
                !peer_is_due(core, since_ms + GOODBYE_MS);
     }
     int64_t stay_ms = core->end_state == RUN_FAILED ? 0 : core->rules.linger_ms;
-    if (contact->alive && contact->said.known >= me->slot && !contact->said.ended) {
+    if (contact->alive && contact->said.dials_you && contact->said.known >= me->slot &&
+        !contact->said.ended) {
         stay_ms = stay_ms > 0 ? core->rules.give_up_ms : 0; /* A download is not cut off. */
     } else if (!contact->alive && core->end_state != RUN_FINISHED) {
         return false;

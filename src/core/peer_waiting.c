@@ -204,11 +204,14 @@ const struct outlook *peer_outlook(struct peer *core)
     return &core->outlook;
 }
 
-/* A site that waits says so itself. */
+/* A site that waits says so itself, but not while new orders keep coming for models that its peer
+ * cannot get. */
 void outlook_remind(struct peer *core)
 {
-    bool has_voice = core->self->report != NULL && !core->self->said.ended;
-    if (!has_voice && !core->exited && peer_is_due(core, core->remind_ms)) {
+    const struct bulletin *me = &core->self->said;
+    if (core->self->report != NULL && !me->ended && me->next_round == next_round_of(core->known)) {
+        core->remind_ms = core->now_ms + FIRST_REMINDER_MS;
+    } else if (!core->exited && peer_is_due(core, core->remind_ms)) {
         core->remind_ms = core->now_ms + REMINDER_EVERY_MS;
         if (peer_outlook(core)->why[0] != '\0') {
             peer_log(core, LOG_INFO, NULL, "%s", core->why);
