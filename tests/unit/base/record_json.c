@@ -4,7 +4,8 @@
 
 #include "base/record_json.h"
 
-static const struct member_record members[] = {{"a", true, false, 5, {2, {{7}}}}, {.name = "b"}};
+static const struct member_record members[] = {
+    {.name = "a", .left = true, .pace_ms = 5, .receipt = {2, {{7}}}}, {.name = "b"}};
 static const struct checkpoint sample = {
     .started = true,
     .round = 3,

@@ -238,7 +238,8 @@ static void training_stops_when_told(void **state)
     struct network_spec network = NETWORK(DENSE(2));
     create(f, &network, &f->table);
     int asked = 0;
-    struct training training = {&f->table, 1, 0, three_times, &asked};
+    struct training training = {
+        .data = &f->table, .round = 1, .seed = 0, .carry_on = three_times, .context = &asked};
     assert_int_equal(trainer_train(f->trainer, &training, &f->metrics, &err), STATUS_CANCELLED);
     assert_int_equal(steps_taken(f), 3);
 }

@@ -45,7 +45,8 @@ static void make_history(const char *dir, uint32_t last, uint32_t keep)
         ASSERT_OK(write_model(store, text, &model, &err));
         struct contribution item = {.site = "a", .examples = number, .metrics = &none};
         struct member_record member = {.name = "a", .receipt = {number, {{(uint8_t)number}}}};
-        struct round_record round = {number, 5, {&item, 1, &none}, {&member, 1}};
+        struct round_record round = {
+            .number = number, .took_ms = 5, .updates = {&item, 1, &none}, .members = {&member, 1}};
         ASSERT_OK(store_commit(store, &round, &model, &err));
         uint32_t best = number < 2 ? number : 2;
         struct evaluation_record evaluation = {{&item, 1, &none},
