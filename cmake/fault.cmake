@@ -11,4 +11,6 @@ target_link_libraries(swarm_fault_test PRIVATE roundel_core)
 set_target_properties(fault_test swarm_fault_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
 add_test(NAME fault_seeds COMMAND fault_test 1 5000)
 add_test(NAME fault_swarm_seeds COMMAND swarm_fault_test 1 1000)
+# With `linger: 0`, a slow peer is still gathering when the run ends.
+add_test(NAME fault_swarm_slow_ending COMMAND swarm_fault_test 905334 1)
 add_test(NAME fault_bugs_apply COMMAND ${PROJECT_SOURCE_DIR}/tests/fault/bugs/run --check)

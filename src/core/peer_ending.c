@@ -126,7 +126,8 @@ bool farewell_awaits(struct peer *core, const struct contact *contact)
     int64_t stay_ms = core->end_state == RUN_FAILED ? 0 : core->rules.linger_ms;
     if (contact->alive && contact->said.dials_you && contact->said.known >= me->slot &&
         !contact->said.ended) {
-        stay_ms = stay_ms > 0 ? core->rules.give_up_ms : 0; /* A download is not cut off. */
+        /* A download is not cut off, however short `linger` is. */
+        stay_ms = core->end_state == RUN_FAILED ? 0 : core->rules.give_up_ms;
     } else if (!contact->alive && core->end_state != RUN_FINISHED) {
         return false;
     } else if (!contact->alive && core->saved.concluded) {
