@@ -24,7 +24,8 @@ RIVAL = Path(__file__).with_name("swarm_rival.py")
 def roundel(island):
     """From the moment that the last peer holds one committed model to that of the next."""
     with scratch_lab() as lab:
-        settings = {"elements": ELEMENTS, "tensors": TENSORS}
+        # The rivals do not train either. Changing a few values makes every slice and shard new.
+        settings = {"elements": ELEMENTS, "tensors": TENSORS, "stride": 10_000}
         swarm = Swarm(lab, PEERS, settings, prefix=island.prefix, rounds=ROUNDS + 1)
         swarm.allow(ROUNDS + 1)
         for number in swarm.founders:

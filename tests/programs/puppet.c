@@ -5,6 +5,7 @@
  *   frozen=1              also has a frozen tensor
  *   start=X               its first values (0)
  *   add=X or set=X        what "training" does to each value (add the site's index + 2)
+ *   stride=N              changes only every Nth value
  *   noise=1               also add numbers drawn from the round's seed
  *   examples=N sleep=MS   what each round claims (1) and takes (0)
  *   evaluate=1            evaluates "distance", of the first value from `target` (0)
@@ -149,7 +150,8 @@ static void change_values(void)
     bool set = setting("set") != NULL;
     bool noise = number("noise", 0) != 0;
     float change = (float)number(set ? "set" : "add", (double)roundel_site_index(site) + 2);
-    for (size_t i = 0; (set || noise || change != 0) && i < count; i++) {
+    size_t stride = (size_t)number("stride", 1);
+    for (size_t i = 0; (set || noise || change != 0) && i < count; i += stride) {
         values[i] = (set ? 0 : values[i]) + change + (noise ? (float)rng_uniform(&rng) : 0);
     }
     if (cue_once("nan", &sent_nan)) {

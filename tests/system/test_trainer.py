@@ -13,6 +13,7 @@ import sys
 import numpy as np
 import pytest
 from harness import FASHION_MNIST, ROOT, ROUNDEL, until
+from outcomes import FULL_SIZE
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
@@ -83,13 +84,16 @@ def numbers(rows, prefix):
 
 @pytest.mark.skipif(not FASHION_MNIST.exists(), reason="needs dataset-fashion-mnist")
 def test_fashion_mnist_example(lab):
-    run(lab, job=ROOT / "examples/fashion-mnist/job.yaml", timeout=900)
+    job = (ROOT / "examples/fashion-mnist/job.yaml").read_text()
+    shorter = re.sub(r"(?m)^rounds: \d+", "rounds: 3", job)
+    (lab.folder / "job.yaml").write_text(job if FULL_SIZE else shorter)
+    run(lab, timeout=900)
     rounds = lab.status()["rounds"]
     assert all(len(r["included"]) == 4 for r in rounds)
     labels = gzip.decompress((FASHION_MNIST / "t10k-labels-idx1-ubyte.gz").read_bytes())[8:]
     guesses = [int(row["prediction"]) for row in predict(lab, FASHION_MNIST, "--best")]
     accuracy = np.mean([guess == label for guess, label in zip(guesses, labels, strict=True)])
-    assert accuracy >= 0.87
+    assert accuracy >= (0.87 if FULL_SIZE else 0.8)
     assert max(r["evaluation"]["accuracy"] for r in rounds) == pytest.approx(accuracy, abs=1e-9)
 
 
