@@ -31,7 +31,7 @@ struct spooling {
     uint64_t filled;
 };
 
-enum status spooling_write(void *spooling, const void *bytes, size_t size, struct error *err);
+enum status spooling_write(void *context, const void *bytes, size_t size, struct error *err);
 
 /* Keeps one blob, as store_write does. */
 struct blob_keeper {

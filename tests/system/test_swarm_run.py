@@ -57,7 +57,9 @@ def test_the_run_folder_is_as_under_a_coordinator(lab):
     assert len(json.loads(lab.roundel("metrics", "run", "--name", "first", "--json").stdout)) == 12
 
 
-@pytest.mark.parametrize("how", [pytest.param("stop", marks=SLOW), signal.SIGINT, signal.SIGKILL], ids=str)
+@pytest.mark.parametrize(
+    "how", [pytest.param("stop", marks=SLOW), signal.SIGINT, signal.SIGKILL], ids=str
+)
 def test_an_ended_run_leaves_no_process_and_resumes(lab, how):
     lab.job(mode="swarm", rounds=3, sites=2)
     run = start_run(lab, "add=1", "state=1", "gate=go", "gated=2")

@@ -61,17 +61,18 @@ static void an_order_comes_back_the_same(void **state)
 {
     (void)state;
     struct error err;
-    struct order sent = {.answers = 1,
-                         .fingerprint = 2,
-                         .committed = 3,
-                         .model = {{{{1}}, 10}, {{{2}}, 20}, {{{3}}, 30}},
-                         .evaluate = true,
-                         .wanted = 4,
-                         .spent = 5,
-                         .receipt = {6, {{7}}},
-                         .schedule = {8, 9, 10, {11.5, 12.5, 13}},
-                         .rejection = "holds NaN",
-                         .why = "waiting"};
+    struct order sent = {
+        .answers = 1,
+        .fingerprint = 2,
+        .committed = 3,
+        .model = {.layout = {{{1}}, 10}, .frozen = {{{2}}, 20}, .weights = {{{3}}, 30}},
+        .evaluate = true,
+        .wanted = 4,
+        .spent = 5,
+        .receipt = {6, {{7}}},
+        .schedule = {8, 9, 10, {11.5, 12.5, 13}},
+        .rejection = "holds NaN",
+        .why = "waiting"};
     for (sent.kind = 0; sent.kind < ORDER_COUNT; sent.kind++) {
         char *text;
         struct decoded_order decoded;

@@ -222,7 +222,8 @@ static void oort_takes_a_million_sites(void **state)
     struct crowd crowd = crowd_of(0, 0);
     struct experience *sites = calloc(MILLION, sizeof *sites);
     uint32_t *candidates = calloc(MILLION, sizeof *candidates);
-    assert_true(sites != NULL && candidates != NULL);
+    assert_non_null(sites);
+    assert_non_null(candidates);
     for (uint32_t i = 0; i < MILLION; i++) {
         candidates[i] = i;
         sites[i] =
