@@ -25,16 +25,6 @@ static enum status admit(void *context, const struct caller *caller, struct erro
     return STATUS_OK;
 }
 
-static void record_trace(struct hub *hub, const char *site, const char *trace)
-{
-    struct logger journal = {hub_log_quietly, hub};
-    while (trace != NULL && *trace != '\0') {
-        size_t length = strcspn(trace, "\n");
-        log_write(&journal, LOG_ERROR, site, "%.*s", (int)length, trace);
-        trace += length + (trace[length] == '\n');
-    }
-}
-
 /* On success the reply is the slot's to answer. */
 static enum status take_report(struct hub *hub, const struct caller *caller,
                                const struct report *report, struct reply *reply, struct error *err)
@@ -66,7 +56,7 @@ static enum status take_report(struct hub *hub, const struct caller *caller,
                                              .instance = caller->instance,
                                              .report = report,
                                              .tags = &caller->tags});
-    record_trace(hub, caller->name, report->trace);
+    log_write_lines(&(struct logger){hub_log_quietly, hub}, LOG_ERROR, caller->name, report->trace);
     return STATUS_OK;
 }
 

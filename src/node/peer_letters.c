@@ -69,11 +69,6 @@ struct letter contact_letter(struct contact *contact)
                            .job = contact->other_job ? json_deep_copy(node->terms.view) : NULL};
 }
 
-static bool is_same_process(const struct process *a, const struct process *b)
-{
-    return a->folder == b->folder && a->turn == b->turn;
-}
-
 /* Who is right is open while neither has begun, and a peer that has a history stays with it. */
 static void refuse_job(struct contact *contact, const struct letter *letter)
 {
@@ -86,7 +81,7 @@ static void refuse_job(struct contact *contact, const struct letter *letter)
                      "swarm's job",
                      contact->name, why.message);
         node_fail(node, STATUS_MISMATCH, why.message);
-    } else if (!is_same_process(&contact->warned, &letter->bulletin.from)) {
+    } else if (!process_equal(&contact->warned, &letter->bulletin.from)) {
         contact->warned = letter->bulletin.from;
         log_write(&(struct logger){node_log, node}, LOG_WARNING, contact->name,
                   "refused, as its job differs: %s; invite every peer from the same job",
@@ -108,7 +103,7 @@ void contact_hear(struct contact *contact, enum peer_event_kind kind, const stru
         refuse_job(contact, letter);
     }
     if (report != NULL && report->trace != NULL &&
-        (!is_same_process(&contact->traced, &bulletin->from) ||
+        (!process_equal(&contact->traced, &bulletin->from) ||
          report->sequence > contact->traced_sequence)) {
         contact->traced = bulletin->from;
         contact->traced_sequence = report->sequence;
