@@ -144,6 +144,8 @@ static int bind_args(sqlite3_stmt *statement, const struct db_value *args)
             code = sqlite3_bind_double(statement, at, args->real);
         } else if (args->kind == DB_TEXT) {
             code = sqlite3_bind_text(statement, at, args->text, -1, SQLITE_STATIC);
+        } else if (args->kind == DB_BLOB) {
+            code = sqlite3_bind_blob64(statement, at, args->bytes, args->size, SQLITE_STATIC);
         }
     }
     return code;
@@ -165,8 +167,13 @@ static bool fetch_row(sqlite3_stmt *statement, struct db_value row[COLUMNS_MAX +
         } else if (type == SQLITE_TEXT) {
             row[i].kind = DB_TEXT;
             row[i].text = (const char *)sqlite3_column_text(statement, i);
+        } else if (type == SQLITE_BLOB) {
+            const void *bytes = sqlite3_column_blob(statement, i);
+            row[i].kind = DB_BLOB;
+            row[i].size = (size_t)sqlite3_column_bytes(statement, i);
+            row[i].bytes = row[i].size > 0 ? bytes : "";
         }
-        if (row[i].text == NULL) {
+        if (row[i].text == NULL || (type == SQLITE_BLOB && row[i].bytes == NULL)) {
             return false;
         }
     }
@@ -427,6 +434,8 @@ static enum status batch_add(void *context, const struct db_value *row, struct e
         struct db_value cell = *row;
         if (cell.kind == DB_TEXT) {
             cell.text = strdup(cell.text);
+        } else if (cell.kind == DB_BLOB) {
+            cell = (struct db_value){.kind = DB_NULL, .text = ""};
         }
         if (cell.text == NULL) {
             return FAIL_MEMORY(err);
@@ -450,8 +459,9 @@ static bool file_unchanged(const char *path, const struct stat *before)
 /* Without frames in a WAL the main file is the whole database. Reading it as immutable needs no
  * write permission and leaves no -wal and -shm files behind, but takes no lock: so if a writer came
  * and changed the file meanwhile, read again. */
-static enum status batch_fetch(struct batch *batch, const char *path, const char *sql,
-                               const struct db_value *args, struct error *err)
+enum status db_read(const char *path,
+                    enum status (*work)(void *context, struct db *db, struct error *err),
+                    void *context, struct error *err)
 {
     char wal[PATH_MAX + 8];
     (void)snprintf(wal, sizeof wal, "%s-wal", path);
@@ -464,14 +474,30 @@ static enum status batch_fetch(struct batch *batch, const char *path, const char
         enum status status =
             db_connect(path, at_rest ? "?immutable=1" : "", SQLITE_OPEN_READONLY, &db, err);
         if (status == STATUS_OK) {
-            status = db_query(db, sql, args, batch_add, batch, err);
+            status = db_script(db, "BEGIN", err);
+        }
+        if (status == STATUS_OK) {
+            status = work(context, db, err);
         }
         db_close(db);
         if (!at_rest || file_unchanged(path, &before)) {
-            return batch->full ? STATUS_OK : status;
+            return status;
         }
-        batch_clear(batch);
     }
+}
+
+struct fetch {
+    struct batch *batch;
+    const char *sql;
+    const struct db_value *args;
+};
+
+static enum status batch_fetch(void *context, struct db *db, struct error *err)
+{
+    const struct fetch *fetch = context;
+    batch_clear(fetch->batch);
+    enum status status = db_query(db, fetch->sql, fetch->args, batch_add, fetch->batch, err);
+    return fetch->batch->full ? STATUS_OK : status;
 }
 
 enum status db_scan(const char *path, const char *sql, const struct db_value *args,
@@ -486,7 +512,7 @@ enum status db_scan(const char *path, const char *sql, const struct db_value *ar
     enum status status;
     for (;;) {
         struct batch next = {0};
-        status = batch_fetch(&next, path, sql, cursor, err);
+        status = db_read(path, batch_fetch, &(struct fetch){&next, sql, cursor}, err);
         batch_clear(&batch); /* Only now: the cursor pointed into it. */
         batch = next;
         for (size_t at = 0; status == STATUS_OK && at < batch.count; at += batch.width) {

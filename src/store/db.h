@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-enum db_kind { DB_END, DB_NULL, DB_INTEGER, DB_REAL, DB_TEXT };
+enum db_kind { DB_END, DB_NULL, DB_INTEGER, DB_REAL, DB_TEXT, DB_BLOB };
 
 /* In a row, fields of another kind are zero or "", so a damaged row is still safe to read. */
 struct db_value {
@@ -17,6 +17,8 @@ struct db_value {
     int64_t integer;
     double real;
     const char *text;
+    const void *bytes; /* Of a blob, which db_scan does not carry. */
+    size_t size;
 };
 
 static inline struct db_value db_integer(int64_t value)
@@ -33,6 +35,12 @@ static inline struct db_value db_text(const char *text_or_null)
 {
     return (struct db_value){.kind = text_or_null != NULL ? DB_TEXT : DB_NULL,
                              .text = text_or_null};
+}
+
+static inline struct db_value db_blob(const void *bytes_or_null, size_t size)
+{
+    return (struct db_value){
+        .kind = bytes_or_null != NULL ? DB_BLOB : DB_NULL, .bytes = bytes_or_null, .size = size};
 }
 
 #define DB_ARGS(...) ((const struct db_value[]){__VA_ARGS__, {.kind = DB_END}})
@@ -88,5 +96,11 @@ enum status db_finish(struct db *db, enum status status, struct error *err);
  * Without keys there is a single batch. */
 enum status db_scan(const char *path, const char *sql, const struct db_value *args,
                     size_t key_count, db_visit *visit, void *context, struct error *err);
+
+/* Runs `work` on one consistent, read-only view, from any process. It should be brief, for the
+ * writer's WAL grows meanwhile, and may be run a second time, when it must start afresh. */
+enum status db_read(const char *path,
+                    enum status (*work)(void *context, struct db *db, struct error *err),
+                    void *context, struct error *err);
 
 #endif

@@ -20,6 +20,7 @@
 #include "store/names.h"
 
 #define MARKER_PREFIX "roundel run folder, format "
+#define TRACKED_PREFIX "roundel tracked run, format "
 #define LOST_AND_FOUND "lost+found" /* A fresh file system has one, and is still empty. */
 
 enum { CREATION_WAIT_MS = 30000 };
@@ -48,24 +49,30 @@ static enum status read_entry(const char *dir, const char *name, uint64_t limit_
     return status;
 }
 
-static enum status check_marker(const char *dir, struct error *err)
+static enum status check_marker(const char *dir, bool *out_tracked, struct error *err)
 {
     char *text;
     TRY(read_entry(dir, RUN_MARKER, 4 * KIB, &text, err));
     text[strcspn(text, "\r\n")] = '\0';
     uint64_t format = 0;
-    bool ours = strncmp(text, MARKER_PREFIX, strlen(MARKER_PREFIX)) == 0 &&
-                text_to_u64(text + strlen(MARKER_PREFIX), &format) && format > 0;
+    *out_tracked = strncmp(text, TRACKED_PREFIX, strlen(TRACKED_PREFIX)) == 0;
+    const char *prefix = *out_tracked ? TRACKED_PREFIX : MARKER_PREFIX;
+    int newest = RUN_FORMAT;
+    if (*out_tracked) {
+        newest = TRACKED_FORMAT;
+    }
+    bool ours = strncmp(text, prefix, strlen(prefix)) == 0 &&
+                text_to_u64(text + strlen(prefix), &format) && format > 0;
     free(text);
     if (!ours) {
         return FAIL(err, STATUS_INVALID,
                     "%s is not a run folder, or its file " RUN_MARKER " is damaged; check the path",
                     dir);
     }
-    if (format > RUN_FORMAT) {
+    if (format > (uint64_t)newest) {
         return FAIL(err, STATUS_INVALID,
                     "%s has format %llu, and this Roundel reads up to format %d; use a newer one",
-                    dir, (unsigned long long)format, RUN_FORMAT);
+                    dir, (unsigned long long)format, newest);
     }
     return STATUS_OK;
 }
@@ -73,8 +80,9 @@ static enum status check_marker(const char *dir, struct error *err)
 /* What a creation may have written, drafts included. */
 static bool is_furniture(const char *name)
 {
-    static const char *const stems[] = {RUN_KEY,   RUN_JOB,   RUN_LOCK,    RUN_DATABASE,
-                                        RUN_BLOBS, RUN_SPOOL, RUN_INVITES, RUN_SNAPSHOTS};
+    static const char *const stems[] = {RUN_KEY,      RUN_JOB,       RUN_LOCK,
+                                        RUN_DATABASE, RUN_BLOBS,     RUN_SPOOL,
+                                        RUN_INVITES,  RUN_SNAPSHOTS, RUN_LABEL};
     for (size_t i = 0; i < COUNT_OF(stems); i++) {
         size_t length = strlen(stems[i]);
         if (strncmp(name, stems[i], length) == 0 && strchr(".-", name[length]) != NULL) {
@@ -104,9 +112,15 @@ static enum status survey_entry(void *context, const char *name, struct error *e
     return STATUS_OK;
 }
 
-enum status folder_check(const char *dir, struct error *err)
+bool folder_is_marked(const char *dir)
+{
+    return has_entry(dir, RUN_MARKER);
+}
+
+enum status folder_check_any(const char *dir, bool *out_tracked, struct error *err)
 {
     struct stat info;
+    *out_tracked = false;
     if (dir[0] == '\0') {
         return FAIL(err, STATUS_INVALID, "the run folder's path is empty; name a folder");
     }
@@ -128,7 +142,7 @@ enum status folder_check(const char *dir, struct error *err)
     /* In the order of the marker's names, so that a rename during the survey is not missed. */
     survey.being_made = survey.being_made || has_entry(dir, RUN_MARKER_NEW);
     if (has_entry(dir, RUN_MARKER)) {
-        return check_marker(dir, err);
+        return check_marker(dir, out_tracked, err);
     }
     if (has_entry(dir, RUN_MARKER_REMOVED)) {
         return FAIL(err, STATUS_INVALID, "%s is partly removed; finish with `roundel rm %s`", dir,
@@ -140,6 +154,23 @@ enum status folder_check(const char *dir, struct error *err)
     }
     return FAIL(err, STATUS_NOT_FOUND, "%s is not a run folder: it holds no run; check the path",
                 dir);
+}
+
+static enum status check_kind(const char *dir, bool want_tracked, struct error *err)
+{
+    bool tracked;
+    TRY(folder_check_any(dir, &tracked, err));
+    if (tracked == want_tracked) {
+        return STATUS_OK;
+    }
+    return FAIL(err, STATUS_INVALID, "%s holds %s; name another folder", dir,
+                tracked ? "a tracked script's run, which only that script starts and ends"
+                        : "a federation's run, which cannot be continued as a tracked one");
+}
+
+enum status folder_check(const char *dir, struct error *err)
+{
+    return check_kind(dir, false, err);
 }
 
 /* Makes the folder, and syncs each parent that gained an entry. */
@@ -214,10 +245,20 @@ static enum status write_entry(const char *dir, const char *name, const char *te
     return file_replace(path, text, strlen(text), 0600, FILE_DURABLE, err);
 }
 
-static enum status furnish(const char *dir, const char *job, const char *key_pem, struct error *err)
+/* A tracked run has only a label. */
+struct furniture {
+    const char *job;
+    const char *key_pem;
+    const char *label;
+};
+
+static enum status furnish(const char *dir, const struct furniture *furniture, struct error *err)
 {
     TRY(dir_sync(dir, err)); /* The new marker is on disk before anything that it explains. */
     TRY(listing_each(dir, remove_furniture, (void *)dir, err));
+    if (furniture->label != NULL) {
+        return write_entry(dir, RUN_LABEL, furniture->label, err);
+    }
     for (size_t i = 0; i < COUNT_OF(subfolders); i++) {
         char path[PATH_MAX];
         TRY(path_join(path, dir, subfolders[i], err));
@@ -227,17 +268,21 @@ static enum status furnish(const char *dir, const char *job, const char *key_pem
     }
     TRY(ledger_create(dir, err));
     TRY(write_entry(dir, RUN_LOCK, "", err));
-    if (key_pem != NULL) {
-        TRY(write_entry(dir, RUN_KEY, key_pem, err));
+    if (furniture->key_pem != NULL) {
+        TRY(write_entry(dir, RUN_KEY, furniture->key_pem, err));
     }
-    return write_entry(dir, RUN_JOB, job, err);
+    return write_entry(dir, RUN_JOB, furniture->job, err);
 }
 
-static enum status seal(const char *dir, int fd, const char *draft, struct error *err)
+static enum status seal(const char *dir, int fd, const char *draft, bool tracked, struct error *err)
 {
     char text[64];
     char marker[PATH_MAX];
-    (void)snprintf(text, sizeof text, MARKER_PREFIX "%d\n", RUN_FORMAT);
+    if (tracked) {
+        (void)snprintf(text, sizeof text, TRACKED_PREFIX "%d\n", TRACKED_FORMAT);
+    } else {
+        (void)snprintf(text, sizeof text, MARKER_PREFIX "%d\n", RUN_FORMAT);
+    }
     TRY(path_join(marker, dir, RUN_MARKER, err));
     TRY(file_write_at(fd, marker, 0, text, strlen(text), err));
     if (fsync(fd) != 0 || rename(draft, marker) != 0) {
@@ -246,18 +291,18 @@ static enum status seal(const char *dir, int fd, const char *draft, struct error
     return STATUS_OK;
 }
 
-static enum status create_once(const char *dir, const char *job, const char *key_pem,
+static enum status create_once(const char *dir, const struct furniture *furniture,
                                bool *out_created, struct error *err)
 {
     char draft[PATH_MAX];
     int fd;
     TRY(path_join(draft, dir, RUN_MARKER_NEW, err));
     TRY(claim(dir, draft, &fd, err));
-    enum status status = folder_check(dir, err);
+    enum status status = check_kind(dir, furniture->label != NULL, err);
     if (status == STATUS_NOT_FOUND) {
-        status = furnish(dir, job, key_pem, err);
+        status = furnish(dir, furniture, err);
         if (status == STATUS_OK) {
-            status = seal(dir, fd, draft, err);
+            status = seal(dir, fd, draft, furniture->label != NULL, err);
         }
         *out_created = status == STATUS_OK;
         struct error ignored;
@@ -273,21 +318,33 @@ static enum status create_once(const char *dir, const char *job, const char *key
     return status;
 }
 
-enum status folder_create(const char *dir, const char *job, const char *key_pem, bool *out_created,
+static enum status create(const char *dir, const struct furniture *furniture, bool *out_created,
                           struct error *err)
 {
     *out_created = false;
-    enum status status = folder_check(dir, err);
+    enum status status = check_kind(dir, furniture->label != NULL, err);
     if (status != STATUS_NOT_FOUND) {
         return status;
     }
     bool made = false;
     TRY(make_folder(dir, &made, err));
-    status = create_once(dir, job, key_pem, out_created, err);
+    status = create_once(dir, furniture, out_created, err);
     if (status != STATUS_OK && made) {
         rmdir(dir);
     }
     return status;
+}
+
+enum status folder_create(const char *dir, const char *job, const char *key_pem, bool *out_created,
+                          struct error *err)
+{
+    return create(dir, &(struct furniture){.job = job, .key_pem = key_pem}, out_created, err);
+}
+
+enum status folder_create_tracked(const char *dir, const char *label, bool *out_created,
+                                  struct error *err)
+{
+    return create(dir, &(struct furniture){.label = label}, out_created, err);
 }
 
 void folder_restore_subfolders(const char *dir)
@@ -421,8 +478,9 @@ static enum status condemn(const char *dir, const char *tombstone, struct error 
     char marker[PATH_MAX];
     int fd;
     uint32_t ticket;
+    bool tracked;
     TRY(path_join(marker, dir, RUN_MARKER, err));
-    TRY(folder_check(dir, err));
+    TRY(folder_check_any(dir, &tracked, err));
     TRY(lock_take(dir, &fd, &ticket, err));
     enum status status = rename(marker, tombstone) == 0 ? dir_sync(dir, err)
                                                         : FAIL_ERRNO(err, "cannot remove %s", dir);

@@ -13,10 +13,20 @@
  * for `roundel status DIR`. */
 enum status folder_check(const char *dir, struct error *err);
 
+/* Likewise, but also takes a tracked run, which folder_check refuses. */
+enum status folder_check_any(const char *dir, bool *out_tracked, struct error *err);
+
+/* Whether it has a run's marker file, sound or not. */
+bool folder_is_marked(const char *dir);
+
 /* Makes the run, all or nothing, unless it exists. Of several processes that race, one creates and
  * all succeed. `job` is the job's canonical JSON. A peer's folder has a NULL `key_pem`. */
 enum status folder_create(const char *dir, const char *job, const char *key_pem, bool *out_created,
                           struct error *err);
+
+/* Likewise for a tracked run, with `label` as its RUN_LABEL. Refuses a federation's folder. */
+enum status folder_create_tracked(const char *dir, const char *label, bool *out_created,
+                                  struct error *err);
 
 /* Some ways of copying leave out empty folders. A failure shows when the folder is used. */
 void folder_restore_subfolders(const char *dir);

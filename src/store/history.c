@@ -279,18 +279,47 @@ static enum status read_result(void *context, const struct db_value *row, struct
     return status;
 }
 
+#define SELECT_RESULTS                                                                             \
+    "SELECT round, kind, site, excluded, time, metrics, round.took_ms, sha256,"                    \
+    " result.seal IS " RESULT_SEAL " AND round.seal IS " ROUND_SEAL                                \
+    " FROM result CROSS JOIN round ON number = round"
+
 enum status history_results(const char *dir, uint32_t first, uint32_t last, history_visit *visit,
                             void *context, struct error *err)
 {
     struct result_walk walk = {.visit = visit, .context = context};
     TRY(path_join(walk.path, dir, RUN_DATABASE, err));
     return db_scan(walk.path,
-                   "SELECT round, kind, site, excluded, time, metrics, round.took_ms, sha256,"
-                   " result.seal IS " RESULT_SEAL " AND round.seal IS " ROUND_SEAL
-                   " FROM result CROSS JOIN round ON number = round"
-                   " WHERE (round, kind, site) > (?, ?, ?) AND round <= ? AND kind IS NOT ?"
-                   " ORDER BY round, kind, site",
+                   SELECT_RESULTS " WHERE (round, kind, site) > (?, ?, ?) AND round <= ?"
+                                  " AND kind IS NOT ? ORDER BY round, kind, site",
                    DB_ARGS(db_integer(first > 0 ? first : 1), db_integer(-1), db_text(""),
                            db_integer(last), db_integer(RESULT_DOUBT)),
                    3, read_result, &walk, err);
+}
+
+enum status history_results_of(const char *dir, const char *site, history_visit *visit,
+                               void *context, struct error *err)
+{
+    struct result_walk walk = {.visit = visit, .context = context};
+    TRY(path_join(walk.path, dir, RUN_DATABASE, err));
+    return db_scan(walk.path,
+                   SELECT_RESULTS " WHERE (round, kind) > (?, ?) AND site = ? AND kind IS NOT ?"
+                                  " ORDER BY round, kind",
+                   DB_ARGS(db_integer(1), db_integer(-1), db_text(site != NULL ? site : ""),
+                           db_integer(RESULT_DOUBT)),
+                   2, read_result, &walk, err);
+}
+
+enum status history_last_means(const char *dir, uint32_t round, history_visit *visit, void *context,
+                               struct error *err)
+{
+    struct result_walk walk = {.visit = visit, .context = context};
+    TRY(path_join(walk.path, dir, RUN_DATABASE, err));
+    return db_scan(
+        walk.path,
+        SELECT_RESULTS " WHERE round = ?1 AND kind = ?2 AND site = '' UNION ALL " SELECT_RESULTS
+                       " WHERE round = (SELECT evaluated_round FROM run)"
+                       " AND kind = ?3 AND site = ''",
+        DB_ARGS(db_integer(round), db_integer(RESULT_UPDATE), db_integer(RESULT_EVALUATION)), 0,
+        read_result, &walk, err);
 }

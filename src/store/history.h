@@ -68,4 +68,12 @@ typedef enum status history_visit(void *context, const struct past_result *resul
 enum status history_results(const char *dir, uint32_t first, uint32_t last, history_visit *visit,
                             void *context, struct error *err);
 
+/* Likewise, but only the results of one site, or only the means if `site` is NULL. */
+enum status history_results_of(const char *dir, const char *site, history_visit *visit,
+                               void *context, struct error *err);
+
+/* Visits the means of `round`, and those of the last evaluation. */
+enum status history_last_means(const char *dir, uint32_t round, history_visit *visit, void *context,
+                               struct error *err);
+
 #endif

@@ -121,7 +121,8 @@ static enum status take(const char *dir, int *out_fd, uint32_t *out_ticket, stru
     if (find_held(path) != NULL) {
         return FAIL(
             err, STATUS_BUSY,
-            "%s is a live run, owned by this very process; close the site that has it first", dir);
+            "%s is a live run, owned by this very process; close the site or run that has it first",
+            dir);
     }
     if (!array_reserve(&held_locks, &held_capacity, held_count + 1, sizeof *held_locks)) {
         return FAIL_MEMORY(err);
@@ -135,7 +136,8 @@ static enum status take(const char *dir, int *out_fd, uint32_t *out_ticket, stru
     if (fd < 0 && errno == ENOENT) {
         /* Removal takes the marker before the lock file, so this puts nothing into a folder that is
          * on its way out. */
-        TRY(folder_check(dir, err));
+        bool tracked;
+        TRY(folder_check_any(dir, &tracked, err));
         fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     }
     if (fd < 0) {

@@ -13,6 +13,8 @@
 #define RUN_LOCK "lock"
 #define RUN_DATABASE "run.db"
 #define RUN_TRACK_DATABASE "track.db"
+#define RUN_METRICS_DATABASE "metrics.db"
+#define RUN_ARTIFACTS "artifacts"
 #define RUN_BLOBS "blobs"
 #define RUN_SNAPSHOTS "snapshots"
 #define RUN_SPOOL "spool"
@@ -28,5 +30,12 @@
 #define RUN_VOTES "votes.json"
 #define RUN_RELEASED "released"
 #define RUN_OWN_SITE "site" /* A peer's or relay's site folder. */
+
+/* A tracked run has no job. Its marker has a wording and a format of its own. */
+#define TRACKED_FORMAT 1
+#define RUN_LABEL "run.json"
+#define RUN_RECORD "record.json"
+#define RUN_DIFF "uncommitted.diff"
+#define SITE_TRACKED "tracked" /* In a site's folder, the tracked run with what it has logged. */
 
 #endif
