@@ -71,6 +71,16 @@ size_t decree_blobs(const struct decree *decree, struct blob_ref out[DECREE_BLOB
     return count;
 }
 
+const struct member_record *decree_member(const struct decree *decree, const char *name)
+{
+    for (size_t i = 0; i < decree->run.members.count; i++) {
+        if (strcmp(decree->run.members.items[i].name, name) == 0) {
+            return &decree->run.members.items[i];
+        }
+    }
+    return NULL;
+}
+
 const struct decree_peer *decree_find(const struct decree *decree, const char *name)
 {
     for (size_t i = 0; decree != NULL && i < decree->peer_count; i++) {

@@ -60,6 +60,9 @@ size_t decree_blobs(const struct decree *decree, struct blob_ref out[DECREE_BLOB
 
 const struct decree_peer *decree_find(const struct decree *decree, const char *name); /* Or NULL. */
 
+/* How the run knows a site, or NULL. */
+const struct member_record *decree_member(const struct decree *decree, const char *name);
+
 /* All that a peer must remember. The ballots are about the slot after that of `decided`. */
 struct votes {
     const struct decree *decided; /* NULL before the first. */

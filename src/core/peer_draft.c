@@ -19,12 +19,8 @@ static bool could_vote(const struct peer *core, const struct contact *contact)
         contact->said.next_round != core->self->said.next_round) {
         return false;
     }
-    for (size_t i = 0; i < run->members.count; i++) {
-        if (strcmp(run->members.items[i].name, contact->name) == 0) {
-            return true;
-        }
-    }
-    return !run->started && contact->founder != NO_INDEX;
+    return decree_member(core->saved.decided, contact->name) != NULL ||
+           (!run->started && contact->founder != NO_INDEX);
 }
 
 /* A voter that cannot be dialled can vote, but neither propose nor hand out a model. Like a dead

@@ -5,7 +5,7 @@
 #include "base/array.h"
 #include "core/peer_state.h"
 
-enum { SAVE_AGAIN_MS = 2000, FETCH_AGAIN_MS = 500, TIMED_BYTES = 256 * KIB };
+enum { SAVE_AGAIN_MS = 2000, FETCH_AGAIN_MS = 500 };
 
 static bool holds(const struct peer *core, const struct blob_ref *blob)
 {

@@ -1,6 +1,4 @@
 /* The peer as its own site's coordinator. */
-#include <string.h>
-
 #include "core/peer_state.h"
 
 /* Longer than the proposer holds a report, and shorter than the site waits. */
@@ -39,10 +37,9 @@ static void answer_with_ending(struct peer *core)
     if (last != NULL) {
         draft.committed = last->run.round;
         draft.model = last->run.model;
-        for (size_t i = 0; i < last->run.members.count; i++) {
-            if (strcmp(last->run.members.items[i].name, core->self->name) == 0) {
-                draft.receipt = last->run.members.items[i].receipt;
-            }
+        const struct member_record *member = decree_member(last, core->self->name);
+        if (member != NULL) {
+            draft.receipt = member->receipt;
         }
     }
     const struct order *order = peer_check(core, order_create(&draft));

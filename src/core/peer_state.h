@@ -25,6 +25,7 @@
 
 #define NO_INDEX UINT32_MAX
 #define PEER_WHY_SIZE 1024
+#define TIMED_BYTES (256 * KIB) /* The least whose transfer says anything of a link. */
 
 /* What the proposer's coordinator knows of one peer's site. All zero for a new coordinator. */
 struct attendance {

@@ -4,7 +4,7 @@
 
 #include "core/peer_state.h"
 
-enum { TRIES = 3, TRY_AGAIN_MS = 300, TIMED_BYTES = 256 * KIB };
+enum { TRIES = 3, TRY_AGAIN_MS = 300 };
 
 /* Every shard of a proposed model has been made, and is heard of within this time. */
 enum { SHARD_NEWS_MS = 2 * HEARTBEAT_MS };

@@ -255,10 +255,10 @@ static void follow(struct peer_node *node, bool may_wait)
     node->record_behind = status != STATUS_OK;
 }
 
-/* The votes are the truth, so the swarm need not wait for the record, which has to hash the model.
- * The core lets go of the decided blobs only after a later save, which comes after this one. An
- * ending is different: the others stay until this peer has it, and then nobody is left to ask for
- * the results that the record lacks. */
+/* The votes are the truth, so the swarm need not wait for the record, which may have to hash the
+ * model. The core lets go of the decided blobs only after a later save, which comes after this one.
+ * An ending is different: the others stay until this peer has it, and then nobody is left to ask
+ * for the results that the record lacks. */
 void task_save(void *context)
 {
     struct node_task *task = context;

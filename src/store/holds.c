@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/array.h"
@@ -10,6 +11,8 @@
 struct hold {
     struct digest digest;
     size_t claims;
+    bool hashed;
+    uint8_t sha256[SHA256_BYTES];
 };
 
 void holds_init(struct holds *holds)
@@ -56,6 +59,28 @@ void holds_drop(struct holds *holds, const struct digest *digest)
     assert(hold != NULL && hold->claims > 0);
     hold->claims--;
     pthread_mutex_unlock(&holds->mutex);
+}
+
+void holds_note(struct holds *holds, const struct stored_blob *blob)
+{
+    pthread_mutex_lock(&holds->mutex);
+    struct hold *hold = find(holds, &blob->ref.digest);
+    assert(hold != NULL && hold->claims > 0);
+    hold->hashed = true;
+    memcpy(hold->sha256, blob->sha256, sizeof hold->sha256);
+    pthread_mutex_unlock(&holds->mutex);
+}
+
+bool holds_recall(struct holds *holds, struct stored_blob *blob)
+{
+    pthread_mutex_lock(&holds->mutex);
+    const struct hold *hold = find(holds, &blob->ref.digest);
+    bool hashed = hold != NULL && hold->hashed;
+    if (hashed) {
+        memcpy(blob->sha256, hold->sha256, sizeof blob->sha256);
+    }
+    pthread_mutex_unlock(&holds->mutex);
+    return hashed;
 }
 
 bool holds_take_dropped(struct holds *holds, struct digest *out)

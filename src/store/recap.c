@@ -16,7 +16,7 @@
 #include "store/rows.h"
 #include "store/store_state.h"
 
-enum { RANGES_AT_MOST = 256, SHA256_BYTES = 32, SMALL_ITEM_BYTES = 100 };
+enum { RANGES_AT_MOST = 256, SMALL_ITEM_BYTES = 100 };
 #define PIECE_BYTES (LIMIT_MESSAGE_BYTES / 2)
 
 static enum status add_range(void *request, const struct db_value *row, struct error *err)

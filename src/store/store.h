@@ -42,9 +42,11 @@ struct blob_source {
 };
 
 /* A blob that is durable but belongs to no round yet. */
+enum { SHA256_BYTES = 32 };
+
 struct stored_blob {
     struct blob_ref ref;
-    uint8_t sha256[32];
+    uint8_t sha256[SHA256_BYTES];
 };
 
 /* Writes, syncs and renames. A failure leaves nothing behind. */
@@ -92,7 +94,8 @@ enum status store_hold(struct store *store, const struct blob_ref *ref, bool ver
 void store_let_go(struct store *store, const struct blob_ref *ref);
 void store_tidy(struct store *store); /* On the writing thread. */
 
-/* Like store_write, and holds the blob. */
+/* Like store_write, and holds the blob. The hold remembers its SHA-256 for store_adopt: hashing
+ * while the disk works costs a round less than reading the blob again afterwards. */
 enum status store_write_held(struct store *store, const struct blob_source *source,
                              struct blob_ref *out, struct error *err);
 

@@ -28,7 +28,9 @@ static enum status make_whole(struct store *store, const struct adoption *adopti
             store_write(store, &(struct blob_source){write_whole, &assembly}, &model->whole, err);
     } else {
         model->whole.ref = model->refs.weights;
-        status = hash ? shelf_hash(store->dir, &model->whole, err) : STATUS_OK;
+        if (hash && !holds_recall(&store->holds, &model->whole)) {
+            status = shelf_hash(store->dir, &model->whole, err);
+        }
     }
     blob_release(assembly.weights);
     return status;

@@ -52,14 +52,18 @@ enum status store_write_held(struct store *store, const struct blob_source *sour
 {
     char draft[PATH_MAX];
     TRY(name_draft(store, draft, err));
-    enum status status = shelf_write_draft(draft, source, out, NULL, err);
+    struct stored_blob written;
+    enum status status = shelf_write_draft(draft, source, &written.ref, written.sha256, err);
     if (status == STATUS_OK) {
-        status = keep(store, draft, out, err);
+        status = keep(store, draft, &written.ref, err);
     }
     if (status != STATUS_OK) {
         unlink(draft);
+        return status;
     }
-    return status;
+    holds_note(&store->holds, &written);
+    *out = written.ref;
+    return STATUS_OK;
 }
 
 static void draft_release(void *context)
