@@ -71,6 +71,12 @@
 /* Redrawing ends at whichever comes first. A step is one example or one share. */
 #define LIMIT_PARTITION_DRAWS 1000
 #define LIMIT_PARTITION_STEPS 50000000
+#define LIMIT_CLIENT_EXAMPLES 100000000
+#define LIMIT_MAP_ROWS 1000000000
+#define LIMIT_TRACE_BYTES (256 * MIB)
+#define LIMIT_PICKLE_VALUES 32000000
+#define LIMIT_TRACE_FIELDS 32
+#define LIMIT_TRACE_WINDOWS 16000000
 
 /* The built-in trainer */
 #define LIMIT_LAYERS 256

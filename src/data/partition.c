@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/limits.h"
-#include "base/random.h"
 
 enum { SKEWED_PART_MIN = 10 };
 #define NOBODY UINT32_MAX
@@ -80,9 +79,9 @@ static void give_piece(struct deal *deal, uint32_t part, uint32_t group, uint64_
     give(deal, part, from, from + size / pieces + (piece < longer));
 }
 
-/* The logarithm of a Gamma(alpha) draw, by the method of Marsaglia and Tsang. Below 1 it is a draw
- * for alpha + 1 times uniform^(1/alpha), a factor that only a logarithm can hold. */
-static double draw_log_gamma(struct rng *rng, double alpha)
+/* By the method of Marsaglia and Tsang. Below 1 it is a draw for alpha + 1 times uniform^(1/alpha),
+ * a factor that only a logarithm can hold. */
+double partition_log_gamma(struct rng *rng, double alpha)
 {
     double boost = alpha < 1 ? log(1 - rng_uniform(rng)) / fmax(alpha, 1e-300) : 0;
     double d = fmin(alpha < 1 ? alpha + 1 : alpha, 1e12) - 1.0 / 3;
@@ -103,7 +102,7 @@ static void cut_by_draw(struct deal *deal, uint32_t group)
     double largest = -INFINITY;
     for (uint32_t part = 0; part < deal->parts; part++) {
         bool full = (uint64_t)deal->sizes[part] * deal->parts >= deal->count;
-        deal->shares[part] = full ? -INFINITY : draw_log_gamma(&deal->rng, deal->spec->alpha);
+        deal->shares[part] = full ? -INFINITY : partition_log_gamma(&deal->rng, deal->spec->alpha);
         largest = fmax(largest, deal->shares[part]);
     }
     double total = 0;
@@ -131,25 +130,21 @@ static size_t smallest_part(const struct deal *deal)
 }
 
 /* Label skew, or with a single group, quantity skew. Whether a draw is kept depends on sizes only,
- * so one shuffle serves them all. */
-static enum status deal_skewed(struct deal *deal, struct error *err)
+ * so one shuffle serves them all. If none is good enough, or can be, the last one stands. */
+static void deal_skewed(struct deal *deal)
 {
     uint64_t steps = 0;
-    unsigned draws = 0;
-    for (; draws < LIMIT_PARTITION_DRAWS && steps < LIMIT_PARTITION_STEPS; draws++) {
+    for (unsigned draws = 0; draws < LIMIT_PARTITION_DRAWS && steps < LIMIT_PARTITION_STEPS;
+         draws++) {
         memset(deal->sizes, 0, deal->parts * sizeof *deal->sizes);
         for (uint32_t group = 0; group < deal->groups; group++) {
             cut_by_draw(deal, group);
         }
-        if (smallest_part(deal) >= SKEWED_PART_MIN) {
-            return STATUS_OK;
+        if (deal->count / SKEWED_PART_MIN < deal->parts || smallest_part(deal) >= SKEWED_PART_MIN) {
+            return;
         }
         steps += deal->count + (uint64_t)deal->groups * deal->parts;
     }
-    return FAIL(err, STATUS_INVALID,
-                "data.partition: none of %u draws gave each of %u sites %d of the %zu examples; "
-                "raise alpha or use fewer sites",
-                draws, deal->parts, SKEWED_PART_MIN, deal->count);
 }
 
 /* Leaves a part's classes at the front of `pool`. `places` is the inverse of `pool`. */
@@ -170,12 +165,6 @@ static enum status deal_labels(struct deal *deal, struct error *err)
 {
     uint32_t each = deal->spec->labels;
     size_t groups = deal->groups;
-    if (each < 1 || each > groups) {
-        return FAIL(err, STATUS_INVALID,
-                    "data.partition: each site is to get %u labels, but the data has %zu classes; "
-                    "choose from 1 to %zu",
-                    each, groups, groups);
-    }
     uint32_t *pool = calloc(4 * groups, sizeof *pool);
     if (pool == NULL) {
         return FAIL_MEMORY(err);
@@ -202,25 +191,22 @@ static enum status deal_labels(struct deal *deal, struct error *err)
         }
     }
     free(pool);
-    if (smallest_part(deal) == 0) {
-        return FAIL(err, STATUS_INVALID,
-                    "data.partition: some classes have fewer examples than holders, which leaves "
-                    "one of %u sites with nothing; use fewer sites",
-                    deal->parts);
-    }
     return STATUS_OK;
 }
 
-static enum status deal_out(struct deal *deal, const uint32_t *labels, struct error *err)
+static enum status deal_out(struct deal *deal, struct error *err)
 {
-    TRY(group_examples(deal, labels, err));
-    if (deal->spec->kind == PARTITION_IID) {
-        for (uint32_t part = 0; part < deal->parts; part++) {
-            give_piece(deal, part, 0, part, deal->parts);
-        }
+    if (deal->spec->kind == PARTITION_LABELS) {
+        return deal_labels(deal, err);
+    }
+    if (deal->spec->kind != PARTITION_IID) {
+        deal_skewed(deal);
         return STATUS_OK;
     }
-    return deal->spec->kind == PARTITION_LABELS ? deal_labels(deal, err) : deal_skewed(deal, err);
+    for (uint32_t part = 0; part < deal->parts; part++) {
+        give_piece(deal, part, 0, part, deal->parts);
+    }
+    return STATUS_OK;
 }
 
 /* Going through the examples in order leaves every part ascending. */
@@ -249,15 +235,14 @@ static enum status collect(struct deal *deal, struct partition **out, struct err
     return STATUS_OK;
 }
 
-enum status partition_create(const struct partition_spec *spec, const uint32_t *labels,
-                             size_t count, uint32_t parts, uint64_t seed, struct partition **out,
-                             struct error *err)
+/* Clear the deal afterwards, also if this fails. */
+static enum status deal_begin(struct deal *deal, const uint32_t *labels, struct error *err)
 {
-    assert(count <= UINT32_MAX);
+    const struct partition_spec *spec = deal->spec;
+    assert(deal->count <= UINT32_MAX && spec->kind != PARTITION_MAP);
     bool by_label = spec->kind == PARTITION_DIRICHLET || spec->kind == PARTITION_LABELS;
     bool skewed = spec->kind == PARTITION_DIRICHLET || spec->kind == PARTITION_QUANTITY;
-    size_t least = skewed ? SKEWED_PART_MIN : 1;
-    if (spec->kind == PARTITION_NONE || parts == 0) {
+    if (spec->kind == PARTITION_NONE || deal->parts == 0) {
         return FAIL(err, STATUS_INVALID, "to split the data, set data.partition and sites");
     }
     if (by_label && labels == NULL) {
@@ -268,32 +253,67 @@ enum status partition_create(const struct partition_spec *spec, const uint32_t *
     if (skewed && !(spec->alpha > 0)) {
         return FAIL(err, STATUS_INVALID, "data.partition: alpha must be above 0; try 0.5");
     }
-    if (count / least < parts) {
-        return FAIL(err, STATUS_INVALID,
-                    "data.partition: %zu examples are too few to give each of %u sites %zu; use "
-                    "fewer sites",
-                    count, parts, least);
+    deal->order = calloc(deal->count, sizeof *deal->order);
+    deal->owners = calloc(deal->count, sizeof *deal->owners);
+    deal->sizes = calloc(deal->parts, sizeof *deal->sizes);
+    deal->shares = calloc(deal->parts, sizeof *deal->shares);
+    if (deal->order == NULL || deal->owners == NULL || deal->sizes == NULL ||
+        deal->shares == NULL) {
+        return FAIL_MEMORY(err);
     }
-    struct deal deal = {.spec = spec,
-                        .rng = rng_derive(seed, "partition", 0),
-                        .count = count,
-                        .parts = parts,
-                        .order = calloc(count, sizeof *deal.order),
-                        .owners = calloc(count, sizeof *deal.owners),
-                        .sizes = calloc(parts, sizeof *deal.sizes),
-                        .shares = calloc(parts, sizeof *deal.shares)};
-    enum status status =
-        deal.order == NULL || deal.owners == NULL || deal.sizes == NULL || deal.shares == NULL
-            ? FAIL_MEMORY(err)
-            : deal_out(&deal, by_label ? labels : NULL, err);
+    TRY(group_examples(deal, by_label ? labels : NULL, err));
+    if (spec->kind == PARTITION_LABELS && (spec->labels < 1 || spec->labels > deal->groups)) {
+        return FAIL(err, STATUS_INVALID,
+                    "data.partition: each site is to get %u labels, but the data has %u classes; "
+                    "choose from 1 to %u",
+                    spec->labels, deal->groups, deal->groups);
+    }
+    return STATUS_OK;
+}
+
+static void deal_clear(struct deal *deal)
+{
+    free(deal->order);
+    free(deal->firsts);
+    free(deal->owners);
+    free(deal->sizes);
+    free(deal->shares);
+}
+
+enum status partition_create(const struct partition_spec *spec, const uint32_t *labels,
+                             size_t count, uint32_t parts, uint64_t seed, struct partition **out,
+                             struct error *err)
+{
+    struct deal deal = {
+        .spec = spec, .rng = rng_derive(seed, "partition", 0), .count = count, .parts = parts};
+    enum status status = deal_begin(&deal, labels, err);
+    if (status == STATUS_OK) {
+        status = deal_out(&deal, err);
+    }
     if (status == STATUS_OK) {
         status = collect(&deal, out, err);
     }
-    free(deal.order);
-    free(deal.firsts);
-    free(deal.owners);
-    free(deal.sizes);
-    free(deal.shares);
+    deal_clear(&deal);
+    return status;
+}
+
+enum status partition_by_class(const struct partition_spec *spec, const uint32_t *labels,
+                               size_t count, uint64_t seed, struct partition **out,
+                               struct error *err)
+{
+    struct deal deal = {
+        .spec = spec, .rng = rng_derive(seed, "partition", 0), .count = count, .parts = 1};
+    enum status status = deal_begin(&deal, labels, err);
+    if (status == STATUS_OK) {
+        *out = malloc(sizeof **out);
+        status = *out != NULL ? STATUS_OK : FAIL_MEMORY(err);
+    }
+    if (status == STATUS_OK) {
+        **out = (struct partition){deal.groups, deal.firsts, deal.order};
+        deal.firsts = NULL;
+        deal.order = NULL;
+    }
+    deal_clear(&deal);
     return status;
 }
 

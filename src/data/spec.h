@@ -2,6 +2,7 @@
 #ifndef ROUNDEL_DATA_SPEC_H
 #define ROUNDEL_DATA_SPEC_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -16,12 +17,20 @@ enum partition_kind {
     PARTITION_DIRICHLET, /* Label skew, by `alpha`. */
     PARTITION_LABELS,    /* `labels` classes for each site. */
     PARTITION_QUANTITY,  /* Size skew, by `alpha`. */
+    PARTITION_MAP,       /* FedScale's client map. */
 };
 
 struct partition_spec {
     enum partition_kind kind;
     double alpha;
     uint32_t labels;
+    uint32_t size; /* If positive, every site draws so many examples. */
+
+    /* A map, or a list of the sizes to draw. A site's view of the job has no `path`. */
+    bool from_file;
+    char *path;
+    uint32_t min_examples; /* Clients in the file with fewer do not exist, */
+    uint32_t max_examples; /* nor do those with more, unless this is 0. */
 };
 
 enum decimal_mark { DECIMAL_AUTO, DECIMAL_POINT, DECIMAL_COMMA };

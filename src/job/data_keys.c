@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/client_list.h"
 #include "job/schema.h"
 
 /* Any scalar, as it was spelled: `no`, `01` and `1.0` are fine names for classes and columns. */
@@ -103,11 +104,51 @@ static const char *needs_labels_partition(const struct job *job)
                                                         : "is for the labels partition; remove it";
 }
 
+static const char *needs_map(const struct job *job)
+{
+    return job->data.partition.kind == PARTITION_MAP ? NULL : "is for the map partition; remove it";
+}
+
+static const char *needs_sizes_open(const struct job *job)
+{
+    enum partition_kind kind = job->data.partition.kind;
+    return kind != PARTITION_MAP && kind != PARTITION_QUANTITY
+               ? NULL
+               : "is for the iid, dirichlet and labels partitions; remove it";
+}
+
+static const char *needs_client_file(const struct job *job)
+{
+    return job->data.partition.from_file
+               ? NULL
+               : "filters the clients in a map or in a file of sizes; remove it";
+}
+
+/* A site's view says `true` in place of the path. */
+static enum status read_client_file(struct reader *reader, struct slot *slot)
+{
+    reader->job->data.partition.from_file = true;
+    if (reader->folder == NULL && slot->node->kind == NODE_BOOL) {
+        return slot_keep(reader, slot, json_true());
+    }
+    slot->to = &reader->job->data.partition.path;
+    return read_path(reader, slot);
+}
+
+static enum status read_sizes(struct reader *reader, struct slot *slot)
+{
+    enum node_kind kind = slot->node->kind;
+    if (kind == NODE_STRING || (kind == NODE_BOOL && reader->folder == NULL)) {
+        return read_client_file(reader, slot);
+    }
+    return read_count(reader, slot);
+}
+
 static const struct field partition_fields[] = {
     {.key = "name",
      .read = read_choice,
      IN_JOB(data.partition.kind),
-     CHOICES("", "iid", "dirichlet", "labels", "quantity"),
+     CHOICES("", "iid", "dirichlet", "labels", "quantity", "map"),
      .example = "iid",
      .first = true},
     {.key = "alpha",
@@ -124,6 +165,24 @@ static const struct field partition_fields[] = {
      .max = LIMIT_CLASSES,
      .fallback = "2",
      .obstacle = needs_labels_partition},
+    {.key = "sizes",
+     .read = read_sizes,
+     IN_JOB(data.partition.size),
+     .min = 1,
+     .max = LIMIT_CLIENT_EXAMPLES,
+     .obstacle = needs_sizes_open},
+    {.key = "file", .read = read_client_file, .example = "train.csv", .obstacle = needs_map},
+    {.key = "min_examples",
+     .read = read_count,
+     IN_JOB(data.partition.min_examples),
+     .max = LIMIT_MAP_ROWS,
+     .obstacle = needs_client_file},
+    {.key = "max_examples",
+     .read = read_count,
+     IN_JOB(data.partition.max_examples),
+     .min = 1,
+     .max = LIMIT_MAP_ROWS,
+     .obstacle = needs_client_file},
 };
 static const struct section partition_section = {FIELDS(partition_fields), .shorthand = "name"};
 
@@ -243,8 +302,10 @@ static enum status check_partition(struct reader *reader, const struct node *dat
     const struct partition_spec *partition = &job->data.partition;
     const struct node *paths = key_value(data, "path");
     uint32_t line = key_line(data, "partition");
-    /* A site's view has no paths. */
-    if (paths != NULL ? paths->kind == NODE_LIST : reader->folder != NULL) {
+    /* A site's view has no paths, and a map tells a script its examples without the data. */
+    bool needs_path = reader->folder != NULL &&
+                      (partition->kind != PARTITION_MAP || job->network.layer_count > 0);
+    if (paths != NULL ? paths->kind == NODE_LIST : needs_path) {
         return REFUSE(reader, line,
                       "\"data.partition\" splits one data set; give \"data.path\" a single path, "
                       "or remove the partition");
@@ -264,6 +325,23 @@ static enum status check_partition(struct reader *reader, const struct node *dat
                       partition->labels, classes, classes);
     }
     return STATUS_OK;
+}
+
+enum status count_listed_clients(struct reader *reader, const struct node *root, size_t *out)
+{
+    const struct partition_spec *partition = &reader->job->data.partition;
+    if (partition->path == NULL || reader->folder == NULL || node_find(root, "sites") != NULL) {
+        return STATUS_OK;
+    }
+    struct client_list list;
+    enum status status = client_list_read(partition, &list, reader->err);
+    *out = list.count;
+    client_list_clear(&list);
+    if (status == STATUS_OK || status == STATUS_NO_MEMORY) {
+        return status;
+    }
+    return REFUSE(reader, key_line(key_value(root, "data"), "partition"), "%s",
+                  reader->err->message);
 }
 
 enum status check_data(struct reader *reader, const struct node *root)

@@ -29,6 +29,7 @@ void job_destroy(struct job *job)
     free(job->model_path);
     free(job->network.layers);
     free(job->data.label);
+    free(job->data.partition.path);
     free_strings(job->data.features.names, job->data.features.count);
     free_strings(job->data.ignore.names, job->data.ignore.count);
     free_strings(job->data.classes.names, job->data.classes.count);
@@ -126,6 +127,12 @@ enum status job_to_site_view(const struct job *job, json_t **out, struct error *
     }
     json_object_del(json_object_get(view, "data"), "path");
     json_object_del(json_object_get(view, "data"), "test");
+    json_t *partition = json_object_get(json_object_get(view, "data"), "partition");
+    const char *file_key = job->data.partition.kind == PARTITION_MAP ? "file" : "sizes";
+    if (job->data.partition.from_file && json_object_set(partition, file_key, json_true()) != 0) {
+        json_decref(view);
+        return FAIL_MEMORY(err);
+    }
     *out = view;
     return STATUS_OK;
 }
@@ -135,7 +142,8 @@ enum status job_from_site_view(json_t *view, const char *name, struct job **out,
     struct job *job;
     TRY(job_from_json(view, name, &job, err));
     /* What comes from another machine must not choose which files a site opens. */
-    if (job->model_path != NULL || job->data_path_count > 0 || job->test_path_count > 0) {
+    if (job->model_path != NULL || job->data_path_count > 0 || job->test_path_count > 0 ||
+        job->data.partition.path != NULL) {
         job_destroy(job);
         return FAIL(err, STATUS_INVALID,
                     "%s: the job in an invite cannot name files; ask for a new invite", name);

@@ -58,7 +58,7 @@ struct job {
 };
 
 /* Errors are STATUS_INVALID and start with "PATH:LINE: ", unless the file cannot be read. Files
- * that the job names are not opened. */
+ * that the job names are not opened, except to count the clients in one if `sites` is left out. */
 enum status job_read(const char *path, struct job **out, struct error *err);
 void job_destroy(struct job *job); /* NULL is fine. */
 

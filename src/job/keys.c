@@ -163,6 +163,8 @@ static enum status default_sites(struct reader *reader, struct slot *slot)
     sites = job->rules.async.concurrency > sites ? job->rules.async.concurrency : sites;
     if (paths != NULL && paths->kind == NODE_LIST) {
         sites = paths->count;
+    } else if (job->data.partition.from_file) {
+        TRY(count_listed_clients(reader, slot->node, &sites));
     } else if (job->mode == MODE_SWARM && job->founder_count > 0) {
         sites = job->founder_count > sites ? job->founder_count : sites;
         job->sites_left_out = node_find(slot->node, "sites") == NULL;

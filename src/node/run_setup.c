@@ -186,6 +186,9 @@ static enum status fill_details(json_t *details, const struct job *job,
     if (job->data.partition.kind != PARTITION_NONE && job->data_path_count == 1) {
         TRY(set_path(details, "data", job->data_paths[0], err));
     }
+    if (job->data.partition.path != NULL) {
+        TRY(set_path(details, "clients", job->data.partition.path, err));
+    }
     return set_path(details, "dir", invitation->site_dir, err);
 }
 

@@ -24,6 +24,13 @@ static enum status set_up(struct site *site, const char *invite_path, const char
                     "%s is the invite of a relay; start that with `roundel relay`", invite_path);
     }
     TRY(job_from_site_view(detail(site, "job"), invite_path, &site->job, err));
+    const char *clients = json_string_value(detail(site, "clients"));
+    if (clients != NULL && site->job->data.partition.from_file) {
+        site->job->data.partition.path = strdup(clients);
+        if (site->job->data.partition.path == NULL) {
+            return FAIL_MEMORY(err);
+        }
+    }
     if (dir == NULL) {
         dir = json_string_value(detail(site, "dir"));
     }
@@ -409,7 +416,7 @@ enum status site_indices(struct site *site, const uint32_t **out, size_t *out_co
                          struct error *err)
 {
     const char *path = json_string_value(detail(site, "data"));
-    if (site->indices == NULL && path != NULL && site_index(site) >= 0) {
+    if (site->indices == NULL && site_index(site) >= 0) {
         TRY(site_data_indices(site->job, path, (uint32_t)site_index(site), &site->indices,
                               &site->index_count, err));
     }

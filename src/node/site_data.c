@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "data/partition.h"
+#include "data/shares.h"
 #include "nn/trainer.h"
 #include "node/inputs.h"
 #include "store/history.h"
@@ -34,7 +34,7 @@ static enum status read_examples(const struct job *job, const char *path,
         .logger = *logger,
     };
     enum partition_kind kind = job->data.partition.kind;
-    if (job->network.layer_count == 0 && (kind == PARTITION_IID || kind == PARTITION_QUANTITY)) {
+    if (job->network.layer_count == 0 && kind != PARTITION_DIRICHLET && kind != PARTITION_LABELS) {
         request.answers = ANSWERS_NONE; /* A script may predict anything; only the count matters. */
     }
     if (like != NULL) {
@@ -44,62 +44,39 @@ static enum status read_examples(const struct job *job, const char *path,
     return like != NULL ? inputs_match(like, "the training data", *out, path, err) : STATUS_OK;
 }
 
-static enum status split(const struct job *job, const struct dataset *data, struct partition **out,
-                         struct error *err)
-{
-    return partition_create(&job->data.partition, data->labels, data->count, job->rules.sites,
-                            job->rules.seed, out, err);
-}
-
 /* Replaces `*data` with some of its examples. */
 static enum status narrow(struct dataset **data, const uint32_t *indices, size_t count,
                           struct error *err)
 {
     struct dataset *some;
-    assert(count > 0);
     TRY(dataset_select(*data, indices, count, &some, err));
     dataset_destroy(*data);
     *data = some;
     return STATUS_OK;
 }
 
-static uint32_t *count_up(size_t count)
+static uint32_t *count_up(size_t first, size_t count)
 {
     uint32_t *indices = calloc(count, sizeof *indices);
     for (size_t i = 0; indices != NULL && i < count; i++) {
-        indices[i] = (uint32_t)i;
+        indices[i] = (uint32_t)(first + i);
     }
     return indices;
 }
 
-static enum status take_part(const struct job *job, uint32_t part, struct dataset **data,
-                             struct error *err)
+/* Leaves `*out` NULL if there are more sites than examples, and this one gets none. */
+static enum status select_even_share(const struct job *job, uint32_t part,
+                                     const struct dataset *data, struct dataset **out,
+                                     struct error *err)
 {
-    struct partition *partition;
-    TRY(split(job, *data, &partition, err));
-    size_t first = partition->starts[part];
-    enum status status =
-        narrow(data, partition->indices + first, partition->starts[part + 1] - first, err);
-    partition_destroy(partition);
-    return status;
-}
-
-static enum status take_even_share(const struct job *job, uint32_t part, struct dataset **data,
-                                   struct error *err)
-{
-    uint64_t count = (*data)->count;
-    size_t first = count * part / job->rules.sites;
-    size_t end = count * (part + 1) / job->rules.sites;
-    if (first == end) { /* There are more sites than examples. */
-        dataset_destroy(*data);
-        *data = NULL;
+    size_t first = (uint64_t)data->count * part / job->rules.sites;
+    size_t end = (uint64_t)data->count * (part + 1) / job->rules.sites;
+    if (first == end) {
         return STATUS_OK;
     }
-    uint32_t *indices = count_up(count);
-    if (indices == NULL) {
-        return FAIL_MEMORY(err);
-    }
-    enum status status = narrow(data, indices + first, end - first, err);
+    uint32_t *indices = count_up(first, end - first);
+    enum status status =
+        indices != NULL ? dataset_select(data, indices, end - first, out, err) : FAIL_MEMORY(err);
     free(indices);
     return status;
 }
@@ -112,7 +89,7 @@ static enum status hold_out(const struct job *job, struct site_data *data, struc
     }
     double wanted = round(job->data.holdout * (double)count);
     size_t held = (size_t)fmax(1, fmin(wanted, (double)(count - 1)));
-    uint32_t *indices = count_up(count);
+    uint32_t *indices = count_up(0, count);
     if (indices == NULL) {
         return FAIL_MEMORY(err);
     }
@@ -161,21 +138,197 @@ static void warn_of_large_targets(const struct dataset *data, const char *path,
     }
 }
 
+struct site_pool {
+    const struct job *job;
+    struct site_data whole; /* For a script, at most the labels matter. */
+    struct shares *shares;  /* NULL without a partition. */
+};
+
+static enum status read_whole(const struct job *job, const char *path, const char *test_path,
+                              const struct logger *logger, struct site_data *out, struct error *err)
+{
+    TRY(read_examples(job, path, NULL, logger, &out->train, err));
+    warn_of_large_targets(out->train, path, logger);
+    const char *source = test_source(job, path, test_path);
+    return source != NULL ? read_examples(job, source, out->train, logger, &out->test, err)
+                          : STATUS_OK;
+}
+
+static enum status split(const struct job *job, const struct dataset *data,
+                         const struct logger *logger, struct shares **out, struct error *err)
+{
+    return shares_create(&job->data.partition, data, job->rules.sites, job->rules.seed, logger, out,
+                         err);
+}
+
+/* Without the examples, unless the partition needs them. `path` may be NULL for a map. */
+static enum status split_only(struct site_pool *pool, const char *path, const struct logger *logger,
+                              struct error *err)
+{
+    const struct job *job = pool->job;
+    if (job->data.partition.kind != PARTITION_MAP) {
+        TRY(read_examples(job, path, NULL, logger, &pool->whole.train, err));
+    }
+    return split(job, pool->whole.train, logger, &pool->shares, err);
+}
+
+static void pool_clear(struct site_pool *pool)
+{
+    site_data_clear(&pool->whole);
+    shares_destroy(pool->shares);
+}
+
+static enum status fill_pool(struct site_pool *pool, const struct logger *logger, struct error *err)
+{
+    const struct job *job = pool->job;
+    const char *path = job->data_path_count > 0 ? job->data_paths[0] : NULL;
+    if (job->network.layer_count == 0 || path == NULL) {
+        return is_partitioned(job) ? split_only(pool, path, logger, err) : STATUS_OK;
+    }
+    TRY(read_whole(job, path, job->test_path_count > 0 ? job->test_paths[0] : NULL, logger,
+                   &pool->whole, err));
+    return is_partitioned(job) ? split(job, pool->whole.train, logger, &pool->shares, err)
+                               : STATUS_OK;
+}
+
+enum status site_pool_create(const struct job *job, const struct logger *logger,
+                             struct site_pool **out, struct error *err)
+{
+    struct site_pool *pool = calloc(1, sizeof *pool);
+    if (pool == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    pool->job = job;
+    enum status status = fill_pool(pool, logger, err);
+    if (status != STATUS_OK) {
+        site_pool_destroy(pool);
+        return status;
+    }
+    *out = pool;
+    return STATUS_OK;
+}
+
+void site_pool_destroy(struct site_pool *pool)
+{
+    if (pool != NULL) {
+        pool_clear(pool);
+        free(pool);
+    }
+}
+
+size_t site_pool_size(const struct site_pool *pool, uint32_t index)
+{
+    if (pool->shares != NULL) {
+        return shares_size(pool->shares, index);
+    }
+    return pool->whole.train != NULL ? pool->whole.train->count : 0;
+}
+
+uint32_t site_pool_origin(const struct site_pool *pool, uint32_t index)
+{
+    return pool->shares != NULL ? shares_origin(pool->shares, index) : index;
+}
+
+const struct site_data *site_pool_whole(const struct site_pool *pool)
+{
+    return &pool->whole;
+}
+
+const struct shares *site_pool_shares(const struct site_pool *pool)
+{
+    return pool->shares;
+}
+
+enum status site_pool_indices(const struct site_pool *pool, uint32_t index, uint32_t **out,
+                              size_t *out_count, struct error *err)
+{
+    *out = NULL;
+    *out_count = 0;
+    if (pool->shares == NULL) {
+        return STATUS_OK;
+    }
+    size_t count = shares_size(pool->shares, index);
+    uint32_t *indices = calloc(count + 1, sizeof *indices);
+    enum status status =
+        indices != NULL ? shares_fill(pool->shares, index, indices, err) : FAIL_MEMORY(err);
+    if (status != STATUS_OK) {
+        free(indices);
+        return status;
+    }
+    *out = indices;
+    *out_count = count;
+    return STATUS_OK;
+}
+
+static enum status select_all(const struct dataset *data, struct dataset **out, struct error *err)
+{
+    uint32_t *indices = count_up(0, data->count);
+    enum status status =
+        indices != NULL ? dataset_select(data, indices, data->count, out, err) : FAIL_MEMORY(err);
+    free(indices);
+    return status;
+}
+
+static enum status take_part(const struct site_pool *pool, uint32_t part, struct site_data *out,
+                             struct error *err)
+{
+    const struct site_data *whole = &pool->whole;
+    if (pool->shares == NULL) {
+        TRY(select_all(whole->train, &out->train, err));
+    } else {
+        uint32_t *indices;
+        size_t count;
+        TRY(site_pool_indices(pool, part, &indices, &count, err));
+        enum status status = dataset_select(whole->train, indices, count, &out->train, err);
+        free(indices);
+        TRY(status);
+    }
+    if (whole->test == NULL) {
+        return pool->job->data.holdout > 0 ? hold_out(pool->job, out, err) : STATUS_OK;
+    }
+    return pool->shares != NULL ? select_even_share(pool->job, part, whole->test, &out->test, err)
+                                : select_all(whole->test, &out->test, err);
+}
+
+enum status site_pool_load(const struct site_pool *pool, uint32_t index, struct site_data *out,
+                           struct error *err)
+{
+    const struct job *job = pool->job;
+    assert(job->network.layer_count > 0 && job->data_path_count > 0);
+    if (job->data_path_count > 1 || job->test_path_count > 1) {
+        char name[NAME_SIZE] = "";
+        text_append(name, sizeof name, "site-%" PRIu64, (uint64_t)index + 1);
+        const char *test_path =
+            job->test_path_count > 0 ? job->test_paths[index % job->test_path_count] : NULL;
+        return site_data_load(job, job->data_paths[index % job->data_path_count], test_path, name,
+                              &(struct logger){0}, out, err);
+    }
+    *out = (struct site_data){0};
+    enum status status = take_part(pool, index, out, err);
+    if (status != STATUS_OK) {
+        site_data_clear(out);
+    }
+    return status;
+}
+
 static enum status load(const struct job *job, const char *path, const char *test_path,
                         uint32_t part, const struct logger *logger, struct site_data *data,
                         struct error *err)
 {
-    TRY(read_examples(job, path, NULL, logger, &data->train, err));
-    warn_of_large_targets(data->train, path, logger);
-    if (part != NO_PART) {
-        TRY(take_part(job, part, &data->train, err));
+    if (part == NO_PART) {
+        TRY(read_whole(job, path, test_path, logger, data, err));
+        return data->test == NULL && job->data.holdout > 0 ? hold_out(job, data, err) : STATUS_OK;
     }
-    const char *source = test_source(job, path, test_path);
-    if (source == NULL) {
-        return job->data.holdout > 0 ? hold_out(job, data, err) : STATUS_OK;
+    struct site_pool pool = {.job = job};
+    enum status status = read_whole(job, path, test_path, logger, &pool.whole, err);
+    if (status == STATUS_OK) {
+        status = split(job, pool.whole.train, &(struct logger){0}, &pool.shares, err);
     }
-    TRY(read_examples(job, source, data->train, logger, &data->test, err));
-    return part != NO_PART ? take_even_share(job, part, &data->test, err) : STATUS_OK;
+    if (status == STATUS_OK) {
+        status = take_part(&pool, part, data, err);
+    }
+    pool_clear(&pool);
+    return status;
 }
 
 enum status site_data_load(const struct job *job, const char *path, const char *test_path,
@@ -183,7 +336,12 @@ enum status site_data_load(const struct job *job, const char *path, const char *
                            struct error *err)
 {
     uint32_t part = is_partitioned(job) ? part_of(job, name) : NO_PART;
-    if (is_partitioned(job) && part == NO_PART) {
+    if (job->data.partition.from_file && job->data.partition.path == NULL) {
+        part = NO_PART;
+        log_write(logger, LOG_INFO, NULL,
+                  "%s takes all of %s; the job's partition is for `roundel run` and simulations",
+                  name, path);
+    } else if (is_partitioned(job) && part == NO_PART) {
         log_write(logger, LOG_INFO, NULL,
                   "%s takes all of %s; the job's partition is for site-1 to site-%" PRIu32, name,
                   path, job->rules.sites);
@@ -203,23 +361,14 @@ void site_data_clear(struct site_data *data)
     *data = (struct site_data){0};
 }
 
-static enum status read_and_split(const struct job *job, const char *path,
-                                  const struct logger *logger, struct partition **out,
-                                  struct error *err)
-{
-    struct dataset *data;
-    TRY(read_examples(job, path, NULL, logger, &data, err));
-    enum status status = split(job, data, out, err);
-    dataset_destroy(data);
-    return status;
-}
-
 enum status site_data_indices(const struct job *job, const char *path, uint32_t index,
                               uint32_t **out, size_t *out_count, struct error *err)
 {
+    const struct partition_spec *partition = &job->data.partition;
     *out = NULL;
     *out_count = 0;
-    if (!is_partitioned(job)) {
+    if (!is_partitioned(job) || (partition->from_file && partition->path == NULL) ||
+        (path == NULL && partition->kind != PARTITION_MAP)) {
         return STATUS_OK;
     }
     if (index >= job->rules.sites) {
@@ -228,16 +377,13 @@ enum status site_data_indices(const struct job *job, const char *path, uint32_t 
                     " has no part; raise \"sites\"",
                     job->rules.sites, (uint64_t)index + 1);
     }
-    struct partition *partition;
-    TRY(read_and_split(job, path, &(struct logger){0}, &partition, err));
-    size_t count = partition->starts[index + 1] - partition->starts[index];
-    *out = calloc(count + 1, sizeof **out);
-    if (*out != NULL) {
-        memcpy(*out, partition->indices + partition->starts[index], count * sizeof **out);
-        *out_count = count;
+    struct site_pool pool = {.job = job};
+    enum status status = split_only(&pool, path, &(struct logger){0}, err);
+    if (status == STATUS_OK) {
+        status = site_pool_indices(&pool, index, out, out_count, err);
     }
-    partition_destroy(partition);
-    return *out != NULL ? STATUS_OK : FAIL_MEMORY(err);
+    pool_clear(&pool);
+    return status;
 }
 
 /* A check in progress. It holds the first file, and one other at a time. */
@@ -262,9 +408,9 @@ static enum status check_first(struct survey *survey, struct error *err)
     }
     trainer_destroy(trainer);
     if (is_partitioned(job)) {
-        struct partition *partition;
-        TRY(split(job, survey->first, &partition, err));
-        partition_destroy(partition);
+        struct shares *shares;
+        TRY(split(job, survey->first, survey->logger, &shares, err));
+        shares_destroy(shares);
     }
     return STATUS_OK;
 }
@@ -336,16 +482,11 @@ static enum status check_against_run(const struct survey *survey, const char *di
 enum status site_data_check(const struct job *job, const char *dir, const struct logger *logger,
                             struct error *err)
 {
-    if (job->data_path_count == 0) {
-        return STATUS_OK;
-    }
-    if (job->network.layer_count == 0) {
+    if (job->network.layer_count == 0 || job->data_path_count == 0) {
         /* A script reads its own data, in any format. We only ever open it to split it. */
-        struct partition *partition = NULL;
-        if (is_partitioned(job)) {
-            TRY(read_and_split(job, job->data_paths[0], logger, &partition, err));
-        }
-        partition_destroy(partition);
+        struct site_pool *pool;
+        TRY(site_pool_create(job, logger, &pool, err));
+        site_pool_destroy(pool);
         return STATUS_OK;
     }
     struct survey survey = {.job = job, .logger = logger};

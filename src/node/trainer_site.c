@@ -208,6 +208,9 @@ static enum status do_task(const struct trainee *trainee, enum site_task task, s
     bool training = task == SITE_TRAIN;
     const struct dataset *data = training ? trainee->data->train : trainee->data->test;
     assert(data != NULL);
+    if (data->count == 0) {
+        return site_skip(site, "it has no examples", err);
+    }
     struct metrics metrics = {0};
     int64_t start_ms = clock_now_ms();
     enum status status = (training ? train : evaluate)(trainee, &metrics, err);

@@ -52,7 +52,7 @@ static void test_the_seed_decides(void **state)
 {
     (void)state;
     for (enum partition_kind kind = PARTITION_IID; kind <= PARTITION_QUANTITY; kind++) {
-        struct partition_spec spec = {kind, 0.5, 2};
+        struct partition_spec spec = {.kind = kind, .alpha = 0.5, .labels = 2};
         uint64_t first = take_census(spec, 4, 1).fingerprint;
         assert_int_equal(first, take_census(spec, 4, 1).fingerprint);
         assert_int_not_equal(first, take_census(spec, 4, 2).fingerprint);
@@ -78,9 +78,9 @@ static void test_shares_follow_the_dirichlet_distribution(void **state)
     (void)state;
     enum { SEEDS = 200, PARTS = 4 };
     static const struct partition_spec specs[] = {
-        {PARTITION_DIRICHLET, 1e-6, 0}, {PARTITION_DIRICHLET, 0.1, 0},
-        {PARTITION_DIRICHLET, 0.5, 0},  {PARTITION_DIRICHLET, 100, 0},
-        {PARTITION_QUANTITY, 1, 0},     {PARTITION_QUANTITY, 5, 0},
+        {.kind = PARTITION_DIRICHLET, .alpha = 1e-6}, {.kind = PARTITION_DIRICHLET, .alpha = 0.1},
+        {.kind = PARTITION_DIRICHLET, .alpha = 0.5},  {.kind = PARTITION_DIRICHLET, .alpha = 100},
+        {.kind = PARTITION_QUANTITY, .alpha = 1},     {.kind = PARTITION_QUANTITY, .alpha = 5},
     };
     for (size_t i = 0; i < COUNT_OF(specs); i++) {
         double mean = 0;
@@ -105,7 +105,8 @@ static void test_shares_follow_the_dirichlet_distribution(void **state)
 static void test_a_full_part_gets_no_further_class(void **state)
 {
     (void)state;
-    struct census census = take_census((struct partition_spec){PARTITION_DIRICHLET, 0.3, 0}, 10, 1);
+    struct census census =
+        take_census((struct partition_spec){.kind = PARTITION_DIRICHLET, .alpha = 0.3}, 10, 1);
     size_t refusals = 0;
     for (size_t part = 0; part < 10; part++) {
         size_t size = 0;
@@ -122,7 +123,8 @@ static void test_a_full_part_gets_no_further_class(void **state)
 static void test_labels_are_split_evenly_among_their_holders(void **state)
 {
     (void)state;
-    struct census census = take_census((struct partition_spec){PARTITION_LABELS, 0, 3}, 20, 1);
+    struct census census =
+        take_census((struct partition_spec){.kind = PARTITION_LABELS, .labels = 3}, 20, 1);
     assert_int_equal(census.total, COUNT);
     size_t holders[CLASSES] = {0};
     for (size_t part = 0; part < 20; part++) {
@@ -139,7 +141,7 @@ static void test_labels_are_split_evenly_among_their_holders(void **state)
         size_t even = COUNT / CLASSES / holders[i % CLASSES];
         assert_true(held == 0 || held == even || held == even + 1);
     }
-    census = take_census((struct partition_spec){PARTITION_LABELS, 0, 1}, 4, 1);
+    census = take_census((struct partition_spec){.kind = PARTITION_LABELS, .labels = 1}, 4, 1);
     assert_int_equal(census.total, 4 * COUNT / CLASSES);
 }
 
@@ -151,12 +153,8 @@ static void test_impossible_requests_end_with_a_reason(void **state)
         uint32_t parts;
         const char *words;
     } cases[] = {
-        {{PARTITION_IID, 0, 0}, COUNT + 1, "5000 examples are too few"},
-        {{PARTITION_QUANTITY, 1, 0}, 501, "each of 501 sites 10"},
-        {{PARTITION_QUANTITY, 0, 0}, 2, "alpha must be above 0"},
-        {{PARTITION_DIRICHLET, 1e-320, 0}, 11, "none of 1000 draws"},
-        {{PARTITION_LABELS, 0, 11}, 2, "the data has 10 classes"},
-        {{PARTITION_LABELS, 0, 10}, 501, "with nothing"},
+        {{.kind = PARTITION_QUANTITY}, 2, "alpha must be above 0"},
+        {{.kind = PARTITION_LABELS, .labels = 11}, 2, "the data has 10 classes"},
     };
     struct partition *partition;
     struct error err;
@@ -164,8 +162,34 @@ static void test_impossible_requests_end_with_a_reason(void **state)
         ASSERT_FAILS(split(cases[i].spec, cases[i].parts, 1, &partition, &err), STATUS_INVALID,
                      cases[i].words);
     }
-    ASSERT_FAILS(partition_create(&cases[3].spec, NULL, COUNT, 2, 1, &partition, &err),
+    ASSERT_FAILS(partition_create(&cases[1].spec, NULL, COUNT, 2, 1, &partition, &err),
                  STATUS_INVALID, "needs class labels");
+}
+
+static void test_too_many_parts_leave_some_empty(void **state)
+{
+    (void)state;
+    static const struct {
+        struct partition_spec spec;
+        uint32_t parts;
+    } cases[] = {
+        {{.kind = PARTITION_IID}, COUNT + 1},
+        {{.kind = PARTITION_QUANTITY, .alpha = 1}, 2 * COUNT},
+        {{.kind = PARTITION_DIRICHLET, .alpha = 1e-320}, 11},
+        {{.kind = PARTITION_LABELS, .labels = 10}, 501},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct partition *partition;
+        struct error err;
+        ASSERT_OK(split(cases[i].spec, cases[i].parts, 1, &partition, &err));
+        size_t empty = 0;
+        for (uint32_t part = 0; part < cases[i].parts; part++) {
+            empty += partition->starts[part] == partition->starts[part + 1];
+        }
+        assert_true(empty > 0);
+        assert_int_equal(partition->starts[cases[i].parts], COUNT);
+        partition_destroy(partition);
+    }
 }
 
 int main(void)
@@ -176,6 +200,7 @@ int main(void)
         cmocka_unit_test(test_shares_follow_the_dirichlet_distribution),
         cmocka_unit_test(test_a_full_part_gets_no_further_class),
         cmocka_unit_test(test_labels_are_split_evenly_among_their_holders),
+        cmocka_unit_test(test_too_many_parts_leave_some_empty),
         cmocka_unit_test(test_impossible_requests_end_with_a_reason),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
