@@ -16,7 +16,7 @@ struct given_option {
 
 struct args {
     const struct command *command;
-    const char *operands[ARGS_OPERANDS_MAX];
+    const char **operands;
     size_t operand_count;
     struct given_option *options;
     size_t option_count;
@@ -39,6 +39,11 @@ static size_t count_operands(const struct command *command)
         count++;
     }
     return count;
+}
+
+size_t args_operand_count(const struct args *args)
+{
+    return args->operand_count;
 }
 
 const char *args_operand(const struct args *args, size_t index)
@@ -92,6 +97,9 @@ static void print_usage(const struct command *command)
     printf("Usage: roundel %s", command->name);
     for (size_t i = 0; i < count_operands(command); i++) {
         printf(" %s", command->operands[i]);
+    }
+    if (command->further != NULL) {
+        printf(" [%s...]", command->further);
     }
     for (size_t i = 0; i < count_options(command); i++) {
         const struct option_spec *option = &command->options[i];
@@ -176,15 +184,18 @@ static enum status parse_option(struct args *args, int argc, char **argv, int *a
 static enum status parse_operand(struct args *args, const char *word, struct error *err)
 {
     const struct command *command = args->command;
-    if (args->operand_count == count_operands(command)) {
+    const char *label = args->operand_count < count_operands(command)
+                            ? command->operands[args->operand_count]
+                            : command->further;
+    if (label == NULL) {
         return FAIL(err, STATUS_INVALID, "%s does not expect \"%.200s\"; %ssee `roundel %s --help`",
                     command->name, word,
                     command->takes_command ? "put \"--\" before a command, and " : "",
                     command->name);
     }
     if (word[0] == '\0') {
-        return FAIL(err, STATUS_INVALID, "%s is empty; see `roundel %s --help`",
-                    command->operands[args->operand_count], command->name);
+        return FAIL(err, STATUS_INVALID, "%s is empty; see `roundel %s --help`", label,
+                    command->name);
     }
     args->operands[args->operand_count++] = word;
     return STATUS_OK;
@@ -236,14 +247,14 @@ enum status command_execute(const struct command *command, int argc, char **argv
         }
     }
     struct given_option *options = calloc((size_t)argc + 1, sizeof *options);
-    if (options == NULL) {
-        return FAIL_MEMORY(err);
-    }
-    struct args args = {.command = command, .options = options};
-    enum status status = parse(&args, argc, argv, err);
+    const char **operands = (const char **)calloc((size_t)argc + 1, sizeof *operands);
+    struct args args = {.command = command, .operands = operands, .options = options};
+    enum status status =
+        options != NULL && operands != NULL ? parse(&args, argc, argv, err) : FAIL_MEMORY(err);
     if (status == STATUS_OK) {
         status = command->run(&args, err);
     }
+    free((void *)operands);
     free(options);
     return status;
 }

@@ -24,6 +24,7 @@ struct command {
     const char *name;
     const char *summary;                     /* For the list of commands. */
     const char *operands[ARGS_OPERANDS_MAX]; /* All required. */
+    const char *further; /* Any number of these may follow, as in "[DIR...]"; or NULL. */
     struct option_spec options[ARGS_OPTIONS_MAX];
     bool takes_command; /* After "--". */
     const char *description;
@@ -34,6 +35,7 @@ struct command {
     enum status (*run)(const struct args *args, struct error *err);
 };
 
+size_t args_operand_count(const struct args *args);
 const char *args_operand(const struct args *args, size_t index);
 
 /* The option's value, "" for a switch, or NULL if it was not given. */

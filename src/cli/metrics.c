@@ -1,8 +1,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/cells.h"
 #include "cli/commands.h"
-#include "cli/csv.h"
 #include "cli/output.h"
 #include "store/folder.h"
 #include "store/history.h"

@@ -2,19 +2,15 @@
 #ifndef ROUNDEL_CLI_OUTPUT_H
 #define ROUNDEL_CLI_OUTPUT_H
 
-#include "base/metrics.h"
-#include "base/text.h"
+#include "base/cells.h"
 
 /* STATUS_FAILED once a write has failed, so that a long listing can end early. */
 enum status output_check(struct error *err);
 
-/* The shortest exact spelling, which always reads as a float: "1.0", "-0.0", "1e-300", "NaN". */
+/* As in base/cells.h. */
 const char *output_number(double value, char out[DOUBLE_TEXT_SIZE]);
-
-/* JSON in ASCII, which no terminal acts on. NULL text is null; a non-finite number is a string. */
 enum status output_json_text(const char *text, struct error *err);
 void output_json_number(double value);
-enum status output_json_metrics(const struct metrics *metrics, struct error *err);
 
 /* The first few distinct names of many, for a message that says which there are. Starts as zero. */
 struct choices {

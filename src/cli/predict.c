@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/cells.h"
 #include "cli/commands.h"
-#include "cli/csv.h"
 #include "cli/output.h"
 #include "node/predictor.h"
 

@@ -5,8 +5,8 @@
 #include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "store/history.h"
 #include "store/names.h"
+#include "track/status_report.h"
 
 enum {
     JSON_ROUNDS = 100,
@@ -17,178 +17,35 @@ enum {
     EXCLUSIONS_SHOWN = 3,
 };
 
-/* Index 0 is about updates, and index 1 about evaluations. */
-struct round_view {
-    uint32_t number;
-    int64_t took_ms;
-    char sha256[65];
-    json_t *included;
-    json_t *excluded[2];
-    struct metrics means[2];
-};
-
-struct report {
-    const char *dir;
-    char name[NAME_SIZE];
-    uint32_t total_rounds;
-    struct run_summary summary;
-    uint32_t first;
-    uint32_t last;
-
-    enum status (*print_round)(const struct report *report, struct error *err);
-    struct round_view round; /* Number 0 while there is none. */
+struct table {
+    const struct status_report *report;
     size_t printed;
-    struct metrics columns[2]; /* Only the names count. */
+    struct metrics columns[2]; /* Of updates and of evaluations. Only the names count. */
     bool columns_left_out;
 };
-
-static void round_view_clear(struct round_view *round)
-{
-    json_decref(round->included);
-    for (size_t kind = 0; kind < 2; kind++) {
-        json_decref(round->excluded[kind]);
-        metrics_clear(&round->means[kind]);
-    }
-    *round = (struct round_view){0};
-}
-
-static enum status flush_round(struct report *report, struct error *err)
-{
-    if (report->round.number == 0) {
-        return STATUS_OK;
-    }
-    TRY(report->print_round(report, err));
-    report->printed++;
-    TRY(output_check(err));
-    round_view_clear(&report->round);
-    return STATUS_OK;
-}
-
-static enum status gather_result(void *context, const struct past_result *result, struct error *err)
-{
-    struct report *report = context;
-    struct round_view *round = &report->round;
-    if (result->round != round->number) {
-        TRY(flush_round(report, err));
-        *round = (struct round_view){.number = result->round,
-                                     .took_ms = result->round_took_ms,
-                                     .included = json_array(),
-                                     .excluded = {json_object(), json_object()}};
-        text_clean(round->sha256, sizeof round->sha256, result->sha256);
-    }
-    int failed = 0;
-    if (result->site == NULL) {
-        return metrics_copy(&round->means[result->evaluation], result->metrics, err);
-    }
-    if (result->excluded != NULL) {
-        char why[LIMIT_LOG_LINE_BYTES];
-        text_clean(why, sizeof why, result->excluded);
-        failed = json_object_set_new(round->excluded[result->evaluation], result->site,
-                                     json_string(why));
-    } else if (!result->evaluation) {
-        failed = json_array_append_new(round->included, json_string(result->site));
-    }
-    return failed != 0 ? FAIL_MEMORY(err) : STATUS_OK;
-}
-
-static enum status print_rounds(struct report *report, struct error *err)
-{
-    TRY(history_results(report->dir, report->first, report->last, gather_result, report, err));
-    return flush_round(report, err);
-}
-
-static enum status print_json_names(const json_t *names, struct error *err)
-{
-    printf("[");
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        printf("%s", i > 0 ? ", " : "");
-        TRY(output_json_text(json_string_value(json_array_get(names, i)), err));
-    }
-    printf("]");
-    return STATUS_OK;
-}
-
-static enum status print_json_reasons(json_t *reasons, struct error *err)
-{
-    const char *separator = "";
-    const char *site;
-    json_t *why;
-    printf("{");
-    json_object_foreach (reasons, site, why) {
-        printf("%s\"%s\": ", separator, site);
-        TRY(output_json_text(json_string_value(why), err));
-        separator = ", ";
-    }
-    printf("}");
-    return STATUS_OK;
-}
-
-static enum status print_json_round(const struct report *report, struct error *err)
-{
-    const struct round_view *round = &report->round;
-    printf("%s\n  {\"number\": %u, \"seconds\": ", report->printed > 0 ? "," : "", round->number);
-    output_json_number((double)round->took_ms / 1000);
-    printf(", \"sha256\": ");
-    TRY(output_json_text(round->sha256, err));
-    printf(", \"included\": ");
-    TRY(print_json_names(round->included, err));
-    printf(", \"excluded\": ");
-    TRY(print_json_reasons(round->excluded[0], err));
-    printf(", \"metrics\": ");
-    TRY(output_json_metrics(&round->means[0], err));
-    printf(", \"evaluation\": ");
-    TRY(output_json_metrics(&round->means[1], err));
-    printf(", \"evaluation_excluded\": ");
-    TRY(print_json_reasons(round->excluded[1], err));
-    printf("}");
-    return STATUS_OK;
-}
-
-static enum status print_json(struct report *report, struct error *err)
-{
-    const struct run_summary *summary = &report->summary;
-    printf("{\"name\": \"%s\", \"state\": \"%s\", \"reason\": ", report->name,
-           run_state_name(summary->state));
-    TRY(output_json_text(summary->reason, err));
-    printf(",\n \"round\": %u, \"total_rounds\": %u, \"waiting_for\": ", summary->round,
-           report->total_rounds);
-    TRY(print_json_names(summary->waiting_for, err));
-    if (summary->best_round > 0) {
-        printf(", \"best\": {\"round\": %u, \"value\": ", summary->best_round);
-        output_json_number(summary->best_value);
-        printf("}");
-    } else {
-        printf(", \"best\": null");
-    }
-    printf(",\n \"rounds\": [");
-    report->print_round = print_json_round;
-    TRY(print_rounds(report, err));
-    printf("]}\n");
-    return STATUS_OK;
-}
 
 static enum status gather_columns(void *context, const struct past_result *result,
                                   struct error *err)
 {
-    struct report *report = context;
-    struct metrics *columns = &report->columns[result->evaluation];
+    struct table *table = context;
+    struct metrics *columns = &table->columns[result->evaluation];
     for (size_t i = 0; result->site == NULL && i < result->metrics->count; i++) {
         const char *name = result->metrics->items[i].name;
         if (columns->count < COLUMNS_PER_KIND) {
             TRY(metrics_set(columns, name, 0, err));
         } else if (metrics_find(columns, name) == NULL) {
-            report->columns_left_out = true;
+            table->columns_left_out = true;
         }
     }
     return STATUS_OK;
 }
 
 /* Prints the headings if `round` is NULL. */
-static void print_cells(const struct report *report, const struct round_view *round)
+static void print_cells(const struct table *table, const struct round_view *round)
 {
     for (size_t kind = 0; kind < 2; kind++) {
-        for (size_t i = 0; i < report->columns[kind].count; i++) {
-            const char *name = report->columns[kind].items[i].name;
+        for (size_t i = 0; i < table->columns[kind].count; i++) {
+            const char *name = table->columns[kind].items[i].name;
             char cell[32];
             char heading[40];
             text_clean(cell, sizeof cell, name);
@@ -218,13 +75,13 @@ static void print_exclusions(json_t *reasons, const char *whose)
     }
 }
 
-static enum status print_table_round(const struct report *report, struct error *err)
+static enum status print_table_round(void *context, const struct round_view *round,
+                                     struct error *err)
 {
-    (void)err;
-    const struct round_view *round = &report->round;
-    if (report->printed == 0) {
+    struct table *table = context;
+    if (table->printed++ == 0) {
         printf("\n%7s  %7s  %7s", "round", "time", "sites");
-        print_cells(report, NULL);
+        print_cells(table, NULL);
     }
     char took[DURATION_TEXT_SIZE];
     char sites[48];
@@ -232,13 +89,13 @@ static enum status print_table_round(const struct report *report, struct error *
     (void)snprintf(sites, sizeof sites, "%zu/%zu", included,
                    included + json_object_size(round->excluded[0]));
     printf("%7u  %7s  %7s", round->number, duration_format(round->took_ms, took), sites);
-    print_cells(report, round);
+    print_cells(table, round);
     print_exclusions(round->excluded[0], "");
     print_exclusions(round->excluded[1], "the evaluation of ");
-    return STATUS_OK;
+    return output_check(err);
 }
 
-static enum status print_summary(const struct report *report, struct error *err)
+static enum status print_summary(const struct status_report *report, struct error *err)
 {
     const struct run_summary *summary = &report->summary;
     char text[PATH_MAX];
@@ -271,22 +128,23 @@ static enum status print_summary(const struct report *report, struct error *err)
     return STATUS_OK;
 }
 
-static enum status print_text(struct report *report, bool range_given, struct error *err)
+static enum status print_text(struct table *table, bool range_given, struct error *err)
 {
-    TRY(history_results(report->dir, report->first, report->last, gather_columns, report, err));
+    const struct status_report *report = table->report;
+    TRY(history_results(report->dir, report->first, report->last, gather_columns, table, err));
     TRY(print_summary(report, err));
-    report->print_round = print_table_round;
-    TRY(print_rounds(report, err));
+    TRY(status_report_rounds(report, print_table_round, table, err));
     if (!range_given && report->first > 1) {
         printf("Earlier rounds: add --rounds all\n");
     }
-    if (report->columns_left_out) {
+    if (table->columns_left_out) {
         printf("More metrics: see `roundel metrics`\n");
     }
     return STATUS_OK;
 }
 
-static enum status parse_range(const char *text, struct report *report, struct error *err)
+static enum status parse_range(const char *text, uint32_t *out_first, uint32_t *out_last,
+                               struct error *err)
 {
     uint64_t first = 1;
     uint64_t last = UINT32_MAX;
@@ -301,37 +159,31 @@ static enum status parse_range(const char *text, struct report *report, struct e
                         text);
         }
     }
-    report->first = first < UINT32_MAX ? (uint32_t)first : UINT32_MAX;
-    report->last = last < UINT32_MAX ? (uint32_t)last : UINT32_MAX;
+    *out_first = first < UINT32_MAX ? (uint32_t)first : UINT32_MAX;
+    *out_last = last < UINT32_MAX ? (uint32_t)last : UINT32_MAX;
     return STATUS_OK;
-}
-
-static enum status print_report(struct report *report, const struct args *args, struct error *err)
-{
-    const char *range = args_option(args, "--rounds");
-    bool json = args_option(args, "--json") != NULL;
-    TRY(parse_range(range != NULL ? range : "all", report, err));
-    TRY(history_summary(report->dir, &report->summary, err));
-    TRY(history_job(report->dir, report->name, &report->total_rounds, err));
-    /* Rounds committed while we print are left out, so that the list agrees with the summary. */
-    uint32_t round = report->summary.round;
-    uint32_t usual = json ? JSON_ROUNDS : TABLE_ROUNDS;
-    report->last = report->last < round ? report->last : round;
-    if (range == NULL && round > usual) {
-        report->first = round - usual + 1;
-    }
-    return json ? print_json(report, err) : print_text(report, range != NULL, err);
 }
 
 static enum status run_status(const struct args *args, struct error *err)
 {
-    struct report report = {.dir = args_operand(args, 0)};
-    enum status status = print_report(&report, args, err);
-    round_view_clear(&report.round);
-    metrics_clear(&report.columns[0]);
-    metrics_clear(&report.columns[1]);
-    run_summary_clear(&report.summary);
-    return status;
+    const char *range = args_option(args, "--rounds");
+    bool json = args_option(args, "--json") != NULL;
+    uint32_t usual = json ? JSON_ROUNDS : TABLE_ROUNDS;
+    uint32_t first;
+    uint32_t last;
+    TRY(parse_range(range != NULL ? range : "all", &first, &last, err));
+    struct status_report report;
+    struct table table = {.report = &report};
+    enum status status = status_report_read(args_operand(args, 0), first, last,
+                                            range != NULL ? UINT32_MAX : usual, &report, err);
+    if (status == STATUS_OK) {
+        status = json ? status_report_write(&report, stdout, err)
+                      : print_text(&table, range != NULL, err);
+    }
+    metrics_clear(&table.columns[0]);
+    metrics_clear(&table.columns[1]);
+    status_report_clear(&report);
+    return status == STATUS_OK ? output_check(err) : status;
 }
 
 const struct command command_status = {
