@@ -146,6 +146,8 @@
 #define LIMIT_STORED_JOB_BYTES (64 * MIB)
 #define LIMIT_KEY_BYTES (64 * KIB)
 #define LIMIT_INVITE_ID_BYTES KIB
+#define LIMIT_TIMELINE_BYTES (4 * MIB) /* Then a new file begins, and the one before is kept. */
+#define LIMIT_TIMELINE_QUEUE_BYTES MIB
 #define LIMIT_LIVE_STATUS_BYTES ((uint64_t)LIMIT_SITES * (LIMIT_NAME_BYTES + 4) + MIB)
 
 #endif

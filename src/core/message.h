@@ -72,10 +72,25 @@ struct headway {
     double per_s;    /* While it trains; 0 if unknown. */
 };
 
+enum { SHIFTS_MAX = 6 };
+
+struct shift {
+    enum activity activity;
+    int64_t ago_ms; /* It began so long before the report. */
+};
+
+/* The latest changes of activity since the report before, oldest first. They are only for the run's
+ * timeline, so those of a lost report are not told again. */
+struct shifts {
+    struct shift items[SHIFTS_MAX];
+    size_t count;
+};
+
 struct report {
     uint64_t sequence; /* Counts one process's reports from 1. */
     uint64_t seen;     /* The fingerprint of the last order. */
     enum activity activity;
+    struct shifts shifts;
     uint32_t working_on;  /* While the program has a task: the round that it would feed. Else 0. */
     struct digest layout; /* The run's layout, once the site has found its model to match. */
     bool evaluates;

@@ -439,9 +439,32 @@ static void speak_for_sites(const struct site_core *core, struct report *report)
     }
 }
 
+static void age_shifts(struct shifts *shifts, int64_t passed_ms)
+{
+    for (size_t i = 0; i < shifts->count; i++) {
+        int64_t ago_ms = shifts->items[i].ago_ms + passed_ms;
+        shifts->items[i].ago_ms = ago_ms < LIMIT_DURATION_MS ? ago_ms : LIMIT_DURATION_MS;
+    }
+}
+
+static void note_activity(struct site_core *core, enum activity activity)
+{
+    struct shifts *shifts = &core->shifts;
+    if (activity == core->activity) {
+        return;
+    }
+    if (shifts->count > 0 && shifts->items[shifts->count - 1].ago_ms == 0) {
+        shifts->count--;
+    } else if (shifts->count == SHIFTS_MAX) {
+        memmove(shifts->items, shifts->items + 1, --shifts->count * sizeof *shifts->items);
+    }
+    shifts->items[shifts->count++] = (struct shift){core->activity = activity, 0};
+}
+
 static void plan_report(struct site_core *core, struct site_actions *out)
 {
     enum activity activity = activity_of(core);
+    note_activity(core, activity);
     /* An idle site reports again at once, and the coordinator does the waiting. */
     bool urgent = (core->news || activity == ACTIVITY_IDLE) && core->retry_pause_ms == 0;
     bool due =
@@ -473,6 +496,11 @@ static void plan_report(struct site_core *core, struct site_actions *out)
     if (core->setup.relay) {
         speak_for_sites(core, &out->report);
     }
+    /* A change at this very moment goes without saying. */
+    out->report.shifts = core->shifts;
+    out->report.shifts.count -=
+        core->shifts.count > 0 && core->shifts.items[core->shifts.count - 1].ago_ms == 0;
+    core->shifts.count = 0;
     core->trace = NULL;
     core->unanswered = true;
     core->held = activity == ACTIVITY_IDLE;
@@ -511,6 +539,7 @@ void site_core_step(struct site_core *core, const struct site_event *event,
 {
     assert(event->now_ms >= core->now_ms);
     memset(out, 0, offsetof(struct site_actions, notice) + 1);
+    age_shifts(&core->shifts, event->now_ms - core->now_ms);
     core->now_ms = event->now_ms;
     if (!core->ticked) {
         core->ticked = true;

@@ -115,6 +115,8 @@ struct site_core {
     bool held; /* The unanswered report lets the coordinator wait. */
     bool news; /* Something has happened since the last report. */
     int64_t report_ms;
+    enum activity activity;
+    struct shifts shifts; /* Not yet reported. */
 
     struct blob_ref parts[PART_COUNT]; /* What the driver holds. */
     enum transfer transfer;

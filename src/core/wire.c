@@ -67,6 +67,24 @@ static json_t *with_progress(json_t *report, const struct headway *progress)
                 json_pack("{s:f, s:f}", "examples", progress->examples, "per_s", progress->per_s));
 }
 
+static json_t *with_shifts(json_t *report, const struct shifts *shifts)
+{
+    if (shifts->count == 0) {
+        return report;
+    }
+    json_t *list = json_array();
+    for (size_t i = 0; list != NULL && i < shifts->count; i++) {
+        const struct shift *shift = &shifts->items[i];
+        if (json_array_append_new(list,
+                                  json_pack("{s:s, s:I}", "activity", activities[shift->activity],
+                                            "ago_ms", (json_int_t)shift->ago_ms)) != 0) {
+            json_decref(list);
+            list = NULL;
+        }
+    }
+    return with(report, "shifts", list);
+}
+
 static json_t *with_schedule(json_t *order, const struct schedule *schedule)
 {
     const struct forecast *others = &schedule->others;
@@ -94,7 +112,7 @@ json_t *report_to_json(const struct report *report)
     if (report->invites != 0) {
         json = with(json, "invites", json_integer((json_int_t)report->invites));
     }
-    return with_progress(json, &report->progress);
+    return with_progress(with_shifts(json, &report->shifts), &report->progress);
 }
 
 json_t *order_to_json(const struct order *order)
@@ -231,6 +249,18 @@ static void read_result(struct reader *reader, const json_t *json, struct result
     expect(reader, (out->kind != RESULT_NONE) == (out->serial > 0), "serial");
 }
 
+static void read_shifts(struct reader *reader, const json_t *list, struct shifts *out)
+{
+    expect(reader, list == NULL || (json_is_array(list) && json_array_size(list) <= SHIFTS_MAX),
+           "shifts");
+    for (size_t i = 0; i < json_array_size(list) && i < SHIFTS_MAX; i++) {
+        const json_t *item = json_array_get(list, i);
+        out->items[out->count++] =
+            (struct shift){read_choice(reader, item, "activity", activities, ACTIVITY_COUNT),
+                           (int64_t)read_number(reader, item, "ago_ms", LIMIT_DURATION_MS)};
+    }
+}
+
 static void read_schedule(struct reader *reader, const json_t *json, struct schedule *out)
 {
     const json_t *others = field(json, "others");
@@ -274,6 +304,7 @@ enum status report_from_json(json_t *json, struct decoded_report *out, struct er
     report->trace = read_text(&reader, json, "trace", LIMIT_TRACEBACK_BYTES);
     report->progress.examples = read_estimate(&reader, field(json, "progress"), "examples");
     report->progress.per_s = read_estimate(&reader, field(json, "progress"), "per_s");
+    read_shifts(&reader, field(json, "shifts"), &report->shifts);
     read_result(&reader, field(json, "result"), &report->result);
 
     const json_t *evaluation = field(json, "evaluation");

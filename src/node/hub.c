@@ -152,6 +152,7 @@ static void publish(struct hub *hub)
         pthread_mutex_unlock(&hub->lock);
         store_publish(hub->store,
                       &(struct live_status){view.open_round, list, view.waiting_count, why});
+        watch_tick(hub->watch);
         pthread_mutex_lock(&hub->lock);
     }
     free((void *)list);
@@ -173,6 +174,7 @@ static void *timer_main(void *context)
                          "%s, or its lock, was removed or moved while the run was live; put it "
                          "back or name its new place with --dir, if it still exists",
                          hub->dir);
+            hub->folder_lost = true;
             hub_end(hub, RUN_FAILED, why.message);
         } else if (news.invites || hub->recheck_invites) {
             hub_check_invites(hub);
@@ -235,6 +237,7 @@ enum status hub_start(struct hub *hub, struct error *err)
     unsigned processors = thread_processors();
     TRY(begin(hub, &turn, err));
     TRY(journal_open(hub->dir, &(struct logger){hub_show, hub}, &hub->journal, err));
+    hub->watch = watch_open(hub->dir);
     TRY(pool_create(processors < CHECKERS_AT_MOST ? processors : CHECKERS_AT_MOST, &hub->checkers,
                     err));
     TRY(pool_create(1, &hub->writer, err));
@@ -295,6 +298,7 @@ void hub_close(struct hub *hub)
                   endings[hub->end_state], reason[0] != '\0' ? ": " : "", reason);
     }
     journal_close(hub->journal);
+    watch_close(hub->watch, hub->folder_lost);
     coordinator_destroy(hub->core);
     global_model_clear(&hub->model);
     hub_close_earlier(hub);
@@ -341,6 +345,7 @@ void hub_site_exited(struct hub *hub, const char *name, const char *how)
     if (hub_enrol(hub, name, &site, &ignored) == STATUS_OK) {
         hub_step(hub, (struct coordinator_event){
                           .kind = COORDINATOR_SITE_EXITED, .site = site, .text = how});
+        watch_lose(hub->watch, name, false);
     }
     pthread_mutex_unlock(&hub->lock);
 }

@@ -51,6 +51,7 @@ static enum status take_report(struct hub *hub, const struct caller *caller,
     slot->alive_until_ms =
         report->farewell == FAREWELL_NONE ? awake_clock_read(&hub->clock) + SILENCE_MS : 0;
     slot->reply = reply;
+    watch_hear(hub->watch, caller->name, report);
     hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_REPORT,
                                              .site = site,
                                              .instance = caller->instance,

@@ -23,6 +23,7 @@
 #include "net/server.h"
 #include "node/global_model.h"
 #include "node/hub.h"
+#include "node/watch.h"
 #include "track/journal.h"
 
 /* One announced blob. The site's slot holds a reference, and so does a check that is under way. */
@@ -89,6 +90,7 @@ struct hub {
     struct blob *file;        /* The job's model, while round 0 is still to come. */
     struct blob *file_layout; /* At a relay, under the lock: the layout that is shown above. */
     struct journal *journal;
+    struct watch *watch;
     struct pool *checkers;
     struct pool *writer;
     struct notices notices;
@@ -104,6 +106,7 @@ struct hub {
     size_t slot_count;
     size_t slot_capacity;
     bool recheck_invites;
+    bool folder_lost;
     struct global_model model;
     struct blob *earlier[LIMIT_STALENESS]; /* The weights before those, latest first, or NULL. */
     struct blob *proposed_layout;          /* The founder's, before round 0. */

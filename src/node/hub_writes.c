@@ -89,6 +89,7 @@ void hub_announce(struct hub *hub, const struct coordinator_action *action)
     struct notice *notice = NULL;
     if (action->kind == ACTION_COMMIT && action->round->number > 0) {
         const struct round_record *round = action->round;
+        watch_commit(hub->watch, round->number);
         notice = describe_tally(NOTICE_ROUND, round->number, &round->updates);
         if (notice != NULL) {
             notice->took_ms = round->took_ms;

@@ -4,6 +4,7 @@
 #include "base/json_text.h"
 #include "core/peer_wire.h"
 #include "node/peer_state.h"
+#include "node/run_setup.h"
 
 enum status letter_encode(const struct letter *letter, char **out, struct error *err)
 {
@@ -89,6 +90,18 @@ static void refuse_job(struct contact *contact, const struct letter *letter)
     }
 }
 
+static void watch_contact(const struct contact *contact, const struct bulletin *bulletin)
+{
+    if (strcmp(contact->name, OBSERVER_NAME) == 0) {
+        return;
+    }
+    if (bulletin->leaving || bulletin->ended) {
+        watch_lose(contact->node->watch, contact->name, bulletin->ended);
+    } else {
+        watch_hear(contact->node->watch, contact->name, bulletin->report);
+    }
+}
+
 void contact_hear(struct contact *contact, enum peer_event_kind kind, const struct letter *letter)
 {
     struct peer_node *node = contact->node;
@@ -99,6 +112,7 @@ void contact_hear(struct contact *contact, enum peer_event_kind kind, const stru
     node->has_met |= !contact->other_job;
     node_step(node,
               (struct peer_event){.kind = kind, .contact = contact->number, .bulletin = bulletin});
+    watch_contact(contact, bulletin);
     if (contact->other_job && letter->job != NULL) {
         refuse_job(contact, letter);
     }

@@ -165,6 +165,7 @@ static void publish(struct peer_node *node)
                                                          outlook->waiting_count, outlook->why});
     }
     bulletin_release(&holder);
+    watch_tick(node->watch);
     pthread_mutex_lock(&node->lock);
 }
 
@@ -240,9 +241,12 @@ static void wind_down(struct peer_node *node)
                   reason[0] != '\0' ? ": " : "", reason);
     }
     struct journal *journal = node->journal;
+    struct watch *watch = node->watch;
     node->journal = NULL;
+    node->watch = NULL;
     pthread_mutex_unlock(&node->lock);
     journal_close(journal);
+    watch_close(watch, node->folder_lost);
     harvest_destroy(node->harvest);
     for (size_t i = 0; i < LIMIT_PEERS; i++) {
         link_destroy(node->contacts[i] != NULL ? node->contacts[i]->link : NULL);
@@ -322,6 +326,7 @@ enum status peer_node_start(struct peer_node *node, struct error *err)
 {
     static void *(*const mains[THREAD_COUNT])(void *) = {node_scout_main, timer_main, steward_main};
     TRY(journal_open(node->dir, &(struct logger){node_show, node}, &node->journal, err));
+    node->watch = watch_open(node->dir);
     TRY(pool_create(1, &node->janitor, err));
     TRY(pool_create(1, &node->saver, err));
     TRY(pool_create(1, &node->fetcher, err));

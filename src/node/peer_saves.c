@@ -71,6 +71,7 @@ static void flush(struct announcing *announcing)
     struct notice *notice = announcing->notice;
     announcing->notice = NULL;
     if (notice != NULL && notice->kind == NOTICE_ROUND) {
+        watch_commit(node->watch, notice->round);
         log_write(&(struct logger){node_log_quietly, node}, LOG_INFO, NULL,
                   "round %u committed, with %u of %u updates", notice->round, notice->included,
                   notice->asked);

@@ -26,6 +26,7 @@ static enum status converse(struct peer_node *node, const struct report *report,
 {
     TRY(check_lane(node, LANE_MESSAGES, err));
     node->answered = false;
+    watch_hear(node->watch, node->name, report);
     node_step(node, (struct peer_event){.kind = PEER_REPORT, .report = report});
     log_write_lines(&(struct logger){node_log_quietly, node}, LOG_ERROR, node->name, report->trace);
     int64_t until_ms = awake_clock_read(&node->clock) + ANSWER_TIMEOUT_MS;

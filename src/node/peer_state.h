@@ -30,6 +30,7 @@
 #include "node/global_model.h"
 #include "node/peer_site.h"
 #include "node/swarm_folder.h"
+#include "node/watch.h"
 #include "track/journal.h"
 
 /* A list of references. */
@@ -130,6 +131,7 @@ struct peer_node {
     struct server *server; /* NULL if it only dials out. */
     struct link *scout;    /* To the invite's address, unless that is a founder's. */
     struct journal *journal;
+    struct watch *watch;
     struct notices notices;
     struct arena arena; /* For scratch. */
     struct pool *saver;

@@ -20,6 +20,8 @@
 #define RUN_SPOOL "spool"
 #define RUN_INVITES "invites"
 #define RUN_LIVE "live.json"
+#define RUN_TIMELINE "timeline"
+#define RUN_OLD_TIMELINE "timeline.old"
 #define RUN_STOP_PREFIX "stop-"
 #define RUN_YIELD_PREFIX "yield-"
 #define RUN_MODEL "model.safetensors"

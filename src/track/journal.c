@@ -163,7 +163,7 @@ static enum status insert_backlog(struct db *db, const struct backlog *backlog, 
     for (const struct entry *entry = backlog->first; entry != NULL; entry = entry->next) {
         const char *site = entry->site[0] != '\0' ? entry->site : NULL;
         TRY(insert(db,
-                   &(struct journal_line){entry->time_s, entry->level, site, entry->line, false},
+                   &(struct journal_line){entry->time_s, entry->level, site, entry->line, false, 0},
                    err));
     }
     if (backlog->dropped > 0) {
@@ -171,7 +171,8 @@ static enum status insert_backlog(struct db *db, const struct backlog *backlog, 
         (void)snprintf(text, sizeof text,
                        "%llu log lines were dropped: they came faster than they could be kept",
                        (unsigned long long)backlog->dropped);
-        TRY(insert(db, &(struct journal_line){clock_wall_s(), LOG_WARNING, NULL, text, true}, err));
+        TRY(insert(db, &(struct journal_line){clock_wall_s(), LOG_WARNING, NULL, text, true, 0},
+                   err));
     }
     return trim(db, err);
 }
@@ -340,14 +341,17 @@ static enum status read_line(void *context, const struct db_value *row, struct e
                        (long long)(row[0].integer - reading->last_id - 1),
                        text_from_bytes(LIMIT_LOG_DISK_BYTES, limit));
         TRY(reading->visit(reading->context,
-                           &(struct journal_line){row[1].real, LOG_WARNING, NULL, text, true},
+                           &(struct journal_line){row[1].real, LOG_WARNING, NULL, text, true, 0},
                            err));
     }
     reading->last_id = row[0].integer;
     bool known = row[2].integer >= LOG_INFO && row[2].integer <= LOG_ERROR;
-    struct journal_line line = {row[1].real, known ? (enum log_level)row[2].integer : LOG_INFO,
-                                row[3].kind == DB_TEXT ? row[3].text : NULL, row[4].text,
-                                row[5].integer != 0};
+    struct journal_line line = {row[1].real,
+                                known ? (enum log_level)row[2].integer : LOG_INFO,
+                                row[3].kind == DB_TEXT ? row[3].text : NULL,
+                                row[4].text,
+                                row[5].integer != 0,
+                                row[0].integer};
     return reading->visit(reading->context, &line, err);
 }
 
@@ -366,4 +370,39 @@ enum status journal_read(const char *dir,
         path, "SELECT id, time, level, site, line, is_gap FROM log WHERE id > ? ORDER BY id",
         DB_ARGS(db_integer(0)), 1, read_line, &reading, err);
     return explain(path, status, err);
+}
+
+struct search {
+    struct reading reading;
+    size_t room;
+};
+
+static enum status read_found(void *context, const struct db_value *row, struct error *err)
+{
+    struct search *search = context;
+    search->reading.last_id = row[0].integer - 1; /* What lies between has not been dropped. */
+    TRY(read_line(&search->reading, row, err));
+    return --search->room > 0 ? STATUS_OK : FAIL(err, STATUS_CANCELLED, "that is enough");
+}
+
+enum status journal_search(const char *dir, const struct journal_filter *filter,
+                           enum status (*visit)(void *context, const struct journal_line *line,
+                                                struct error *err),
+                           void *context, struct error *err)
+{
+    char path[PATH_MAX];
+    TRY(path_join(path, dir, RUN_TRACK_DATABASE, err));
+    if (filter->most == 0 || (access(path, F_OK) != 0 && errno == ENOENT)) {
+        return STATUS_OK;
+    }
+    struct search search = {{visit, context, 0}, filter->most};
+    enum status status = db_scan(
+        path,
+        "SELECT id, time, level, site, line, is_gap FROM log WHERE id < ?1 AND id > ?2"
+        " AND level >= ?3 AND (?4 IS NULL OR site = ?4) AND instr(lower(line), lower(?5))"
+        " ORDER BY id DESC LIMIT ?6",
+        DB_ARGS(db_integer(filter->before), db_integer(filter->after), db_integer(filter->level),
+                db_text(filter->site), db_text(filter->text), db_integer((int64_t)filter->most)),
+        1, read_found, &search, err);
+    return search.room == 0 ? STATUS_OK : explain(path, status, err);
 }

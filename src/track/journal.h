@@ -4,6 +4,7 @@
 #define ROUNDEL_TRACK_JOURNAL_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "base/limits.h"
 #include "base/log.h"
@@ -28,6 +29,7 @@ struct journal_line {
     const char *site; /* Or NULL. */
     const char *text;
     bool is_gap; /* It says that lines were dropped. */
+    int64_t id;  /* Rises from line to line. */
 };
 
 /* Visits the lines, oldest first, until `visit` fails; from any process. Lines that were dropped
@@ -36,5 +38,20 @@ enum status journal_read(const char *dir,
                          enum status (*visit)(void *context, const struct journal_line *line,
                                               struct error *err),
                          void *context, struct error *err);
+
+struct journal_filter {
+    int64_t after; /* Ids, neither of which is included. */
+    int64_t before;
+    enum log_level level; /* At least. */
+    const char *site;     /* NULL for all lines. */
+    const char *text;     /* What a line must hold, whatever the case of its ASCII letters. */
+    size_t most;
+};
+
+/* Likewise for the latest lines that pass the filter, but newest first. */
+enum status journal_search(const char *dir, const struct journal_filter *filter,
+                           enum status (*visit)(void *context, const struct journal_line *line,
+                                                struct error *err),
+                           void *context, struct error *err);
 
 #endif
