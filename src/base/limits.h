@@ -103,6 +103,16 @@
 #define LIMIT_LOG_QUEUE_BYTES (8 * MIB)
 #define LIMIT_LOG_DISK_BYTES (64 * MIB) /* Beyond it, the oldest lines go. */
 
+/* Tracking */
+#define LIMIT_TRACK_QUEUE_BYTES (128 * MIB)
+#define LIMIT_TRACK_ITEM_BYTES (32 * MIB)
+#define LIMIT_TRACK_FILES 256
+#define LIMIT_TRACK_FLUSH_MS 5000
+#define LIMIT_TRACK_CLOSE_MS 60000
+#define LIMIT_SERIES 1000000
+#define LIMIT_RECORD_BYTES (4 * MIB)
+#define LIMIT_SEARCH_DEPTH 6
+
 /* The network */
 #define LIMIT_MESSAGE_BYTES (900 * KIB)
 #define LIMIT_RANGE_BYTES (8 * MIB)

@@ -313,12 +313,14 @@ static enum status judge_check(void *context, const struct db_value *row, struct
     return STATUS_OK;
 }
 
-static enum status db_configure(struct db *db, enum db_safety safety, struct error *err)
+static enum status db_configure(struct db *db, enum db_safety safety, bool check, struct error *err)
 {
     bool was_writable = sqlite3_db_readonly(db->handle, "main") == 0;
     /* A small cache is full after the first rounds, so that memory stays level. */
     TRY(db_script(db, "PRAGMA cache_size = -256", err));
-    TRY(db_query(db, "PRAGMA integrity_check(1)", DB_NO_ARGS, judge_check, db, err));
+    if (check) {
+        TRY(db_query(db, "PRAGMA integrity_check(1)", DB_NO_ARGS, judge_check, db, err));
+    }
     /* SQLite takes a wrong version in the header for a reason not to write. */
     if (was_writable && sqlite3_db_readonly(db->handle, "main") != 0) {
         return fail_damaged_file(db->path, "its header has been altered", err);
@@ -334,14 +336,15 @@ static enum status db_configure(struct db *db, enum db_safety safety, struct err
                      err);
 }
 
-enum status db_open(const char *path, enum db_safety safety, struct db **out, struct error *err)
+static enum status open_writer(const char *path, enum db_safety safety, bool check, struct db **out,
+                               struct error *err)
 {
     struct stat info;
     TRY(check_present(path, &info, err));
     struct db *db;
     enum status status = db_connect(path, "", SQLITE_OPEN_READWRITE, &db, err);
     if (status == STATUS_OK) {
-        status = db_configure(db, safety, err);
+        status = db_configure(db, safety, check, err);
     }
     if (status != STATUS_OK) {
         db_close(db);
@@ -349,6 +352,16 @@ enum status db_open(const char *path, enum db_safety safety, struct db **out, st
     }
     *out = db;
     return STATUS_OK;
+}
+
+enum status db_open(const char *path, enum db_safety safety, struct db **out, struct error *err)
+{
+    return open_writer(path, safety, true, out, err);
+}
+
+enum status db_open_unchecked(const char *path, struct db **out, struct error *err)
+{
+    return open_writer(path, DB_SURVIVES_CRASH, false, out, err);
 }
 
 enum status db_open_damaged(const char *path, struct db **out, struct error *err)

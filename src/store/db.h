@@ -62,6 +62,8 @@ enum db_safety {
 
 /* STATUS_DAMAGED if the file is missing or unsound; it reads all of it to find out. */
 enum status db_open(const char *path, enum db_safety safety, struct db **out, struct error *err);
+/* For a database that may be too large to read first. It survives a crash. */
+enum status db_open_unchecked(const char *path, struct db **out, struct error *err);
 void db_close(struct db *db); /* NULL is fine. */
 
 /* Read-only and unchecked, to save what can be saved. Any query may fail or miss rows. */
