@@ -41,8 +41,7 @@ static void describe_swarm(const struct job *job)
 static enum status execute(const struct args *args, struct error *err)
 {
     struct job *job;
-    TRY(job_read(args_operand(args, 0), &job, err));
-    show_caution(job);
+    TRY(job_from_args(args, &job, err));
     enum status status = check_files(job, err);
     if (status == STATUS_OK) {
         const struct rules *rules = &job->rules;
@@ -65,6 +64,7 @@ const struct command command_check = {
     .name = "check",
     .summary = "Validate a job and the files that it names",
     .operands = {"JOB"},
+    .options = {SET_OPTION},
     .description = "Reads the job, its model file and its data, and changes nothing.",
     .example = "roundel check job.yaml",
     .run = execute,

@@ -252,6 +252,7 @@ const struct command command_invite = {
     .summary = "Print the invite for one site",
     .operands = {"JOB", "NAME"},
     .options = {DIR_OPTION,
+                SET_OPTION,
                 {.name = "--address",
                  .value = "URL",
                  .help = "What this site dials; in a swarm, any peer. The default is the job's "

@@ -1,15 +1,36 @@
 #include "cli/job_args.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 
 #include "cli/progress.h"
 
-void show_caution(const struct job *job)
+static void show_caution(const struct job *job)
 {
     if (job->caution.message[0] != '\0') {
         progress_log(NULL, LOG_WARNING, NULL, job->caution.message);
     }
+}
+
+enum status job_from_args(const struct args *args, struct job **out, struct error *err)
+{
+    size_t count = 0;
+    while (args_option_at(args, "--set", count) != NULL) {
+        count++;
+    }
+    const char **changes = (const char **)calloc(count + 1, sizeof *changes);
+    if (changes == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    for (size_t i = 0; i < count; i++) {
+        changes[i] = args_option_at(args, "--set", i);
+    }
+    enum status status = job_read_changed(args_operand(args, 0), changes, out, err);
+    free((void *)changes);
+    TRY(status);
+    show_caution(*out);
+    return STATUS_OK;
 }
 
 enum status with_job(const struct args *args,
@@ -18,8 +39,7 @@ enum status with_job(const struct args *args,
                      struct error *err)
 {
     struct job *job;
-    TRY(job_read(args_operand(args, 0), &job, err));
-    show_caution(job);
+    TRY(job_from_args(args, &job, err));
     char usual[8 + NAME_SIZE] = "runs/";
     text_append(usual, sizeof usual, "%s", job->name);
     const char *dir = args_option(args, "--dir");

@@ -9,6 +9,15 @@
 #define DIR_OPTION                                                                                 \
     {.name = "--dir", .value = "DIR", .help = "The run folder. The default is runs/JOB-NAME."}
 
+#define SET_OPTION                                                                                 \
+    {.name = "--set",                                                                              \
+     .value = "KEY=VALUE",                                                                         \
+     .help = "Change a key of the job, as in --set train.lr=0.1. An empty value removes it.",      \
+     .repeats = true}
+
+/* Reads JOB with the changes of --set, and shows its caution. */
+enum status job_from_args(const struct args *args, struct job **out, struct error *err);
+
 /* Reads the job, calls `body` with it and the run folder, and frees it. */
 enum status with_job(const struct args *args,
                      enum status (*body)(const struct args *args, struct job *job, const char *dir,
@@ -18,7 +27,5 @@ enum status with_job(const struct args *args,
 /* For a command that coordinates: a reader that goes away must not end the run, and neither must
  * the usual limit of 1,024 descriptors, of which each site takes several. */
 void prepare_to_coordinate(void);
-
-void show_caution(const struct job *job);
 
 #endif

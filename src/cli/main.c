@@ -8,9 +8,10 @@
 #include "cli/commands.h"
 
 static const struct command *const commands[] = {
-    &command_run,   &command_serve,   &command_invite, &command_revoke, &command_site,
-    &command_relay, &command_predict, &command_check,  &command_status, &command_wait,
-    &command_stop,  &command_rm,      &command_repair, &command_logs,   &command_metrics,
+    &command_run,       &command_serve,  &command_invite,  &command_revoke,
+    &command_site,      &command_relay,  &command_predict, &command_check,
+    &command_partition, &command_status, &command_wait,    &command_stop,
+    &command_rm,        &command_repair, &command_logs,    &command_metrics,
 };
 
 static void print_overview(void)
@@ -18,7 +19,7 @@ static void print_overview(void)
     printf("Roundel trains one model across machines that keep their data.\n\n"
            "Usage: roundel COMMAND [ARGUMENT...]\n\nCommands:\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        printf("  %-8s %s\n", commands[i]->name, commands[i]->summary);
+        printf("  %-9s %s\n", commands[i]->name, commands[i]->summary);
     }
     printf("\n`roundel COMMAND --help` explains one; `roundel --version` prints the version.\n"
            "Exit status: 0 finished, 1 failed, 2 wrong call or bad input, 3 `wait` timed out.\n\n"

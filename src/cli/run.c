@@ -133,7 +133,7 @@ const struct command command_run = {
     .name = "run",
     .summary = "Run a whole federation on this machine",
     .operands = {"JOB"},
-    .options = {DIR_OPTION},
+    .options = {DIR_OPTION, SET_OPTION},
     .takes_command = true,
     .description =
         "Starts a coordinator on a free loopback port, or none for a swarm, and the job's sites, "

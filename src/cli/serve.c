@@ -126,6 +126,7 @@ const struct command command_serve = {
     .summary = "Coordinate a run; start it again to resume",
     .operands = {"JOB"},
     .options = {DIR_OPTION,
+                SET_OPTION,
                 {.name = "--listen",
                  .value = "HOST:PORT",
                  .help = "Where to listen. The default is the port of the job's address, or none "

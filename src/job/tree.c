@@ -19,6 +19,8 @@ void tree_complain(const struct tree *tree, uint32_t line, struct error *err, co
     va_end(arguments);
     if (line == 0) {
         error_format(err, "%s: %s", tree->source, message);
+    } else if (line == LINE_OF_CHANGE) {
+        error_format(err, "%s with --set: %s", tree->source, message);
     } else {
         error_format(err, "%s:%" PRIu32 ": %s", tree->source, line, message);
     }

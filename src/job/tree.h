@@ -17,6 +17,8 @@ enum node_kind {
     NODE_MAP,
 };
 
+#define LINE_OF_CHANGE UINT32_MAX /* For what comes from the command line. */
+
 struct entry {
     const char *key; /* NULL in a list. */
     uint32_t line;
