@@ -137,6 +137,13 @@ ROUNDEL_API enum roundel_status roundel_site_listen(struct roundel_site *site, c
                                                     const char *advertise,
                                                     struct roundel_error *err);
 
+/* Insists on local privacy, whatever the job says. Each round's change is clipped to the L2 norm
+ * `clip` and gets Gaussian noise of deviation `noise` times `clip` before it leaves; training
+ * metrics and changes to buffers stay here. If the job asks for it too, the lower clip and the
+ * higher noise hold. A job that needs more of the site is refused, here and on joining. */
+ROUNDEL_API enum roundel_status roundel_site_set_privacy(struct roundel_site *site, double clip,
+                                                         double noise, struct roundel_error *err);
+
 /* Waits until the coordinator has admitted the site, for the job's `give_up` at most. A model that
  * differs from the run's fails here, or, if the run has no model yet, in roundel_site_next. */
 ROUNDEL_API enum roundel_status roundel_site_join(struct roundel_site *site,

@@ -23,6 +23,7 @@ class JoinOptions(TypedDict, total=False):
     share_errors: bool | None
     listen: str | None
     advertise: str | None
+    privacy: Mapping[str, SupportsFloat] | None
 
 
 class Invited:

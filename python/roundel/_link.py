@@ -26,6 +26,7 @@ class Options(NamedTuple):
     share_errors: bool | None
     listen: str | None
     advertise: str | None
+    privacy: tuple[float, float] | None  # The clip and the noise.
 
 
 class Facts(NamedTuple):
@@ -142,6 +143,8 @@ class Link:
 
     def open(self) -> Facts:
         self._site.listen(self._options.listen, self._options.advertise)
+        if self._options.privacy is not None:
+            self._site.set_privacy(*self._options.privacy)
         facts = Facts(*self._site.facts())
         chosen = self._options.share_errors
         self._shares_errors = facts.position >= 0 if chosen is None else chosen

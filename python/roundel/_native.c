@@ -279,6 +279,16 @@ static PyObject *site_listen(struct site *self, PyObject *args)
     return none_if(leave(self, roundel_site_listen(self->handle, listen, advertise, &err), &err));
 }
 
+static PyObject *site_set_privacy(struct site *self, PyObject *args)
+{
+    double clip, noise;
+    if (!PyArg_ParseTuple(args, "dd", &clip, &noise) || !enter(self)) {
+        return NULL;
+    }
+    struct roundel_error err;
+    return none_if(leave(self, roundel_site_set_privacy(self->handle, clip, noise, &err), &err));
+}
+
 static PyObject *site_facts(struct site *self, PyObject *Py_UNUSED(args))
 {
     if (!enter(self)) {
@@ -514,15 +524,25 @@ static PyObject *site_write(struct site *self, PyObject *args)
 #define METHOD(name, flags) {#name, (PyCFunction)site_##name, flags, NULL}
 
 static PyMethodDef site_methods[] = {
-    METHOD(add_tensor, METH_VARARGS),    METHOD(add_tie, METH_VARARGS),
-    METHOD(use_optimizer, METH_VARARGS), METHOD(listen, METH_VARARGS),
-    METHOD(facts, METH_NOARGS),          METHOD(join, METH_VARARGS),
-    METHOD(next, METH_NOARGS),           METHOD(steps_left, METH_VARARGS),
-    METHOD(set_gradient, METH_VARARGS),  METHOD(set_steps, METH_VARARGS),
-    METHOD(submit, METH_VARARGS),        METHOD(skip, METH_VARARGS),
-    METHOD(fail, METH_VARARGS),          METHOD(retire, METH_NOARGS),
-    METHOD(read, METH_VARARGS),          METHOD(write, METH_VARARGS),
-    METHOD(close, METH_NOARGS),          {NULL, NULL, 0, NULL},
+    METHOD(add_tensor, METH_VARARGS),
+    METHOD(add_tie, METH_VARARGS),
+    METHOD(use_optimizer, METH_VARARGS),
+    METHOD(listen, METH_VARARGS),
+    METHOD(set_privacy, METH_VARARGS),
+    METHOD(facts, METH_NOARGS),
+    METHOD(join, METH_VARARGS),
+    METHOD(next, METH_NOARGS),
+    METHOD(steps_left, METH_VARARGS),
+    METHOD(set_gradient, METH_VARARGS),
+    METHOD(set_steps, METH_VARARGS),
+    METHOD(submit, METH_VARARGS),
+    METHOD(skip, METH_VARARGS),
+    METHOD(fail, METH_VARARGS),
+    METHOD(retire, METH_NOARGS),
+    METHOD(read, METH_VARARGS),
+    METHOD(write, METH_VARARGS),
+    METHOD(close, METH_NOARGS),
+    {NULL, NULL, 0, NULL},
 };
 
 static PyType_Slot site_slots[] = {

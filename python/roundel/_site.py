@@ -31,6 +31,7 @@ def join(
     share_errors: bool | None = None,
     listen: str | None = None,
     advertise: str | None = None,
+    privacy: Mapping[str, SupportsFloat] | None = None,
 ) -> "Site":
     """Joins a run as one site. Use the result in a `with` block.
 
@@ -46,10 +47,12 @@ def join(
         type. By default only under `roundel run`.
     listen: in a swarm, the HOST:PORT on which this peer takes connections.
     advertise: in a swarm, the HOST:PORT that other peers dial.
+    privacy: {"clip": C, "noise": Z} insists on local privacy, whatever the job says: each change is
+        clipped to the norm C and gets noise of deviation Z * C before it leaves.
     """
     optimizers = [] if optimizer is None else [optimizer]
     return open_site(
-        model, optimizers, evaluate, invite, dir, local, share_errors, listen, advertise
+        model, optimizers, evaluate, invite, dir, local, share_errors, listen, advertise, privacy
     )
 
 
@@ -63,6 +66,7 @@ def open_site(
     share_errors: bool | None = None,
     listen: str | None = None,
     advertise: str | None = None,
+    privacy: Mapping[str, SupportsFloat] | None = None,
 ) -> "Site":
     _refuse_reimport()
     adapted = [_optimizer.adapt(optimizer, model) for optimizer in optimizers]
@@ -79,6 +83,7 @@ def open_site(
         share_errors,
         _values.address(listen, "listen"),
         _values.address(advertise, "advertise"),
+        _values.privacy(privacy),
     )
     tensors = Model(model, () if local is None else local)
     if tensors.process_group is None:

@@ -1,5 +1,6 @@
 """Checks of the numbers, names and paths that users pass."""
 
+import contextlib
 import inspect
 import numbers
 import os
@@ -84,6 +85,19 @@ def address(value: object, what: str) -> str | None:
     if value is not None and (not isinstance(value, str) or printable(value) != value):
         raise UsageError(f'{what} is {describe(value)}; pass a string such as "host:7444"')
     return value
+
+
+def privacy(value: object) -> tuple[float, float] | None:
+    if value is None:
+        return None
+    if isinstance(value, Mapping) and value.keys() == {"clip", "noise"}:
+        clip, noise = _unwrapped(value["clip"]), _unwrapped(value["noise"])
+        if isinstance(clip, numbers.Real) and isinstance(noise, numbers.Real):
+            with contextlib.suppress(OverflowError):
+                return float(clip), float(noise)
+    raise UsageError(
+        'privacy takes just two numbers; pass a dict such as {"clip": 1, "noise": 1.1}'
+    )
 
 
 def path(value: object, what: str) -> bytes:

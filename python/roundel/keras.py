@@ -24,7 +24,7 @@ class Callback(Invited, keras.callbacks.Callback):  # type: ignore[misc]
 
     A round ends when the job's `sync` section says, or without one with each epoch. Global models
     are evaluated on the validation data of `fit`. The arguments are those of `roundel.join`:
-    evaluate, invite, dir, local, share_errors, listen and advertise.
+    evaluate, invite, dir, local, share_errors, listen, advertise and privacy.
     """
 
     def __init__(self, **options: Unpack[JoinOptions]) -> None:

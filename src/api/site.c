@@ -197,6 +197,13 @@ enum roundel_status roundel_site_listen(struct roundel_site *site, const char *l
     return conclude(site_set_addresses(site->site, listen, advertise, &why), &why, err);
 }
 
+enum roundel_status roundel_site_set_privacy(struct roundel_site *site, double clip, double noise,
+                                             struct roundel_error *err)
+{
+    struct error why;
+    return conclude(site_insist_on_privacy(site->site, clip, noise, &why), &why, err);
+}
+
 enum roundel_status roundel_site_join(struct roundel_site *site, struct roundel_error *err)
 {
     struct error why;

@@ -90,6 +90,11 @@
 #define LIMIT_STEPS 1000000000 /* Also epochs, and examples in a batch. */
 #define LIMIT_RATE 1e6         /* Of learning and of weight decay. */
 
+/* Privacy */
+#define LIMIT_CLIP 1e12 /* And its inverse is the least. */
+#define LIMIT_NOISE 1e6
+#define LIMIT_BUDGET 1e9
+
 /* Strategies */
 #define LIMIT_KRUM_UPDATES 2000 /* In a round: their distances make a square table. */
 #define LIMIT_MEDIAN_ITERATIONS 1000

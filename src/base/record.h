@@ -79,6 +79,13 @@ struct standing {
     uint32_t sync_steps_before; /* Of the round that was under way when that one closed. */
 };
 
+/* What central privacy has spent. All zero until its first round. */
+struct privacy_account {
+    uint32_t releases; /* Noised rounds, with those that a repair has undone. */
+    double epsilon;
+    double clip; /* For the next round. */
+};
+
 /* The blobs of one model. See tensor/layout.h. */
 struct model_refs {
     struct blob_ref layout;
@@ -94,6 +101,8 @@ struct round_record {
     struct tally updates;
     struct member_changes members;
     struct selector_memory memory;
+    struct privacy_account privacy; /* Afterwards; reducing the round adapts its clip. */
+    const struct release *release;  /* For that, and never stored; see policy/privacy.h. Or NULL. */
 };
 
 struct evaluation_record {
@@ -115,6 +124,7 @@ struct checkpoint {
     struct standing standing;
     struct member_changes members; /* All of them, in name order. */
     struct selector_memory memory;
+    struct privacy_account privacy;
 };
 
 #endif

@@ -8,6 +8,7 @@
 #define MEMBER_FORMAT "[s b b I I o]"
 #define SELECTION_FORMAT "[b I I I s]"
 #define MEMORY_FORMAT "[s s s]"
+#define ACCOUNT_FORMAT "[I s s]"
 #define CONTRIBUTION_FORMAT "[s o I I o]"
 #define CHECKPOINT_FORMAT "{sb sI so sI sI ss sI so"
 
@@ -84,6 +85,27 @@ bool memory_from_json(json_t *json, struct selector_memory *out)
     return sound;
 }
 
+static json_t *account_to_json(const struct privacy_account *account)
+{
+    char epsilon[DOUBLE_TEXT_SIZE];
+    char clip[DOUBLE_TEXT_SIZE];
+    return account->releases == 0 ? json_null()
+                                  : json_pack(ACCOUNT_FORMAT, (json_int_t)account->releases,
+                                              text_from_double(account->epsilon, epsilon),
+                                              text_from_double(account->clip, clip));
+}
+
+static bool account_from_json(json_t *json, struct privacy_account *out)
+{
+    json_int_t releases;
+    const char *epsilon;
+    const char *clip;
+    return json == NULL || json_is_null(json) ||
+           (json_unpack(json, ACCOUNT_FORMAT, &releases, &epsilon, &clip) == 0 &&
+            to_u32(releases, &out->releases) && text_to_double(epsilon, &out->epsilon) &&
+            to_finite(clip, &out->clip) && out->releases > 0 && out->clip > 0);
+}
+
 static json_t *members_to_json(const struct member_changes *members)
 {
     json_t *list = json_array();
@@ -107,7 +129,7 @@ json_t *checkpoint_to_json(const struct checkpoint *checkpoint)
     const struct standing *standing = &checkpoint->standing;
     char best_value[DOUBLE_TEXT_SIZE];
     char sync_value[DOUBLE_TEXT_SIZE];
-    return json_pack(CHECKPOINT_FORMAT " sI ss sI so}", "started", checkpoint->started, "round",
+    return json_pack(CHECKPOINT_FORMAT " sI ss sI so so}", "started", checkpoint->started, "round",
                      (json_int_t)checkpoint->round, "model", model_refs_to_json(&checkpoint->model),
                      "evaluated_round", (json_int_t)standing->evaluated_round, "best_round",
                      (json_int_t)standing->best_round, "best_value",
@@ -116,7 +138,8 @@ json_t *checkpoint_to_json(const struct checkpoint *checkpoint)
                      "sync_steps", (json_int_t)standing->sync_steps, "sync_value",
                      text_from_double(standing->sync_value, sync_value), "sync_steps_before",
                      (json_int_t)standing->sync_steps_before, "selector",
-                     memory_to_json(&checkpoint->memory));
+                     memory_to_json(&checkpoint->memory), "privacy",
+                     account_to_json(&checkpoint->privacy));
 }
 
 static bool member_from_json(json_t *json, struct member_record *out)
@@ -197,6 +220,7 @@ enum status checkpoint_from_json(json_t *json, struct checkpoint *out, struct er
                  text_to_double(best_value, &standing->best_value) &&
                  text_to_double(sync_value, &standing->sync_value) &&
                  memory_from_json(json_object_get(json, "selector"), &out->memory) &&
+                 account_from_json(json_object_get(json, "privacy"), &out->privacy) &&
                  is_coherent(out);
     return sound ? members_from_json(members, &out->members, err)
                  : fail_unusable("a value of a checkpoint", err);

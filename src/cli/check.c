@@ -6,6 +6,7 @@
 #include "job/combinations.h"
 #include "node/run_setup.h"
 #include "node/site_data.h"
+#include "policy/accountant.h"
 
 static enum status check_files(const struct job *job, struct error *err)
 {
@@ -38,6 +39,28 @@ static void describe_swarm(const struct job *job)
     }
 }
 
+static void describe_privacy(const struct rules *rules)
+{
+    const struct privacy_rule *rule = &rules->privacy;
+    struct accountant accountant;
+    if (rule->clip > 0) {
+        accountant_init(&accountant, rule->sampling, rule->noise, rule->delta);
+        uint32_t rounds = rule->budget > 0
+                              ? accountant_rounds_within(&accountant, rule->budget, rules->rounds)
+                              : rules->rounds;
+        printf("central privacy: epsilon %.4g at delta %g after round %u%s\n",
+               accountant_epsilon(&accountant, rounds), rule->delta, rounds,
+               rounds < rules->rounds ? ", where the budget ends the run" : "");
+    }
+    if (rule->local.clip > 0) {
+        /* The coordinator knows who sent what, so another update may lie two clips away. */
+        accountant_init(&accountant, 1, rule->local.noise / 2, rule->clip > 0 ? rule->delta : 1e-5);
+        printf("local privacy: epsilon %.4g at delta %g for a site that sends %u update%s\n",
+               accountant_epsilon(&accountant, rules->rounds), accountant.delta, rules->rounds,
+               rules->rounds == 1 ? "" : "s");
+    }
+}
+
 static enum status execute(const struct args *args, struct error *err)
 {
     struct job *job;
@@ -50,6 +73,7 @@ static enum status execute(const struct args *args, struct error *err)
                rules->rounds == 1 ? "" : "s",
                rules->async.buffer > 0 ? "FedBuff" : job->method.strategy->name, rules->sites,
                rules->sites == 1 ? "" : "s");
+        describe_privacy(rules);
         if (job->mode == MODE_SWARM) {
             describe_swarm(job);
         } else if (job_check_combinations(job, true, &relays) != STATUS_OK) {

@@ -24,6 +24,22 @@ static bool keep_waiting(void *context)
     return !interrupt_pending();
 }
 
+static enum status insist_on_privacy(struct site *site, const char *text, struct error *err)
+{
+    char head[DOUBLE_TEXT_SIZE];
+    double clip;
+    double noise;
+    size_t length = strcspn(text, ":");
+    text_copy(head, length < sizeof head ? length + 1 : 1, text);
+    if (text[length] != ':' || !text_to_double(head, &clip) ||
+        !text_to_double(text + length + 1, &noise)) {
+        return FAIL(err, STATUS_INVALID,
+                    "--privacy \"%.80s\" is not two numbers; write CLIP:NOISE, such as 1.0:1.1",
+                    text);
+    }
+    return site_insist_on_privacy(site, clip, noise, err);
+}
+
 static enum status train(struct site *site, const struct args *args, struct error *err)
 {
     const struct job *job = site_job(site);
@@ -35,6 +51,10 @@ static enum status train(struct site *site, const struct args *args, struct erro
     }
     TRY(site_set_addresses(site, args_option(args, "--listen"), args_option(args, "--advertise"),
                            err));
+    const char *privacy = args_option(args, "--privacy");
+    if (privacy != NULL) {
+        TRY(insist_on_privacy(site, privacy, err));
+    }
     struct site_hooks *hooks = site_hooks(site);
     hooks->logger = (struct logger){.write = print_line};
     hooks->keep_waiting = keep_waiting;
@@ -51,7 +71,11 @@ static enum status train(struct site *site, const struct args *args, struct erro
     }
     TRY(status);
     interrupt_watch(); /* Until now there was nothing to tidy up, so a signal just ended us. */
-    status = trainer_site_run(site, &data, err);
+    struct site_data offered = data;
+    if (privacy != NULL && args_option(args, "--test") == NULL) {
+        offered.test = NULL; /* Evaluations have no noise, so the job alone cannot ask for them. */
+    }
+    status = trainer_site_run(site, &offered, err);
     site_data_clear(&data);
     if (status == STATUS_OK && site_index(site) < 0) {
         log_write(&hooks->logger, LOG_INFO, NULL,
@@ -88,6 +112,11 @@ const struct command command_site = {
                  .value = "DIR",
                  .help = "This site's own folder, which gets the final model. The default is "
                          "runs/JOB-SITE."},
+                {.name = "--privacy",
+                 .value = "CLIP:NOISE",
+                 .help =
+                     "Whatever the job says, clip each change to the norm CLIP and add noise of "
+                     "deviation NOISE times CLIP. Only --test data is then evaluated."},
                 {.name = "--listen",
                  .value = "HOST:PORT",
                  .help = "In a swarm, where to listen. The default is a founder's port in the "

@@ -115,6 +115,13 @@ static enum status print_summary(const struct status_report *report, struct erro
         printf(" and %zu more", count - NAMES_SHOWN);
     }
     printf("%s", count > 0 ? "\n" : "");
+    if (summary->privacy.delta > 0) {
+        printf("  privacy: epsilon %.4g", summary->privacy.spent.epsilon);
+        if (summary->privacy.budget > 0) {
+            printf(" of %g", summary->privacy.budget);
+        }
+        printf(" at delta %g\n", summary->privacy.delta);
+    }
     if (summary->started) {
         TRY(path_join(path, report->dir, RUN_MODEL, err));
         text_clean(text, sizeof text, path);

@@ -32,6 +32,7 @@ enum status coordinator_create(const struct coordinator_setup *setup, struct coo
     if (setup->extended && evaluation_lost_patience(core)) {
         core->standing.misses = 0;
     }
+    sampling_restore(core, setup);
     enum status status = roster_restore(core, setup, err);
     if (status == STATUS_OK) {
         status = buffering_restore(core, setup, err);
@@ -69,6 +70,7 @@ void coordinator_destroy(struct coordinator *core)
         free(core->members[site].note);
     }
     free((void *)core->waiting_for);
+    keystream_destroy(core->sampling.draw);
     free(core->versions);
     free(core->seats);
     free(core->by_name);
@@ -163,6 +165,7 @@ static void on_written(struct coordinator *core, const struct coordinator_event 
             relaying_on_followed(core, event->followed);
         }
     } else if (core->write.kind == ACTION_COMMIT) {
+        sampling_on_committed(core, event->clip);
         round_on_committed(core, &event->model);
     } else if (core->write.kind == ACTION_RECORD_EVALUATION) {
         core->standing = core->ledger.evaluation.standing;
@@ -341,7 +344,8 @@ static void answer_if_due(struct coordinator *core, uint32_t site)
                           .receipt = member->record.receipt,
                           .pause_ms = roster_pause_ms(core),
                           .rejection = member->rejection,
-                          .why = core->phase >= PHASE_LINGERING ? core->end_reason : core->why};
+                          .why = core->phase >= PHASE_LINGERING ? core->end_reason
+                                                                : sampling_why(core)};
     order.model.weights = *buffering_weights(core, order.committed);
     if (seat != NULL && !seat_is_frozen(core, seat)) {
         order.evaluate = core->evaluating && seat->evaluation.duty == DUTY_ASKED;

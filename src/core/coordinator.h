@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "core/lead.h"
+#include "policy/privacy.h"
 #include "policy/rules.h"
 
 struct coordinator;
@@ -21,7 +22,8 @@ struct coordinator_setup {
      * far back as `staleness` and round 0 allow. Size 0 for those that are lost. */
     const struct blob_ref *earlier;
     uint32_t earlier_count;
-    bool relay; /* See core/lead.h. */
+    bool relay;                            /* See core/lead.h. */
+    const struct privacy_secrets *secrets; /* For central privacy; copied. */
 };
 
 enum status coordinator_create(const struct coordinator_setup *setup, struct coordinator **out,
@@ -43,7 +45,7 @@ enum coordinator_event_kind {
     COORDINATOR_TICK,
     COORDINATOR_REPORT,      /* site, instance, report; tags if the selector goes by them */
     COORDINATOR_CHECKED,     /* site, ticket, status, text; for a good founding also layout */
-    COORDINATOR_WRITTEN,     /* status, text; for a good ACTION_COMMIT also model */
+    COORDINATOR_WRITTEN,     /* status, text; for a good ACTION_COMMIT also model, clip */
     COORDINATOR_REVOKED,     /* site */
     COORDINATOR_SITE_EXITED, /* site, text: for good */
     COORDINATOR_SITE_SILENT, /* site, since_ms: the driver has not heard from it for too long */
@@ -68,6 +70,7 @@ struct coordinator_event {
     const char *text;
     struct blob_ref layout;
     struct model_refs model;
+    double clip; /* Of the record's privacy account, as it has been stored. */
     const struct lead *lead;
     /* After RELAY_FOLLOW: the round, model and members as they have been stored, with the members'
      * receipts. They have all been enrolled. NULL if the lead had no model any more. */

@@ -6,6 +6,7 @@
  *   gathering.c    before round 1
  *   round.c        collecting updates
  *   selecting.c    whom to ask
+ *   sampling.c     whom to ask under central privacy, and its budget
  *   buffering.c    collecting them asynchronously
  *   deadline.c     how long to wait for a live site
  *   evaluating.c   collecting evaluations, and `best`
@@ -18,6 +19,7 @@
 #define ROUNDEL_CORE_COORDINATOR_STATE_H
 
 #include "core/coordinator.h"
+#include "policy/accountant.h"
 
 #define NO_SEAT UINT32_MAX
 #define WHY_SIZE 1024
@@ -122,6 +124,7 @@ struct ledger {
     struct member_record *members;
     size_t member_count;
     struct round_record round;
+    struct release release;
     struct evaluation_record evaluation;
     struct ending_record ending;
 };
@@ -137,6 +140,14 @@ struct relaying {
     bool has_delivery;
     int64_t due_ms; /* When that task is due above, or TIME_NEVER. */
     struct handover handover;
+};
+
+struct sampling {
+    struct privacy_secrets secrets;
+    struct accountant accountant;
+    struct privacy_account account; /* As committed. */
+    struct keystream *draw;         /* Of the open round. */
+    bool stalled;                   /* It waits because no site is there, drawn or not. */
 };
 
 struct coordinator {
@@ -163,6 +174,7 @@ struct coordinator {
     struct blob_ref *versions; /* A ring of earlier weights, if the run is asynchronous. */
     struct standing standing;
     struct selector_memory memory;
+    struct sampling sampling;
     int64_t progress_ms; /* `give_up` counts from here. */
     uint64_t tickets;
 
@@ -275,6 +287,18 @@ void selecting_on_tags(struct coordinator *core, uint32_t site, const struct tag
 /* Seats up to `wanted` more sites, and returns how many. */
 uint32_t selecting_draw(struct coordinator *core, uint32_t wanted, uint32_t attempt);
 void selecting_learn(struct coordinator *core);
+
+/* sampling.c */
+bool sampling_is_on(const struct coordinator *core);
+void sampling_restore(struct coordinator *core, const struct coordinator_setup *setup);
+bool sampling_is_spent(const struct coordinator *core, char out_reason[WHY_SIZE]);
+void sampling_open(struct coordinator *core);
+uint32_t sampling_quorum(const struct coordinator *core);
+bool sampling_includes(const struct coordinator *core, uint32_t site); /* True unless it is on. */
+void sampling_on_report(struct coordinator *core, uint32_t site);
+void sampling_charge(struct coordinator *core); /* Adds to the ledger's round. */
+void sampling_on_committed(struct coordinator *core, double clip);
+const char *sampling_why(const struct coordinator *core); /* What sites may know of the wait. */
 
 /* buffering.c */
 bool buffering_is_on(const struct coordinator *core);

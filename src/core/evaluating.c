@@ -119,9 +119,11 @@ void evaluation_begin_last(struct coordinator *core)
     core->evaluating =
         core->rules.evaluate_every > 0 && core->committed > core->standing.evaluated_round;
     core_note_progress(core);
+    bool draws =
+        core->rules.per_round > 0 || (sampling_is_on(core) && core->rules.privacy.sampling < 1);
     for (uint32_t site = 0; core->evaluating && site < core->member_count; site++) {
         const struct member *member = &core->members[site];
-        bool own = core->rules.per_round == 0 || member->record.receipt.round == core->committed;
+        bool own = !draws || member->record.receipt.round == core->committed;
         if (own && member->admitted && member->evaluates && !member->record.dismissed &&
             member->presence != PRESENCE_REVOKED && !member->record.passed_over) {
             struct seat *seat = seat_add(core, site);

@@ -11,7 +11,8 @@ static bool asks_everyone(const struct coordinator *core)
 void round_invite(struct coordinator *core, uint32_t site)
 {
     struct seat *seat = seat_of(core, site);
-    if (core->members[site].record.passed_over) {
+    if (core->members[site].record.passed_over ||
+        (seat == NULL && !sampling_includes(core, site))) {
         return;
     }
     if (seat == NULL) {
@@ -69,6 +70,9 @@ struct headcount round_count(const struct coordinator *core)
     count.quorum =
         core->rules.quorum > 0 ? core->rules.quorum : (uint32_t)(base > 0 ? base / 2 + 1 : 1);
     count.quorum = count.quorum > core->rules.fewest ? count.quorum : core->rules.fewest;
+    if (sampling_is_on(core)) {
+        count.quorum = sampling_quorum(core);
+    }
     return count;
 }
 
@@ -122,6 +126,11 @@ void round_begin_next(struct coordinator *core)
     if (finish_if_impatient(core) || finish_if_deserted(core, &count)) {
         return;
     }
+    char reason[WHY_SIZE];
+    if (sampling_is_spent(core, reason)) {
+        finish(core, reason);
+        return;
+    }
     core->evaluating = evaluation_is_due(core, core->committed);
     round_open(core);
 }
@@ -132,6 +141,7 @@ void round_open(struct coordinator *core)
     core->opened_ms = core->now_ms;
     core->attempt = 0;
     core->retry_ms = TIME_NEVER;
+    sampling_open(core);
     for (uint32_t site = 0; site < core->member_count; site++) {
         struct member *member = &core->members[site];
         member->dirty |= member->record.dismissed;
@@ -178,6 +188,7 @@ void round_on_report(struct coordinator *core, uint32_t site, const struct repor
     if (!member->admitted || member->presence != PRESENCE_ALIVE) {
         return;
     }
+    sampling_on_report(core, site);
     if (asks_everyone(core) && !report->retired) {
         round_invite(core, site);
     }
@@ -217,6 +228,7 @@ void round_commit(struct coordinator *core)
                                           .updates = updates,
                                           .members = ledger_take_members(core),
                                           .memory = core->memory};
+    sampling_charge(core);
     core_write(core, &(struct coordinator_action){
                          .kind = ACTION_COMMIT,
                          .round = &ledger->round,
@@ -301,6 +313,8 @@ static void on_below_quorum(struct coordinator *core, const struct headcount *co
             member_exit_reason(first));
     } else if (core->now_ms - core->progress_ms >= core->rules.give_up_ms) {
         ending_give_up(core);
+    } else if (sampling_is_on(core)) {
+        core->sampling.stalled = true; /* Its accounting forbids a second try. */
     } else if (core->retry_ms == TIME_NEVER) {
         int64_t pause_ms = (int64_t)FIRST_RETRY_MS << (core->attempt < 10 ? core->attempt : 10);
         core->retry_ms = core->now_ms + (pause_ms < SLOWEST_RETRY_MS ? pause_ms : SLOWEST_RETRY_MS);

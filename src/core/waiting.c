@@ -1,4 +1,4 @@
-/* Every site may read `why`, so it never holds another site's own words; only a relay's `why`. */
+/* Sites may read `why`, so it never holds another site's own words; only a relay's `why`. */
 #include <string.h>
 
 #include "base/array.h"
@@ -202,6 +202,9 @@ static void explain_round(struct coordinator *core)
     } else if (any_pending) {
         text_append(core->why, WHY_SIZE, "round %u%s: waiting", core->committed + 1,
                     core->attempt > 0 ? ", tried again after too few good updates" : "");
+    } else if (sampling_is_on(core)) {
+        text_append(core->why, WHY_SIZE, "round %u has no site at all: waiting",
+                    core->committed + 1);
     } else {
         text_append(core->why, WHY_SIZE, "round %u has %u of the %u updates that it needs: waiting",
                     core->committed + 1, count.delivered, count.quorum);

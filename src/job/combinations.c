@@ -107,6 +107,66 @@ static bool averages_gradients(const struct run *run)
     return run->job->method.gradients;
 }
 
+static bool is_centrally_private(const struct run *run)
+{
+    return run->job->rules.privacy.clip > 0;
+}
+
+static bool is_locally_private(const struct run *run)
+{
+    return run->job->rules.privacy.local.clip > 0;
+}
+
+static bool is_private(const struct run *run)
+{
+    return is_centrally_private(run) || is_locally_private(run);
+}
+
+static bool sets_quorum(const struct run *run)
+{
+    return run->job->rules.quorum > 0;
+}
+
+static bool chooses_sites(const struct run *run)
+{
+    const struct rules *rules = &run->job->rules;
+    return selector_of(rules) != &selector_all ||
+           (rules->selector.chosen != NULL && rules->privacy.sampling < 1);
+}
+
+static bool goes_by_evaluations(const struct run *run)
+{
+    const struct rules *rules = &run->job->rules;
+    return rules->best.metric[0] != '\0' || rules->sync.adaptive.metric[0] != '\0';
+}
+
+static bool sends_beside_weights(const struct run *run)
+{
+    const struct strategy *strategy = run->job->method.strategy;
+    return strategy->reduce_control != NULL ||
+           (strategy->part != NULL && strategy->part->claim != NULL);
+}
+
+static bool averages_optimizer(const struct run *run)
+{
+    return run->job->optimizer_state == OPTIMIZER_STATE_AVERAGE;
+}
+
+static bool standardizes(const struct run *run)
+{
+    const struct network_spec *network = &run->job->network;
+    return network->layer_count > 0 && network->layers[0].kind == LAYER_STANDARDIZE;
+}
+
+static const struct feature central = {"central privacy", is_centrally_private};
+static const struct feature local = {"local privacy", is_locally_private};
+static const struct feature privacy = {"\"privacy\"", is_private};
+static const struct feature quorum = {"\"quorum\"", sets_quorum};
+static const struct feature choice = {"\"per_round\" or a \"selector\"", chooses_sites};
+static const struct feature steered = {"\"best\" or \"sync.adaptive\"", goes_by_evaluations};
+static const struct feature figures = {"scaffold, fednova or qfedavg", sends_beside_weights};
+static const struct feature slots = {"\"optimizer_state: average\"", averages_optimizer};
+static const struct feature moments = {"the layer standardize", standardizes};
 static const struct feature async = {"\"async\"", is_async};
 static const struct feature by_tag = {"the selector tag", selects_by_tag};
 static const struct feature oort = {"the selector oort", selects_by_oort};
@@ -163,6 +223,41 @@ static const struct {
     {&async, &gradients, "a buffer adds up changes of the weights; average weights instead"},
     {&async, &shared_count, "sites share no round in which to count; sync by steps or by time"},
     {&async, &site_weights, "a buffer weighs updates by their age alone; remove the weights"},
+    {&central, &swarm,
+     "it needs one trusted place for the secret draw and the noise; use \"privacy.local\", or "
+     "`mode: coordinator`"},
+    {&relays, &central,
+     "each update must be clipped, and a relay passes on only their sum; use \"privacy.local\", or "
+     "invite every site directly"},
+    {&central, &async,
+     "its accounting needs rounds with a random draw, and a buffer takes the fastest; use "
+     "\"privacy.local\", or remove \"async\""},
+    {&central, &oort,
+     "choosing sites by their loss voids the guarantee; draw them with \"privacy.sampling\""},
+    {&central, &choice,
+     "its accounting needs each site to be drawn on its own; use \"privacy.sampling\" instead"},
+    {&central, &quorum,
+     "its accounting forbids trying a round again, so each commits with whoever delivered; remove "
+     "\"quorum\""},
+    {&central, &no_sum,
+     "the noise hides a site only in a sum of clipped changes; use fedavg, fedprox, or a server "
+     "optimizer such as fedadam"},
+    {&central, &site_weights,
+     "the noise hides only sites that all weigh the same; remove the weights"},
+    {&central, &steered,
+     "evaluations have no noise, and would leak through the model that they choose; remove it"},
+    {&local, &oort, "a site's utility would leave it without noise; choose another selector"},
+    {&local, &figures,
+     "its controls or figures would leave a site without noise; choose another strategy"},
+    {&privacy, &shared_count,
+     "each site's count would leak through the length of the round; sync by steps or by time"},
+    {&privacy, &gradients,
+     "only changes of weights are clipped and noised; average weights instead"},
+    {&privacy, &slots,
+     "an optimizer's state would be shared without noise; use `optimizer_state: keep` or `reset`"},
+    {&privacy, &moments,
+     "the data's means would be shared without noise; remove the layer, and scale the data by "
+     "public figures"},
 };
 
 enum status job_check_combinations(const struct job *job, bool with_relays, struct error *err)

@@ -221,6 +221,7 @@ static enum status finish_job(struct reader *reader, struct slot *slot)
     TRY(check_selector(reader, root));
     TRY(check_swarm(reader, root));
     caution_of_slips(reader, root);
+    TRY(check_privacy(reader, root));
     reader->job->rules.has_slots =
         reader->job->method.gradients || reader->job->optimizer_state == OPTIMIZER_STATE_AVERAGE;
     TRY(check_strategy(reader, root));
@@ -317,10 +318,7 @@ static const struct field job_fields[] = {
      .read = read_compression,
      .unavailable = "compress updates; remove \"compression\" to send them whole"},
     {.key = "async", .read = read_section, .section = &async_section, .obstacle = needs_no_rounds},
-    {.key = "privacy",
-     .read = read_unavailable,
-     .unavailable = "give differential privacy or secure aggregation; remove \"privacy\" only if "
-                    "the coordinator may see each site's update"},
+    {.key = "privacy", .read = read_section, .section = &privacy_section},
     {.key = "simulation",
      .read = read_unavailable,
      .unavailable = "simulate clients; remove \"simulation\" and use `roundel run`"},

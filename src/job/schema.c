@@ -228,3 +228,15 @@ enum status read_section(struct reader *reader, struct slot *slot)
     }
     return section->finish != NULL ? section->finish(reader, slot) : STATUS_OK;
 }
+
+enum status read_switch(struct reader *reader, struct slot *slot)
+{
+    if (slot->node->kind != NODE_BOOL) {
+        return read_section(reader, slot);
+    }
+    struct slot defaults = *slot;
+    defaults.node = &(struct node){.kind = NODE_NULL, .line = slot->line, .text = ""};
+    enum status status = slot->node->integer != 0 ? read_section(reader, &defaults) : STATUS_OK;
+    slot->canonical = defaults.canonical;
+    return status;
+}

@@ -66,14 +66,16 @@ extern const struct section data_section;
 extern const struct section strategy_section; /* Without the strategy's own settings. */
 extern const struct section selector_section; /* Likewise. */
 extern const struct section async_section;
+extern const struct section privacy_section;
 extern const struct section sync_section;
 extern const struct section swarm_section;
 
 /* Readers, with what they write. */
 enum status read_section(struct reader *reader, struct slot *slot);
-enum status read_count(struct reader *reader, struct slot *slot);       /* uint32_t */
-enum status read_seed(struct reader *reader, struct slot *slot);        /* uint64_t */
-enum status read_number(struct reader *reader, struct slot *slot);      /* double */
+enum status read_switch(struct reader *reader, struct slot *slot); /* Or true, for its defaults. */
+enum status read_count(struct reader *reader, struct slot *slot);  /* uint32_t */
+enum status read_seed(struct reader *reader, struct slot *slot);   /* uint64_t */
+enum status read_number(struct reader *reader, struct slot *slot); /* double */
 enum status read_duration(struct reader *reader, struct slot *slot);    /* int64_t, in ms */
 enum status read_choice(struct reader *reader, struct slot *slot);      /* an enum */
 enum status read_word(struct reader *reader, struct slot *slot);        /* nothing: a choice */
@@ -102,6 +104,7 @@ enum status check_data(struct reader *reader, const struct node *root);
 enum status check_strategy(struct reader *reader, const struct node *root);
 enum status check_swarm(struct reader *reader, const struct node *root);
 enum status check_selector(struct reader *reader, const struct node *root);
+enum status check_privacy(struct reader *reader, const struct node *root);
 
 /* Sets `*out` if the job leaves `sites` to the file of its partition. */
 enum status count_listed_clients(struct reader *reader, const struct node *root, size_t *out);

@@ -60,19 +60,6 @@ static const struct field adaptive_fields[] = {
 static const struct section adaptive_section = {FIELDS(adaptive_fields), .shorthand = "metric",
                                                 .finish = finish_adaptive};
 
-/* `true` stands for the defaults, and is no metric's name. */
-static enum status read_adaptive(struct reader *reader, struct slot *slot)
-{
-    if (slot->node->kind != NODE_BOOL) {
-        return read_section(reader, slot);
-    }
-    struct slot defaults = *slot;
-    defaults.node = &(struct node){.kind = NODE_NULL, .line = slot->line, .text = ""};
-    enum status status = slot->node->integer != 0 ? read_section(reader, &defaults) : STATUS_OK;
-    slot->canonical = defaults.canonical;
-    return status;
-}
-
 static int compare_weights(const void *a, const void *b)
 {
     return strcmp(((const struct site_weight *)a)->name, ((const struct site_weight *)b)->name);
@@ -167,7 +154,7 @@ static const struct field sync_fields[] = {
      .min = 1,
      .obstacle = needs_script},
     {.key = "adaptive",
-     .read = read_adaptive,
+     .read = read_switch,
      .section = &adaptive_section,
      .obstacle = needs_steps_and_evaluation},
     {.key = "weights", .read = read_weights},

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "policy/privacy.h"
 
 static enum status open_parts(struct store *store, const struct model_refs *refs, bool verify,
                               struct global_model *out, struct error *err)
@@ -179,15 +180,31 @@ enum status global_model_write_next(const struct blob_keeper *keeper,
                 &out->refs.weights, err);
 }
 
+struct first_stage {
+    const struct aggregation *updates;
+    struct round_record *round;
+};
+
+static enum status reduce(const struct first_stage *stage, const struct sink *sink,
+                          struct error *err)
+{
+    struct round_record *round = stage->round;
+    struct span all = span_whole(stage->updates->layout);
+    return round->release != NULL && all.begin < all.end
+               ? privacy_reduce(stage->updates, round->release, sink, &round->privacy.clip, err)
+               : method_reduce(stage->updates, all, sink, err);
+}
+
 /* Without a step, the reduced values are the next weights, and go straight into their blob. */
 static enum status write_reduced(void *context, const struct sink *sink, struct error *err)
 {
-    const struct aggregation *round = context;
+    const struct first_stage *stage = context;
+    const struct aggregation *round = stage->updates;
     struct span all = span_whole(round->layout);
     size_t size;
     const void *header = manifest_header(layout_weights(round->layout), &size);
     TRY(sink->write(sink->context, header, size, err));
-    return all.begin < all.end ? method_reduce(round, all, sink, err) : STATUS_OK;
+    return all.begin < all.end ? reduce(stage, sink, err) : STATUS_OK;
 }
 
 enum status spooling_write(void *context, const void *bytes, size_t size, struct error *err)
@@ -204,16 +221,17 @@ enum status spooling_write(void *context, const void *bytes, size_t size, struct
 
 /* With a step, they wait in the spool as one shard, which never travels and so needs no digest. */
 static enum status reduce_and_step(struct store *store, const struct global_model *model,
-                                   const struct aggregation *round, struct stored_model *out,
+                                   const struct first_stage *stage, struct stored_model *out,
                                    struct error *err)
 {
+    const struct aggregation *round = stage->updates;
     struct span all = span_whole(model->layout);
     struct spooling spooling = {0};
     struct blob *reduced;
     TRY(store_spool(store, &(struct blob_ref){.size = span_blob_bytes(all)}, "the reduced updates",
                     &spooling.place, err));
     TRY(blob_create(&spooling.place, &reduced, err));
-    enum status status = method_reduce(round, all, &(struct sink){spooling_write, &spooling}, err);
+    enum status status = reduce(stage, &(struct sink){spooling_write, &spooling}, err);
     if (status == STATUS_OK) {
         status = global_model_write_next(&(struct blob_keeper){keep_in_store, store}, model,
                                          round->method, &(struct shard){all, reduced}, 1,
@@ -230,11 +248,12 @@ static enum status advance(struct store *store, const struct global_model *model
 {
     struct stored_model written;
     int64_t began_ms = clock_now_ms();
+    struct first_stage stage = {updates, round};
     if (method_has_step(updates->method)) {
-        TRY(reduce_and_step(store, model, updates, &written, err));
+        TRY(reduce_and_step(store, model, &stage, &written, err));
         TRY(store_blob(store, &written.refs.state, false, &next->state, err));
     } else {
-        TRY(store_write(store, &(struct blob_source){write_reduced, updates}, &written.whole, err));
+        TRY(store_write(store, &(struct blob_source){write_reduced, &stage}, &written.whole, err));
     }
     TRY(store_blob(store, &written.whole.ref, false, &next->weights, err));
     round->took_ms += clock_now_ms() - began_ms;

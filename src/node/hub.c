@@ -2,6 +2,7 @@
 
 #include "base/json_text.h"
 #include "base/thread.h"
+#include "net/crypto.h"
 #include "node/hub_state.h"
 #include "node/run_setup.h"
 #include "store/folder.h"
@@ -45,6 +46,17 @@ static enum status make_folder(struct hub *hub, struct error *err)
     return status;
 }
 
+static enum status make_secrets(const struct hub *hub, struct privacy_secrets *out,
+                                struct error *err)
+{
+    struct secret key;
+    TRY(key_seed(hub->key, key.bytes, err));
+    if (!crypto_random(&out->noise, sizeof out->noise)) {
+        return FAIL(err, STATUS_FAILED, "this machine gives no random numbers for privacy noise");
+    }
+    return secret_derive(&key, "privacy draws", 0, &out->draws) ? STATUS_OK : FAIL_MEMORY(err);
+}
+
 static enum status take_run(struct hub *hub, struct job *job, struct error *err)
 {
     struct coordinator_setup setup = {.relay = hub->relay != NULL};
@@ -75,6 +87,11 @@ static enum status take_run(struct hub *hub, struct job *job, struct error *err)
     if (hub->slots == NULL) {
         hub->slot_count = 0;
         return FAIL_MEMORY(err);
+    }
+    struct privacy_secrets secrets;
+    if (job->rules.privacy.clip > 0) {
+        TRY(make_secrets(hub, &secrets, err));
+        setup.secrets = &secrets;
     }
     struct blob_ref earlier[LIMIT_STALENESS];
     TRY(hub_open_earlier(hub, &setup, earlier, err));

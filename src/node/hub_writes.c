@@ -21,7 +21,7 @@ static enum status found(struct hub *hub, const struct coordinator_action *actio
 enum status hub_list_updates(struct hub *hub, const struct coordinator_action *action,
                              struct weighted_update **out, struct error *err)
 {
-    struct weighted_update *updates = calloc(action->site_count, sizeof *updates);
+    struct weighted_update *updates = calloc(action->site_count + 1, sizeof *updates);
     if (updates == NULL) {
         return FAIL_MEMORY(err);
     }
@@ -115,7 +115,7 @@ static void write_now(void *context)
 {
     struct hub *hub = context;
     struct coordinator_action action = hub->write;
-    struct round_record round;
+    struct round_record round = {0};
     struct error err = {0};
     enum status status;
     if (action.handover != NULL) {
@@ -139,6 +139,7 @@ static void write_now(void *context)
     hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_WRITTEN,
                                              .status = status,
                                              .text = err.message,
+                                             .clip = round.privacy.clip,
                                              .model = global_model_refs(&hub->model)});
     pthread_mutex_unlock(&hub->lock);
 }

@@ -78,6 +78,7 @@ void site_destroy(struct site *site)
         bundle_clear(&site->written[shelf]);
     }
     site_strategy_end(site);
+    site_privacy_end(site);
     blob_release(site->weights);
     if (site->network != NULL) {
         pthread_mutex_lock(&site->network->lock);
@@ -301,9 +302,11 @@ static enum status open_uplink(struct site *site, struct uplink *out, struct err
 static enum status start(struct site *site, struct error *err)
 {
     if (!site->sealed) {
+        TRY(site_privacy_check_job(site, err));
         TRY(site_strategy_prepare(site, err));
         TRY(site_model_seal(&site->model, site->job, err));
         site->sealed = true;
+        site_privacy_explain(site);
     }
     TRY(site_model_hash_frozen(&site->model, &site->frozen, err));
     struct uplink uplink = {0};

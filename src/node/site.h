@@ -42,6 +42,8 @@ void site_offer_chore(struct site *site);
 enum status site_set_addresses(struct site *site, const char *listen, const char *advertise,
                                struct error *err);
 
+enum status site_insist_on_privacy(struct site *site, double clip, double noise, struct error *err);
+
 enum status site_join(struct site *site, struct error *err);
 
 enum site_task { SITE_DONE, SITE_TRAIN, SITE_EVALUATE };

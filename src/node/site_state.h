@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "node/site_model.h"
 #include "node/site_network.h"
+#include "node/site_privacy.h"
 #include "node/site_strategy.h"
 
 struct site {
@@ -35,9 +36,10 @@ struct site {
 
     enum duty_task task; /* Open: TASK_TRAIN, TASK_EVALUATE or TASK_NONE. */
     uint32_t round;
-    uint32_t sync_steps;    /* Of the latest training task. */
-    struct receipt receipt; /* That `shelves[SHELF_STATE]` belongs to. */
-    struct blob *weights;   /* That the open task began with. */
+    uint32_t sync_steps;        /* Of the latest training task. */
+    struct receipt receipt;     /* That `shelves[SHELF_STATE]` belongs to. */
+    struct blob *weights;       /* That the open task began with. */
+    struct blob *private_start; /* The same, which local privacy keeps until the update is made. */
     struct bundle shelves[SHELF_COUNT];
     struct bundle written[SHELF_COUNT];
 

@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "node/site_state.h"
+#include "policy/privacy.h"
 
 static void step(struct site *site, enum site_event_kind kind)
 {
@@ -22,6 +23,7 @@ static void close_task(struct site *site)
 {
     site->task = TASK_NONE;
     site_strategy_end(site);
+    site_privacy_end(site);
     drop_weights(site);
     bundle_clear(&site->written[SHELF_STATE]);
     bundle_clear(&site->written[SHELF_EXTRA]);
@@ -49,6 +51,7 @@ static void hand_in(struct site *site, struct result result, struct blob *blob, 
 static enum status found(struct site *site, bool with_values, struct error *err)
 {
     struct blob *blob;
+    TRY(site_privacy_check_founding(site, err));
     TRY(site_model_pack_founding(&site->model, with_values, &site->network->arena, &blob, err));
     hand_in(site, (struct result){.kind = RESULT_FOUNDING}, blob, NULL);
     return STATUS_OK;
@@ -105,6 +108,7 @@ static enum status begin(struct site *site, enum duty_task task, const struct or
     TRY(load_state(site, order, err));
     TRY(site_strategy_begin(site, task == TASK_TRAIN, err));
     if (task == TASK_TRAIN) {
+        site_privacy_begin(site);
         site->sync_steps = order->schedule.steps;
         site_descent_begin(&site->model.descent, site->round, layout_weights(site->model.layout),
                            &site->hooks.logger);
@@ -242,6 +246,7 @@ static enum status pack_update(struct site *site, struct blob **out, struct erro
     TRY(site_strategy_finish(site, err));
     TRY(site_model_pack_update(&site->model, &site->written[SHELF_EXTRA], &site->network->arena,
                                out, err));
+    TRY(site_privacy_protect(site, out, err));
     const struct bundle *written = &site->written[SHELF_STATE];
     const struct bundle *state = written->blob != NULL ? written : &site->shelves[SHELF_STATE];
     struct receipt receipt = {site->round, blob_ref(*out)->digest};
@@ -276,10 +281,15 @@ enum status site_submit(struct site *site, uint64_t examples, const struct metri
     }
     struct metrics copy = {0};
     struct blob *blob = NULL;
-    enum status status = metrics_copy(&copy, metrics, err);
+    bool guarded = site->task == TASK_TRAIN && site_privacy_is_local(site);
+    enum status status = guarded ? STATUS_OK : metrics_copy(&copy, metrics, err);
     if (status == STATUS_OK && site->task == TASK_TRAIN) {
         status = pack_update(site, &blob, err);
     }
+    if (guarded && status == STATUS_MISMATCH) {
+        return site_skip(site, err->message, err);
+    }
+    examples = guarded ? privacy_blur_examples(examples) : examples;
     if (status != STATUS_OK) {
         metrics_clear(&copy);
     } else if (site->task == TASK_TRAIN) {
@@ -427,6 +437,11 @@ enum status site_write(struct site *site, enum shelf_kind shelf, const struct na
     TRY(check_open(site, true, err));
     if (shelf == SHELF_CORRECTION) {
         return FAIL(err, STATUS_INVALID, "the corrections are the strategy's; only read them");
+    }
+    if (shelf == SHELF_EXTRA && count > 0 && site_privacy_is_local(site)) {
+        return FAIL(err, STATUS_INVALID,
+                    "extra tensors would leave this site without the noise of its local privacy; "
+                    "leave them out");
     }
     return bundle_fill(&site->written[shelf], arrays, count,
                        shelf == SHELF_EXTRA ? EXTRA_PREFIX : "", err);

@@ -46,6 +46,26 @@ struct async_rule {
     double rate;
 };
 
+/* In both kinds, noise has a deviation of `noise` times `clip`, and a clip of 0 means none. */
+struct local_privacy {
+    double clip;
+    double noise;
+};
+
+struct privacy_rule {
+    double clip; /* Of the first round, if it adapts. */
+    double noise;
+    double sampling;
+    double delta;
+    double budget; /* 0 for none. */
+    struct {
+        double rate; /* 0 unless the clip adapts. */
+        double quantile;
+        double deviation; /* 0 for the default; see privacy_count_deviation. */
+    } adaptive;
+    struct local_privacy local;
+};
+
 struct rules {
     uint64_t seed;
     uint32_t rounds;
@@ -61,6 +81,7 @@ struct rules {
     struct sync_rule sync;
     struct selector_rule selector;
     struct async_rule async;
+    struct privacy_rule privacy;
     bool has_slots; /* Optimizer state travels with the weights. */
 };
 

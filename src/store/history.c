@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/json_text.h"
+#include "store/account.h"
 #include "store/damage.h"
 #include "store/folder.h"
 #include "store/names.h"
@@ -101,6 +102,40 @@ static enum status read_run_and_owner(const char *dir, struct run_row *run, stru
     return run->sound ? STATUS_OK : schema_fail_damaged(path, err);
 }
 
+/* NULL if it is not JSON. */
+static enum status read_job(const char *dir, json_t **out, struct error *err)
+{
+    char *text;
+    TRY(folder_read_job(dir, &text, err));
+    json_error_t problem;
+    *out = json_parse(text, strlen(text), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
+    free(text);
+    return *out == NULL && json_ran_out_of_memory(&problem) ? FAIL_MEMORY(err) : STATUS_OK;
+}
+
+/* Read after the round, so that it never tells less than that round has spent. */
+static enum status read_privacy(const char *dir, struct privacy_summary *out, struct error *err)
+{
+    char path[PATH_MAX];
+    json_t *job;
+    enum status status = read_job(dir, &job, err);
+    if (status != STATUS_OK) {
+        return status == STATUS_NO_MEMORY ? status : STATUS_OK; /* As in history_folder_kind. */
+    }
+    const json_t *rule = json_object_get(job, "privacy");
+    double first_clip = json_number_value(json_object_get(rule, "clip"));
+    out->delta = json_number_value(json_object_get(rule, "delta"));
+    out->budget = json_number_value(json_object_get(rule, "budget"));
+    json_decref(job);
+    if (first_clip == 0) {
+        return STATUS_OK;
+    }
+    TRY(path_join(path, dir, RUN_DATABASE, err));
+    TRY(account_scan(path, &out->spent, err));
+    out->spent.clip = out->spent.releases > 0 ? out->spent.clip : first_clip;
+    return STATUS_OK;
+}
+
 enum status history_summary(const char *dir, struct run_summary *out, struct error *err)
 {
     *out = (struct run_summary){0};
@@ -108,6 +143,7 @@ enum status history_summary(const char *dir, struct run_summary *out, struct err
     TRY(folder_check(dir, err));
     TRY(read_run_and_owner(dir, &run, err));
     TRY(history_folder_kind(dir, &out->kind, err));
+    TRY(read_privacy(dir, &out->privacy, err));
     bool open = out->state == RUN_WAITING || out->state == RUN_RUNNING;
     const char *reason = NULL;
     if (out->owner.ticket != 0 && out->owner.ticket != run.ticket) {
@@ -136,17 +172,6 @@ void run_summary_clear(struct run_summary *summary)
 {
     json_decref(summary->waiting_for);
     summary->waiting_for = NULL;
-}
-
-/* NULL if it is not JSON. */
-static enum status read_job(const char *dir, json_t **out, struct error *err)
-{
-    char *text;
-    TRY(folder_read_job(dir, &text, err));
-    json_error_t problem;
-    *out = json_parse(text, strlen(text), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
-    free(text);
-    return *out == NULL && json_ran_out_of_memory(&problem) ? FAIL_MEMORY(err) : STATUS_OK;
 }
 
 /* A damaged job is for those to name who need more of it. */

@@ -23,6 +23,13 @@ enum status history_folder_kind(const char *dir, enum folder_kind *out, struct e
     "this folder only makes the swarm's invites; each peer keeps the run in its own, by default "  \
     "runs/JOB-PEER"
 
+/* How central privacy stands. All zero for a run without it. */
+struct privacy_summary {
+    struct privacy_account spent;
+    double delta;
+    double budget; /* 0 for none. */
+};
+
 struct run_summary {
     enum folder_kind kind;
     enum run_state state;
@@ -32,6 +39,7 @@ struct run_summary {
     uint32_t round;
     uint32_t best_round; /* 0 if none. */
     double best_value;
+    struct privacy_summary privacy;
     json_t *waiting_for; /* An array of names, or NULL for nobody. */
 };
 

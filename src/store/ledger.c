@@ -6,6 +6,7 @@
 
 #include "base/array.h"
 #include "base/file.h"
+#include "store/account.h"
 #include "store/damage.h"
 #include "store/history.h"
 #include "store/names.h"
@@ -143,6 +144,7 @@ static enum status find_checkpoint(struct db *db, struct checkpoint *out, struct
     TRY(find_blob(db, out->round, "weights", &out->model.weights, err));
     TRY(find_blob(db, out->round, "state", &out->model.state, err));
     TRY(find_sync(db, &out->standing, err));
+    TRY(account_read(db, &out->privacy, err));
     if (out->model.weights.size == 0) {
         return fail_damaged(err);
     }
@@ -301,6 +303,7 @@ static enum status put_round(struct db *db, const struct round_record *round,
                DB_ARGS(db_integer(round->number)), err));
     TRY(rows_put_members(db, &round->members, err));
     TRY(selections_put_memory(db, &round->memory, err));
+    TRY(account_put(db, &round->privacy, err));
     TRY(put_model(db, round->number, model, retention, err));
     return prune(db, retention, err);
 }
@@ -430,6 +433,7 @@ static enum status put_snapshot(struct db *db, const char *old_path, const struc
     TRY(rows_put_standing(db, &run->standing, err));
     TRY(rows_put_members(db, &run->members, err));
     TRY(selections_put_memory(db, &run->memory, err));
+    TRY(account_put(db, &run->privacy, err));
     TRY(rows_put_blobs(db, run->standing.best_round, &(struct model_refs){0}, &from->best, err));
     TRY(rows_put_blobs(db, run->round, &run->model, &from->whole, err));
     return schema_salvage(db, old_path, run->round, out_lost, err);

@@ -128,6 +128,7 @@ static enum status find_whole_round(struct repair *repair, struct error *err)
     struct snapshot *target = &repair->target;
     TRY(find_newest_round(repair, err));
     uint32_t turn = target->turn;
+    struct privacy_account spent = target->run.privacy;
     enum status status;
     while ((status = mend_round(repair, err)) == STATUS_DAMAGED) {
         uint32_t round = target->run.round;
@@ -139,7 +140,8 @@ static enum status find_whole_round(struct repair *repair, struct error *err)
             return status == STATUS_NOT_FOUND ? STATUS_DAMAGED : status;
         }
     }
-    target->turn = turn; /* It must never go down. */
+    target->turn = turn;         /* It must never go down. */
+    target->run.privacy = spent; /* The sites have seen the rounds that are undone. */
     return status;
 }
 

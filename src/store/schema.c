@@ -1,5 +1,6 @@
 #include "store/schema.h"
 
+#include "store/account.h"
 #include "store/damage.h"
 #include "store/names.h"
 #include "store/selections.h"
@@ -76,7 +77,7 @@ static enum status check_rows(struct db *db, struct error *err)
         " OR EXISTS (SELECT 1 FROM result WHERE seal IS NOT " RESULT_SEAL ")"
         " OR EXISTS (SELECT 1 FROM blob WHERE seal IS NOT " BLOB_SEAL ")"
         " OR EXISTS (SELECT 1 FROM member WHERE seal IS NOT " MEMBER_SEAL ")",
-        DB_ARGS(db_text(schema), db_text(SYNC_TABLE SELECTOR_TABLE)), &wrong, err));
+        DB_ARGS(db_text(schema), db_text(SYNC_TABLE SELECTOR_TABLE PRIVACY_TABLE)), &wrong, err));
     bool has_sync;
     TRY(schema_has_sync(db, &has_sync, err));
     if (wrong == 0 && has_sync) {
@@ -85,6 +86,10 @@ static enum status check_rows(struct db *db, struct error *err)
             "SELECT count(*) != 1 OR max(seal IS NOT seal(steps, value, steps_before))"
             " FROM sync",
             DB_NO_ARGS, &wrong, err));
+    }
+    struct privacy_account account;
+    if (wrong == 0) {
+        TRY(account_read(db, &account, err));
     }
     struct selector_memory unused;
     return wrong == 0 ? selections_read(db, NULL, 0, &unused, err)

@@ -134,6 +134,25 @@ static enum status write_round(void *context, const struct round_view *round, st
     return ferror(out) ? FAIL(err, STATUS_CANCELLED, "nobody reads") : STATUS_OK;
 }
 
+static void write_privacy(FILE *out, const struct privacy_summary *privacy)
+{
+    (void)fprintf(out, ",\n \"epsilon\": ");
+    if (privacy->delta == 0) {
+        (void)fprintf(out, "null, \"privacy\": null");
+        return;
+    }
+    json_write_number(out, privacy->spent.epsilon);
+    (void)fprintf(out, ", \"privacy\": {\"rounds\": %u, \"delta\": ", privacy->spent.releases);
+    json_write_number(out, privacy->delta);
+    (void)fprintf(out, ", \"clip\": ");
+    json_write_number(out, privacy->spent.clip);
+    (void)fprintf(out, ", \"budget\": ");
+    if (privacy->budget > 0) {
+        json_write_number(out, privacy->budget);
+    }
+    (void)fprintf(out, "%s}", privacy->budget > 0 ? "" : "null");
+}
+
 enum status status_report_write(const struct status_report *report, FILE *out, struct error *err)
 {
     const struct run_summary *summary = &report->summary;
@@ -150,6 +169,7 @@ enum status status_report_write(const struct status_report *report, FILE *out, s
     } else {
         (void)fprintf(out, ", \"best\": null");
     }
+    write_privacy(out, &summary->privacy);
     (void)fprintf(out, ",\n \"rounds\": [");
     enum status status = status_report_rounds(report, write_round, &(struct listing){out, 0}, err);
     TRY(ferror(out) ? STATUS_OK : status);

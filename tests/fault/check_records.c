@@ -58,7 +58,7 @@ static const struct metric *check_tally(const struct hub *hub, const struct tall
 static uint32_t least_updates(const struct hub *hub, const struct tally *tally)
 {
     const struct rules *rules = &hub->rules;
-    if (rules->quorum > 0) {
+    if (rules->quorum > 0 || hub_is_private(hub)) {
         return rules->quorum;
     }
     int64_t voters = rules->per_round > 0 ? rules->per_round : rules->sites;
@@ -222,7 +222,7 @@ void check_ending(const struct hub *hub, const struct ending_record *ending)
     bool impatient = rules->best.patience > 0 && folder->standing.misses >= rules->best.patience;
     CHECK(&hub->actor,
           folder->started && (folder->round == rules->rounds || impatient || hub->was_deserted ||
-                              folder->finished_with == rules->rounds),
+                              budget_is_spent(hub) || folder->finished_with == rules->rounds),
           "finishes after round %u of %u without cause", folder->round, rules->rounds);
 }
 

@@ -25,7 +25,8 @@ static void note_actions(struct hub *hub, const struct coordinator_actions *acti
         if (action->site != NO_SITE) {
             hub->slots[hub->places[action->site]].named_dead |=
                 strstr(action->text, "dead") != NULL;
-        } else if (strstr(action->text, "trying it again") != NULL) {
+        } else if (strstr(action->text, "trying it again") != NULL ||
+                   strstr(action->text, "a site is back") != NULL) {
             hub->asked_ms = now_ms;
         } else {
             hub->spoke_ms = now_ms;

@@ -8,6 +8,7 @@
  *   post.c          reports and orders in transit
  *   transfer.c      blobs in transit, through the real intake
  *   check_records.c what may be written and announced
+ *   check_privacy.c the draw, the noise and the budget
  *   check_waits.c   how long anybody may wait, and what they must say meanwhile */
 #ifndef ROUNDEL_TESTS_FAULT_FEDERATION_H
 #define ROUNDEL_TESTS_FAULT_FEDERATION_H
@@ -96,6 +97,7 @@ struct folder {
     struct model_refs model;
     struct standing standing;
     struct selector_memory memory;
+    struct privacy_account privacy;
     struct member_record members[MOST_PLACES]; /* Without a name for those who are none. */
     struct receipt included[MOST_PLACES];      /* What the receipts ought to be. */
     uint32_t finished_with;                    /* `job_rounds` when it last finished. */
@@ -145,6 +147,7 @@ struct hub {
     bool writing;
     struct coordinator_action write;
     bool repeating; /* The last write failed. */
+    struct privacy_secrets secrets;
     bool stop_requested;
     bool ending; /* The ending is on disk. */
     bool exited;
@@ -159,7 +162,9 @@ struct hub {
     uint32_t asked;
     uint32_t open_round;
     bool interrupted;
-    bool was_deserted; /* At some time, too few sites had not left. */
+    bool attended;       /* A site has been heard from or started. */
+    struct secret noise; /* Of the last commit that was begun. */
+    bool was_deserted;   /* At some time, too few sites had not left. */
 };
 
 enum program_state { PROGRAM_AWAY, PROGRAM_WAITING, PROGRAM_WORKING, PROGRAM_FAILED };
@@ -292,6 +297,13 @@ void check_evaluation(const struct hub *hub, const struct evaluation_record *rec
 void check_ending(const struct hub *hub, const struct ending_record *ending);
 void check_order(const struct hub *hub, uint32_t place, const struct order *order);
 void check_weights(const struct process *process, const struct content *weights, uint32_t round);
+
+/* check_privacy.c */
+bool hub_is_private(const struct hub *hub);
+bool budget_is_spent(const struct hub *hub);
+double clip_after(const struct round_record *round); /* What the reduction would make of it. */
+void check_release(struct hub *hub, const struct round_record *round);
+void check_secrecy(const struct hub *hub, uint32_t place, const struct order *order);
 
 /* check_waits.c */
 void check_hub_event(struct hub *hub, const struct coordinator_event *event); /* Before the step. */

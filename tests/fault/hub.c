@@ -118,9 +118,9 @@ static void put_round(struct hub *hub, struct folder *folder)
 {
     const struct coordinator_action *action = &hub->write;
     const struct round_record *round = action->round;
-    const struct content *first = &hub->slots[hub->places[action->sites[0]]].spool;
     uint64_t weights = 0;
     if (round->number == 0) {
+        const struct content *first = &hub->slots[hub->places[action->sites[0]]].spool;
         folder->shape = first->value;
         weights = hub->rules.seed + (hub->federation->plan.from_file ? 0 : first->place);
     }
@@ -139,6 +139,8 @@ static void put_round(struct hub *hub, struct folder *folder)
     folder->round = round->number;
     folder->weights[round->number] = weights;
     folder->memory = round->memory;
+    folder->privacy = round->privacy;
+    folder->privacy.clip = clip_after(round);
     put_members(folder, &round->members);
     struct content model[PART_COUNT];
     fill_model(hub->federation, folder, model);
@@ -169,6 +171,7 @@ static void on_written(struct actor *actor, void *parcel)
     hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_WRITTEN,
                                              .status = status,
                                              .text = "the disk is in trouble",
+                                             .clip = federation->synced.privacy.clip,
                                              .model = federation->synced.model});
 }
 
@@ -206,6 +209,7 @@ static void begin_write(struct hub *hub, const struct coordinator_action *action
     if (action->kind == ACTION_COMMIT) {
         TRACE(actor, "COMMITS round %u with %zu", action->round->number, action->site_count);
         check_round(hub, action);
+        check_release(hub, action->round);
     } else if (action->kind == ACTION_RECORD_ENDING) {
         TRACE(actor, "records ending %d: %s", action->ending->state, action->ending->reason);
         check_ending(hub, action->ending);
@@ -226,6 +230,7 @@ static void answer(struct hub *hub, struct slot *slot, const struct order *order
           (unsigned)order->answers, order_names[order->kind], order->evaluate ? ", evaluate" : "",
           order->committed, (unsigned)order->wanted, (unsigned)order->spent);
     check_order(hub, slot->place, order);
+    check_secrecy(hub, slot->place, order);
     slot->told_round = order->committed;
     if (slot->caller != NULL) {
         post_order(slot->caller, slot->caller_life, order);
@@ -354,6 +359,7 @@ void hub_on_report(struct hub *hub, struct process *caller, uint32_t life, uint6
     slot->caller_life = life;
     slot->heard_ms = hub->actor.world->now_ms;
     slot->retired = report->retired;
+    hub->attended = true;
     slot->said_farewell = report->farewell != FAREWELL_NONE;
     slot->named_dead = slot->shut_out = slot->revoked = false;
     hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_REPORT,
@@ -435,14 +441,18 @@ static void create_core(struct hub *hub, bool extended)
     }
     struct blob_ref earlier[MOST_ROUNDS];
     struct coordinator_setup setup = {
-        .rules = hub->rules, .extended = extended, .earlier = earlier};
+        .rules = hub->rules, .extended = extended, .earlier = earlier, .secrets = &hub->secrets};
+    hub->secrets = privacy_secrets_of_seed(hub->rules.seed);
+    hub->secrets.noise = secret_of_seed(hub->rules.seed, "process", folder->turn);
+    hub->attended = federation->plan.supervised;
     if (folder->started) {
         setup.checkpoint = (struct checkpoint){.started = true,
                                                .round = folder->round,
                                                .model = folder->model,
                                                .standing = folder->standing,
                                                .members = {members, count},
-                                               .memory = folder->memory};
+                                               .memory = folder->memory,
+                                               .privacy = folder->privacy};
         while (setup.earlier_count < hub->rules.async.staleness &&
                setup.earlier_count < folder->round) {
             struct content weights =

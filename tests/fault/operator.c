@@ -153,6 +153,7 @@ static void repair(struct federation *federation)
                              .value = folder->weights[folder->round]};
         struct folder earlier = federation->snapshots[folder->round - 1];
         earlier.turn = folder->turn;
+        earlier.privacy = folder->privacy;
         earlier.job_rounds = folder->job_rounds;
         *folder = earlier;
     }

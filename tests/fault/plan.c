@@ -40,6 +40,16 @@ static void draw_way_of_asking(struct rules *rules, struct world *world)
     } else if (rules->seed % 5 == 1 && rules->per_round > 0) {
         rules->selector = (struct selector_rule){.chosen = &selector_oort,
                                                  .settings = {0.9, 0.8, 0.3, 30, 2, 2, 0.05, 2}};
+    } else if (rules->seed % 5 == 2) {
+        rules->per_round = rules->quorum = 0;
+        rules->best = (struct best_rule){0};
+        rules->privacy =
+            (struct privacy_rule){.clip = 1,
+                                  .noise = 2,
+                                  .sampling = between(world, 1, 4) / 4.0,
+                                  .delta = 1e-5,
+                                  .budget = world_chance(world, 400) ? between(world, 3, 6) : 0,
+                                  .adaptive.rate = between(world, 0, 1)};
     }
 }
 

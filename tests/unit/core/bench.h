@@ -63,7 +63,8 @@ static inline void bench_step(struct bench *bench, struct coordinator_event even
             writing |= action->kind >= ACTION_COMMIT && action->kind <= ACTION_RECORD_ENDING;
         }
         writing &= !bench->slow_disk;
-        event = (struct coordinator_event){.kind = COORDINATOR_WRITTEN, .model = bench_model};
+        event = (struct coordinator_event){
+            .kind = COORDINATOR_WRITTEN, .model = bench_model, .clip = 1};
     }
 }
 
@@ -115,8 +116,10 @@ static inline void bench_open(struct bench *bench, struct rules rules)
     }
     rules.rounds = rules.rounds > 0 ? rules.rounds : 100;
     rules.give_up_ms = rules.give_up_ms > 0 ? rules.give_up_ms : HOUR;
+    struct privacy_secrets secrets = privacy_secrets_of_seed(rules.seed);
     struct coordinator_setup setup = {
         .rules = rules,
+        .secrets = &secrets,
         .checkpoint = {.started = true, .model = bench_model, .members = {members, rules.sites}}};
     ASSERT_OK(coordinator_create(&setup, &bench->core, &err));
     bench_step(bench, (struct coordinator_event){.kind = COORDINATOR_TICK});

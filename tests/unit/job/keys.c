@@ -283,8 +283,6 @@ static void missing_features_are_never_ignored(void **state)
         "strategy: {python: 'algo.py:Mine'}",
         "selector: {python: 'a.py:B'}",
         "compression: int8",
-        "privacy: {epsilon: 1}",
-        "privacy:",
         "simulation: {}",
     };
     for (size_t i = 0; i < COUNT_OF(lines); i++) {
