@@ -23,18 +23,14 @@ def load(part):
         return images, np.frombuffer(file.read(), np.uint8, offset=8)
 
 
-def block(channels):
-    return [
-        layers.Conv2D(channels, 3, padding="same", activation="relu"),
-        layers.Conv2D(channels, 3, activation="relu"),
-        layers.MaxPooling2D(),
-        layers.Dropout(0.25),
-    ]
-
-
 model = keras.Sequential(
-    [keras.Input((28, 28, 1)), layers.Rescaling(1 / 128, -1), *block(32), *block(64)]
-    + [
+    [
+        keras.Input((28, 28, 1)),
+        layers.Rescaling(1 / 128, -1),
+        layers.Conv2D(32, 3, activation="relu"),
+        layers.MaxPooling2D(),
+        layers.Conv2D(64, 3, activation="relu"),
+        layers.MaxPooling2D(),
         layers.Flatten(),
         layers.Dense(512, "relu"),
         layers.Dropout(0.5),
