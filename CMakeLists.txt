@@ -57,6 +57,14 @@ roundel_layer(core roundel_policy)
 roundel_layer(node roundel_core roundel_track roundel_net roundel_job)
 roundel_layer(api roundel_node)
 
+# The script of the child that runs a job's own code, as the bytes of an array.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/node/own_host.py)
+file(READ src/node/own_host.py own_host HEX)
+string(REGEX REPLACE "(..)" "0x\\1," own_host "${own_host}")
+file(CONFIGURE OUTPUT own_host/own_host.inc CONTENT "${own_host}\n")
+set_source_files_properties(src/node/own_child.c PROPERTIES INCLUDE_DIRECTORIES
+                                                            ${PROJECT_BINARY_DIR}/own_host)
+
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.c)
 add_library(roundel SHARED ${api_sources})
 target_link_libraries(roundel PRIVATE roundel_node)

@@ -13,6 +13,8 @@ def main() -> NoReturn:
     # The binary suggests further commands under this name.
     place, name = os.path.split(sys.argv[0])
     called = name if place in os.get_exec_path() else sys.argv[0]
+    # A job's own strategy or selector runs where its imports are installed.
+    os.environ.setdefault("ROUNDEL_PYTHON", sys.executable)
     # An editable install spreads the package over several folders.
     for folder in sys.modules["roundel"].__path__:
         binary = os.path.join(folder, "bin", "roundel")

@@ -50,6 +50,7 @@ struct experience {
 /* What it knows of the whole run, in its own terms. At first all zero. */
 struct selector_memory {
     double values[3];
+    struct blob_ref state; /* Of a selector in Python; size 0 if it has none. */
 };
 
 struct member_record {

@@ -71,14 +71,19 @@ json_t *memory_to_json(const struct selector_memory *memory)
         text_from_double(memory->values[i], texts[i]);
         empty &= memory->values[i] == 0;
     }
+    if (memory->state.size > 0) {
+        return blob_ref_to_json(&memory->state); /* Such a selector keeps no values. */
+    }
     return empty ? json_null() : json_pack(MEMORY_FORMAT, texts[0], texts[1], texts[2]);
 }
 
 bool memory_from_json(json_t *json, struct selector_memory *out)
 {
     const char *texts[COUNT_OF(out->values)] = {"0", "0", "0"};
-    bool sound = json == NULL || json_is_null(json) ||
-                 json_unpack(json, MEMORY_FORMAT, &texts[0], &texts[1], &texts[2]) == 0;
+    out->state = (struct blob_ref){0};
+    bool sound = json_is_array(json)
+                     ? json_unpack(json, MEMORY_FORMAT, &texts[0], &texts[1], &texts[2]) == 0
+                     : blob_ref_from_json(json, &out->state);
     for (size_t i = 0; sound && i < COUNT_OF(texts); i++) {
         sound = to_finite(texts[i], &out->values[i]);
     }

@@ -4,16 +4,21 @@
 #include "cli/job_args.h"
 #include "cli/progress.h"
 #include "job/combinations.h"
+#include "node/own_code.h"
 #include "node/run_setup.h"
 #include "node/site_data.h"
 #include "policy/accountant.h"
 
 static enum status check_files(const struct job *job, struct error *err)
 {
+    struct logger logger = {progress_log, NULL};
+    struct own_code *code;
     struct blob *model;
+    TRY(own_code_open(job, &logger, &code, err));
+    own_code_close(code);
     TRY(run_open_model_file(job, &model, err));
     blob_release(model);
-    return site_data_check(job, NULL, &(struct logger){progress_log, NULL}, err);
+    return site_data_check(job, NULL, &logger, err);
 }
 
 static void describe_swarm(const struct job *job)
@@ -69,10 +74,12 @@ static enum status execute(const struct args *args, struct error *err)
     if (status == STATUS_OK) {
         const struct rules *rules = &job->rules;
         struct error relays;
+        const char *strategy =
+            rules->own_strategy ? job->own_strategy.label : job->method.strategy->name;
+        char shown[256];
+        text_clean(shown, sizeof shown, rules->async.buffer > 0 ? "FedBuff" : strategy);
         printf("%s is valid: %u round%s of %s with %u site%s\n", job->name, rules->rounds,
-               rules->rounds == 1 ? "" : "s",
-               rules->async.buffer > 0 ? "FedBuff" : job->method.strategy->name, rules->sites,
-               rules->sites == 1 ? "" : "s");
+               rules->rounds == 1 ? "" : "s", shown, rules->sites, rules->sites == 1 ? "" : "s");
         describe_privacy(rules);
         if (job->mode == MODE_SWARM) {
             describe_swarm(job);
@@ -89,7 +96,8 @@ const struct command command_check = {
     .summary = "Validate a job and the files that it names",
     .operands = {"JOB"},
     .options = {SET_OPTION},
-    .description = "Reads the job, its model file and its data, and changes nothing.",
+    .description = "Reads the job, its model file and its data, and changes nothing. Loads any "
+                   "strategy or selector in Python, which runs that file.",
     .example = "roundel check job.yaml",
     .run = execute,
 };

@@ -85,8 +85,9 @@ static enum status open_host(struct job *job, const char *dir, struct host *out,
     if (job->mode == MODE_SWARM) {
         return local_swarm_open(job, dir, out, err);
     }
-    TRY(hub_open(&(struct hub_options){.job = job, .dir = dir, .listen = {"127.0.0.1", 0}}, &hub,
-                 err));
+    struct hub_options options = {
+        .job = job, .dir = dir, .listen = {"127.0.0.1", 0}, .logger = {progress_log, NULL}};
+    TRY(hub_open(&options, &hub, err));
     *out = host_from_hub(hub);
     return STATUS_OK;
 }

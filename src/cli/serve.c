@@ -87,8 +87,10 @@ static enum status coordinate(struct hub *hub, const struct hub_options *options
 static enum status serve(const struct args *args, struct job *job, const char *dir,
                          struct error *err)
 {
-    struct hub_options options = {
-        .job = job, .dir = dir, .plain = args_option(args, "--plain") != NULL};
+    struct hub_options options = {.job = job,
+                                  .dir = dir,
+                                  .plain = args_option(args, "--plain") != NULL,
+                                  .logger = {progress_log, NULL}};
     struct progress progress;
     struct hub *hub;
     struct endpoint prometheus;

@@ -18,6 +18,9 @@ enum status coordinator_create(const struct coordinator_setup *setup, struct coo
         return FAIL_MEMORY(err);
     }
     core->rules = setup->rules;
+    if (core->rules.selector.chosen == &selector_python && core->rules.per_round == 0) {
+        core->rules.per_round = LIMIT_SITES; /* It chooses among all. */
+    }
     core->started = setup->checkpoint.started;
     core->committed = setup->checkpoint.round;
     core->model = setup->checkpoint.model;
@@ -71,6 +74,7 @@ void coordinator_destroy(struct coordinator *core)
     }
     free((void *)core->waiting_for);
     keystream_destroy(core->sampling.draw);
+    free(core->draw.candidates);
     free(core->versions);
     free(core->seats);
     free(core->by_name);
@@ -139,6 +143,11 @@ void core_note_progress(struct coordinator *core)
  * the process ends without announcing anything, and the next one reads what is true. */
 static void on_write_failed(struct coordinator *core, const struct coordinator_event *event)
 {
+    if (event->status == STATUS_CANCELLED && core->must_end) {
+        core->writing = false;
+        core->abandoned = true; /* The members' records are those of a round that is dropped. */
+        return;
+    }
     if (event->status == STATUS_NO_SPACE && core->write.kind != ACTION_RECORD_ENDING) {
         if (core->trouble[0] == '\0') {
             core_log(core, LOG_ERROR, NO_SITE, "%s; trying again until then", event->text);
@@ -167,6 +176,8 @@ static void on_written(struct coordinator *core, const struct coordinator_event 
     } else if (core->write.kind == ACTION_COMMIT) {
         sampling_on_committed(core, event->clip);
         round_on_committed(core, &event->model);
+    } else if (core->write.kind == ACTION_SELECT) {
+        round_on_drawn(core);
     } else if (core->write.kind == ACTION_RECORD_EVALUATION) {
         core->standing = core->ledger.evaluation.standing;
     } else {

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "core/lead.h"
+#include "policy/own.h"
 #include "policy/privacy.h"
 #include "policy/rules.h"
 
@@ -91,6 +92,9 @@ enum coordinator_action_kind {
     ACTION_COMMIT,
     ACTION_RECORD_EVALUATION,
     ACTION_RECORD_ENDING,
+    /* Only with selector_python: answer `draw`. It counts as a write. After COORDINATOR_STOP or
+     * COORDINATOR_SUSPEND, this or a commit that has left no trace may end in STATUS_CANCELLED. */
+    ACTION_SELECT,
     ACTION_LOG,  /* level, text, and site unless it is NO_SITE */
     ACTION_EXIT, /* state, text */
 };
@@ -112,6 +116,7 @@ struct coordinator_action {
     bool evaluation_follows; /* The committed model will be evaluated, as far as is known. */
     const struct evaluation_record *evaluation;
     const struct ending_record *ending;
+    struct own_draw *draw;
     const struct handover *handover; /* With a relay's commits and evaluations; else NULL. */
     enum log_level level;
     enum run_state state;

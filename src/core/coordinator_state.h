@@ -186,10 +186,12 @@ struct coordinator {
     uint32_t seat_cursor; /* Where the last search for a pending seat ended. */
     int64_t opened_ms;
     uint32_t attempt;
-    uint32_t draws;     /* That have filled free places of an asynchronous run. */
-    int64_t retry_ms;   /* TIME_NEVER unless the round is below quorum. */
-    int64_t typical_ms; /* The others' time; -1 without evidence. */
-    bool evaluating;    /* The last model's evaluation is open. */
+    struct own_draw draw; /* The last that the job's own selector was asked for. */
+    uint32_t unfilled;    /* Places of `per_round` that it chose to leave empty. */
+    uint32_t draws;       /* That have filled free places of an asynchronous run. */
+    int64_t retry_ms;     /* TIME_NEVER unless the round is below quorum. */
+    int64_t typical_ms;   /* The others' time; -1 without evidence. */
+    bool evaluating;      /* The last model's evaluation is open. */
     bool warned_of_best;
     bool warned_of_sync;
     bool warned_of_utility;
@@ -270,6 +272,7 @@ void round_open(struct coordinator *core);
 void round_commit(struct coordinator *core);
 void round_on_report(struct coordinator *core, uint32_t site, const struct report *report);
 void round_advance(struct coordinator *core);
+void round_on_drawn(struct coordinator *core);
 void round_on_committed(struct coordinator *core, const struct model_refs *model);
 
 struct headcount {
@@ -284,8 +287,10 @@ struct headcount round_count(const struct coordinator *core);
 
 /* selecting.c */
 void selecting_on_tags(struct coordinator *core, uint32_t site, const struct tags *tags);
-/* Seats up to `wanted` more sites, and returns how many. */
+/* Seats up to `wanted` more sites, and returns how many; or starts a write, to ask the job's own
+ * selector. selecting_take_answer then does that. */
 uint32_t selecting_draw(struct coordinator *core, uint32_t wanted, uint32_t attempt);
+uint32_t selecting_take_answer(struct coordinator *core);
 void selecting_learn(struct coordinator *core);
 
 /* sampling.c */

@@ -62,7 +62,7 @@ struct headcount round_count(const struct coordinator *core)
         base -= core->rules.sites - eligible;
     }
     if (core->rules.per_round > 0) {
-        int64_t drawn = (int64_t)core->rules.per_round - excused;
+        int64_t drawn = (int64_t)core->rules.per_round - core->unfilled - excused;
         base = drawn < base ? drawn : base;
     } else {
         base -= excused;
@@ -139,7 +139,7 @@ void round_open(struct coordinator *core)
 {
     core->phase = PHASE_ROUND;
     core->opened_ms = core->now_ms;
-    core->attempt = 0;
+    core->attempt = core->unfilled = 0;
     core->retry_ms = TIME_NEVER;
     sampling_open(core);
     for (uint32_t site = 0; site < core->member_count; site++) {
@@ -274,20 +274,17 @@ static bool ask_again(struct coordinator *core, struct seat *seat)
     return true;
 }
 
-/* The round keeps its number and what has been delivered. Fresh sites are asked before those that
- * have failed once. */
-static void retry(struct coordinator *core, const struct headcount *count)
+/* Fresh sites are asked before those that have failed once, who have the first `seated` seats. */
+static void finish_retry(struct coordinator *core, const struct headcount *count, uint32_t seated,
+                         uint32_t asked)
 {
     uint32_t per_round = core->rules.per_round;
-    uint32_t seated = core->seat_count;
     uint32_t wanted = per_round == 0 ? seated : per_round - count->delivered;
     uint32_t first = 0;
     if (core->rules.async.concurrency > 0) {
         wanted = core->rules.async.concurrency;
-        first = core->attempt; /* They take turns. */
+        first = core->attempt - 1; /* They take turns. */
     }
-    core->attempt++;
-    uint32_t asked = per_round == 0 ? 0 : selecting_draw(core, wanted, core->attempt);
     for (uint32_t i = 0; i < seated && asked < wanted; i++) {
         asked += ask_again(core, &core->seats[(first + i) % seated]);
     }
@@ -300,6 +297,29 @@ static void retry(struct coordinator *core, const struct headcount *count)
     core_log(core, LOG_WARNING, NO_SITE,
              "round %u has %u of the %u updates that it needs; trying it again",
              core->committed + 1, count->delivered, count->quorum);
+}
+
+/* The round keeps its number and what has been delivered. */
+static void retry(struct coordinator *core, const struct headcount *count)
+{
+    uint32_t per_round = core->rules.per_round;
+    uint32_t seated = core->seat_count;
+    core->attempt++;
+    uint32_t asked =
+        per_round == 0 ? 0 : selecting_draw(core, per_round - count->delivered, core->attempt);
+    if (!core->writing) {
+        finish_retry(core, count, seated, asked);
+    }
+}
+
+void round_on_drawn(struct coordinator *core)
+{
+    uint32_t seated = core->seat_count;
+    uint32_t asked = selecting_take_answer(core);
+    if (core->attempt > 0) {
+        struct headcount count = round_count(core);
+        finish_retry(core, &count, seated, asked);
+    }
 }
 
 static void on_below_quorum(struct coordinator *core, const struct headcount *count)

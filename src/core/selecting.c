@@ -49,6 +49,48 @@ static void choose(struct coordinator *core, struct selection *selection)
     free(sites);
 }
 
+static void ask_own_selector(struct coordinator *core, struct selection *selection)
+{
+    struct own_draw *draw = &core->draw;
+    free(draw->candidates);
+    *draw = (struct own_draw){.round = selection->round,
+                              .seed = (uint32_t)(rng_next(&selection->rng) >> 32),
+                              .candidates =
+                                  core_allocate(core, selection->count, sizeof *draw->candidates),
+                              .count = selection->count,
+                              .wanted = selection->wanted,
+                              .state = core->memory.state};
+    if (draw->candidates == NULL) {
+        return;
+    }
+    for (size_t i = 0; i < draw->count; i++) {
+        const struct member_record *record = &core->members[selection->candidates[i]].record;
+        draw->candidates[i] = (struct own_candidate){.experience = record->experience,
+                                                     .site = selection->candidates[i]};
+        text_copy(draw->candidates[i].name, NAME_SIZE, record->name);
+    }
+    core_write(core, &(struct coordinator_action){.kind = ACTION_SELECT, .draw = draw});
+}
+
+uint32_t selecting_take_answer(struct coordinator *core)
+{
+    const struct own_draw *draw = &core->draw;
+    uint32_t chosen = 0;
+    for (size_t i = 0; i < draw->count; i++) {
+        if (draw->candidates[i].chosen) {
+            round_invite(core, draw->candidates[i].site);
+            chosen++;
+        }
+    }
+    core->memory.state = draw->next_state;
+    if (core->attempt == 0) {
+        uint32_t all = chosen > core->rules.sites ? chosen : core->rules.sites;
+        uint32_t places = chosen < draw->wanted ? chosen : all;
+        core->unfilled = places < core->rules.per_round ? core->rules.per_round - places : 0;
+    }
+    return chosen;
+}
+
 /* The draw depends on the seed, the round, `attempt`, what has been committed and who is free;
  * never on the order in which they came. */
 uint32_t selecting_draw(struct coordinator *core, uint32_t wanted, uint32_t attempt)
@@ -67,7 +109,10 @@ uint32_t selecting_draw(struct coordinator *core, uint32_t wanted, uint32_t atte
         }
     }
     selection.wanted = selection.count < wanted ? selection.count : wanted;
-    if (selection.wanted > 0) {
+    if (selection.wanted > 0 && core->rules.selector.chosen == &selector_python) {
+        ask_own_selector(core, &selection);
+        selection.wanted = 0;
+    } else if (selection.wanted > 0) {
         choose(core, &selection);
     }
     for (size_t i = 0; i < selection.wanted; i++) {
@@ -88,7 +133,7 @@ static double utility_of(struct coordinator *core, const struct seat *seat)
     if (loss != NULL && isfinite(loss->value)) {
         return fmin(examples * fabs(loss->value), UTILITY_MAX);
     }
-    if (!core->warned_of_utility) {
+    if (!core->warned_of_utility && core->rules.selector.chosen != &selector_python) {
         core_log(core, LOG_WARNING, seat->site,
                  "its update has no finite metric \"" UTILITY_METRIC "\" or \"loss\", so the "
                  "selector goes by its examples alone; have the sites submit one");

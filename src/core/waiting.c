@@ -221,11 +221,29 @@ static void explain_round(struct coordinator *core)
                  has_deadline ? deadline_ms : give_up_ms);
 }
 
+/* Which of the job's own classes the write waits for, or NULL. The driver reminds people of it. */
+static const char *awaited_class(const struct coordinator *core)
+{
+    if (!core->writing || core->rewrite_ms != TIME_NEVER) {
+        return NULL;
+    }
+    if (core->write.kind == ACTION_SELECT) {
+        return "selector";
+    }
+    return core_is_committing(core) && core->started && core->rules.own_strategy ? "strategy"
+                                                                                 : NULL;
+}
+
 void waiting_update(struct coordinator *core)
 {
     core->waiting_count = 0;
     core->why[0] = '\0';
     if (core->phase == PHASE_EXITED) {
+        return;
+    }
+    if (awaited_class(core) != NULL) {
+        text_append(core->why, WHY_SIZE, "round %u: waiting for the job's %s in Python",
+                    core->committed + 1, awaited_class(core));
         return;
     }
     core->relay.why_is_quoted = !core->writing && relaying_waits_above(core);

@@ -96,6 +96,21 @@ static bool selects_by_oort(const struct run *run)
     return selector_of(&run->job->rules) == &selector_oort;
 }
 
+static bool has_own_strategy(const struct run *run)
+{
+    return run->job->own_strategy.label != NULL;
+}
+
+static bool has_own_selector(const struct run *run)
+{
+    return run->job->own_selector.label != NULL;
+}
+
+static bool fixes_weights(const struct run *run)
+{
+    return run->job->method.fixed_weights;
+}
+
 static bool combines_otherwise(const struct run *run)
 {
     const char *name = run->job->method.strategy->name;
@@ -172,6 +187,9 @@ static const struct feature by_tag = {"the selector tag", selects_by_tag};
 static const struct feature oort = {"the selector oort", selects_by_oort};
 static const struct feature own_rule = {"a strategy other than fedavg or fedprox",
                                         combines_otherwise};
+static const struct feature own_strategy = {"a strategy in Python", has_own_strategy};
+static const struct feature own_selector = {"a selector in Python", has_own_selector};
+static const struct feature any_weights = {"\"sync.weights\"", fixes_weights};
 static const struct feature gradients = {"averaged gradients", averages_gradients};
 static const struct feature broker = {"an MQTT broker", uses_broker};
 static const struct feature relays = {"relays", uses_relays};
@@ -217,6 +235,16 @@ static const struct {
     {&swarm, &async,
      "peers agree on each round together, and keep no earlier models; use `mode: coordinator`"},
     {&swarm, &by_tag, "peers do not pass on each other's tags; use `mode: coordinator`"},
+    {&swarm, &own_strategy,
+     "peers get the job from their invites, and nothing received is run; use `mode: coordinator`"},
+    {&swarm, &own_selector,
+     "peers get the job from their invites, and nothing received is run; use `mode: coordinator`"},
+    {&relays, &own_selector,
+     "it chooses among single sites, and a relay asks its own; invite every site directly"},
+    {&async, &own_selector,
+     "it chooses the sites of whole rounds; remove \"selector\" to draw at random"},
+    {&any_weights, &own_strategy,
+     "the class weighs the updates itself; move the weights to \"strategy.settings\""},
     {&async, &oort, "it scores sites by whole rounds; remove \"selector\" to draw at random"},
     {&async, &own_rule,
      "a buffer has a rule of its own; remove \"strategy\", and set \"async.lr\""},

@@ -18,6 +18,13 @@ static void free_strings(char **strings, size_t count)
     free(strings);
 }
 
+static void free_class(struct own_class *own)
+{
+    free(own->label);
+    free(own->path);
+    json_decref(own->settings);
+}
+
 void job_destroy(struct job *job)
 {
     if (job == NULL) {
@@ -27,6 +34,8 @@ void job_destroy(struct job *job)
     json_decref(job->canonical);
     free(job->founders);
     free(job->method.weights);
+    free_class(&job->own_strategy);
+    free_class(&job->own_selector);
     free(job->model_path);
     free(job->network.layers);
     free(job->data.label);
@@ -123,11 +132,19 @@ enum status job_from_text(const char *text, const char *name, struct job **out, 
     return status;
 }
 
+/* A site learns that there is such a class, and neither its file nor its settings. */
+static bool hide_class(json_t *view, const char *key, const struct own_class *own)
+{
+    return own->label == NULL ||
+           json_object_set_new(view, key, json_pack("{s:s}", "python", "own.py:Own")) == 0;
+}
+
 enum status job_to_site_view(const struct job *job, json_t **out, struct error *err)
 {
     json_t *view = json_deep_copy(job->canonical);
     /* Jansson's copy can lack values if memory ran short. */
-    if (!json_equal(job->canonical, view)) {
+    if (!json_equal(job->canonical, view) || !hide_class(view, "strategy", &job->own_strategy) ||
+        !hide_class(view, "selector", &job->own_selector)) {
         json_decref(view);
         return FAIL_MEMORY(err);
     }

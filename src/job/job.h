@@ -25,6 +25,13 @@ struct founder {
     struct endpoint endpoint;
 };
 
+/* A class in Python that stands for the strategy or the selector. All NULL if there is none. */
+struct own_class {
+    char *label;      /* "FILE:CLASS", as it was written. */
+    char *path;       /* Of that file; NULL unless the job comes from a job file. */
+    json_t *settings; /* Its arguments, or NULL. */
+};
+
 struct job {
     char name[NAME_SIZE];
     enum mode mode;
@@ -35,6 +42,8 @@ struct job {
     struct endpoint endpoint; /* Of `address`. */
     uint32_t keep;
     struct method method;
+    struct own_class own_strategy;
+    struct own_class own_selector;
     json_t *config; /* Always an object. */
     enum optimizer_state optimizer_state;
 

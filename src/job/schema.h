@@ -85,6 +85,15 @@ enum status read_metric(struct reader *reader, struct slot *slot);      /* its n
 enum status read_model(struct reader *reader, struct slot *slot);       /* the job */
 enum status read_strategy(struct reader *reader, struct slot *slot);    /* the job */
 enum status read_selector(struct reader *reader, struct slot *slot);    /* the job */
+enum status read_own_class(struct reader *reader, struct slot *slot);   /* struct own_class */
+
+/* The name in `key: NAME` or `key: {name: NAME}`. */
+const char *choice_name(const struct node *node);
+
+/* Reads the slot's section, whose first row is `python`, with a further row for each of the named
+ * one's settings. Those go to the doubles at `offset` in the job. */
+enum status read_named_section(struct reader *reader, struct slot *slot,
+                               const struct setting *settings, size_t count, size_t offset);
 
 /* The row for a number that a strategy or a selector takes. */
 struct field field_of_setting(const struct setting *setting, size_t offset);

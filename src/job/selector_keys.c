@@ -1,12 +1,10 @@
 /* The `selector` section of a job, whose keys are those of the selector that it names, and `async`.
  */
-#include <assert.h>
-#include <string.h>
-
 #include "job/schema.h"
+#include "policy/own.h"
 #include "policy/selector.h"
 
-enum { SELECTORS_MAX = 16, FIXED_FIELDS = 3 };
+enum { SELECTORS_MAX = 16 };
 
 static enum status read_selector_name(struct reader *reader, struct slot *slot)
 {
@@ -46,11 +44,8 @@ static const char *needs_tag_selector(const struct job *job)
     return job->rules.selector.chosen == &selector_tag ? NULL : "needs \"name: tag\" beside it";
 }
 
-static const struct field selector_fields[FIXED_FIELDS] = {
-    {.key = "python",
-     .read = read_unavailable,
-     .first = true,
-     .unavailable = "run a selector written in Python; use random"},
+static const struct field selector_fields[] = {
+    {.key = "python", .read = read_own_class, IN_JOB(own_selector), .first = true},
     {.key = "name", .read = read_selector_name, .example = "random", .first = true},
     {.key = "tags",
      .read = read_tags,
@@ -62,27 +57,19 @@ const struct section selector_section = {FIELDS(selector_fields), .shorthand = "
 
 enum status read_selector(struct reader *reader, struct slot *slot)
 {
-    const struct node *name = key_value(slot->node, "name");
-    const struct selector *selector = selector_find(name != NULL ? name->text : slot->node->text);
-    struct field fields[FIXED_FIELDS + SELECTOR_SETTINGS_MAX];
-    struct section section = selector_section;
-    section.fields = memcpy(fields, selector_fields, sizeof selector_fields);
-    for (size_t i = 0; selector != NULL && i < selector->setting_count; i++) {
-        assert(i < SELECTOR_SETTINGS_MAX);
-        fields[section.count++] =
-            field_of_setting(&selector->settings[i],
-                             offsetof(struct job, rules.selector.settings) + i * sizeof(double));
+    const struct selector *named = selector_find(choice_name(slot->node));
+    TRY(read_named_section(reader, slot, named != NULL ? named->settings : NULL,
+                           named != NULL ? named->setting_count : 0,
+                           offsetof(struct job, rules.selector.settings)));
+    if (reader->job->own_selector.label != NULL) {
+        reader->job->rules.selector.chosen = &selector_python;
     }
-    struct slot whole = *slot;
-    whole.field = &(struct field){.section = &section};
-    enum status status = read_section(reader, &whole);
-    slot->canonical = whole.canonical;
     /* These two only spell out what `per_round` says, which is no change to a run. */
-    if (status == STATUS_OK && (selector == &selector_all || selector == &selector_random)) {
+    if (named == &selector_all || named == &selector_random) {
         json_decref(slot->canonical);
         slot->canonical = NULL;
     }
-    return status;
+    return STATUS_OK;
 }
 
 static const struct field async_fields[] = {

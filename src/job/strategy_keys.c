@@ -1,27 +1,22 @@
 /* The `strategy` section of a job, whose keys are those of the strategy that it names. */
-#include <assert.h>
 #include <string.h>
 
 #include "job/schema.h"
+#include "policy/own.h"
 
-enum { STRATEGIES_MAX = 64, FIXED_FIELDS = 2 };
+enum { STRATEGIES_MAX = 64 };
 
 static enum status read_strategy_name(struct reader *reader, struct slot *slot)
 {
-    static const char *const planned[] = {
-        "fedgft",
-    };
     const char *text = slot->node->text;
     const char *names[STRATEGIES_MAX] = {0};
     size_t count = 0;
     for (; count < STRATEGIES_MAX && strategy_at(count) != NULL; count++) {
         names[count] = strategy_at(count)->name;
     }
-    for (size_t i = 0; strategy_find(text) == NULL && i < COUNT_OF(planned); i++) {
-        if (strcmp(text, planned[i]) == 0) {
-            return REFUSE(reader, slot->line,
-                          "this version cannot use the strategy \"%s\"; use fedavg", text);
-        }
+    if (strcmp(text, "fedgft") == 0) {
+        return REFUSE(reader, slot->line,
+                      "FedGFT is not built in; copy examples/fedgft, which has it in Python");
     }
     if (strcmp(text, "fedbuff") == 0) {
         return REFUSE(reader, slot->line,
@@ -33,55 +28,23 @@ static enum status read_strategy_name(struct reader *reader, struct slot *slot)
     return slot_keep(reader, slot, json_string(text));
 }
 
-static const struct field strategy_fields[FIXED_FIELDS] = {
-    {.key = "python",
-     .read = read_unavailable,
-     .first = true,
-     .unavailable = "run a strategy written in Python; use fedavg"},
+static const struct field strategy_fields[] = {
+    {.key = "python", .read = read_own_class, IN_JOB(own_strategy), .first = true},
     {.key = "name", .read = read_strategy_name, .fallback = "fedavg", .first = true},
 };
 const struct section strategy_section = {FIELDS(strategy_fields), .shorthand = "name"};
 
-static enum status read_whole_setting(struct reader *reader, struct slot *slot)
-{
-    uint32_t count = 0;
-    struct slot counted = *slot;
-    counted.to = &count;
-    enum status status = read_count(reader, &counted);
-    slot->canonical = counted.canonical;
-    *(double *)slot->to = count;
-    return status;
-}
-
-struct field field_of_setting(const struct setting *setting, size_t offset)
-{
-    return (struct field){.key = setting->key,
-                          .read = setting->whole ? read_whole_setting : read_number,
-                          .offset = offset,
-                          .fallback = setting->fallback,
-                          .min = setting->min,
-                          .max = setting->max,
-                          .above_min = setting->above_min,
-                          .below_max = setting->below_max};
-}
-
 enum status read_strategy(struct reader *reader, struct slot *slot)
 {
-    const struct node *name = key_value(slot->node, "name");
-    const struct strategy *strategy = strategy_find(name != NULL ? name->text : slot->node->text);
-    struct field fields[FIXED_FIELDS + STRATEGY_SETTINGS_MAX];
-    struct section section = strategy_section;
-    section.fields = memcpy(fields, strategy_fields, sizeof strategy_fields);
-    for (size_t i = 0; strategy != NULL && i < strategy->setting_count; i++) {
-        assert(i < STRATEGY_SETTINGS_MAX);
-        fields[section.count++] = field_of_setting(
-            &strategy->settings[i], offsetof(struct job, method.settings) + i * sizeof(double));
+    const struct strategy *named = strategy_find(choice_name(slot->node));
+    TRY(read_named_section(reader, slot, named != NULL ? named->settings : NULL,
+                           named != NULL ? named->setting_count : 0,
+                           offsetof(struct job, method.settings)));
+    if (reader->job->own_strategy.label != NULL) {
+        reader->job->method.strategy = &strategy_python;
+        reader->job->rules.own_strategy = true;
     }
-    struct slot whole = *slot;
-    whole.field = &(struct field){.section = &section};
-    enum status status = read_section(reader, &whole);
-    slot->canonical = whole.canonical;
-    return status;
+    return STATUS_OK;
 }
 
 enum status check_strategy(struct reader *reader, const struct node *root)

@@ -73,7 +73,8 @@ static enum status commit(struct store *store, struct global_model *model,
                           struct error *err)
 {
     struct stored_model stored = {global_model_refs(model), *weights};
-    if (!layout_weights_are_whole(model->layout)) {
+    bool has_extras = weights->ref.size > manifest_blob_bytes(layout_weights(model->layout));
+    if (has_extras || !layout_weights_are_whole(model->layout)) {
         TRY(store_write(store, &(struct blob_source){write_whole, model}, &stored.whole, err));
     }
     return store_commit(store, round, &stored, err);

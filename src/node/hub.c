@@ -108,6 +108,7 @@ static enum status bind_ports(struct hub *hub, const struct hub_options *options
 
 static enum status open_all(struct hub *hub, const struct hub_options *options, struct error *err)
 {
+    TRY(own_code_open(hub->job, &options->logger, &hub->own_code, err));
     enum status status = folder_check(hub->dir, err);
     if (status == STATUS_OK) {
         status = take_run(hub, options->job, err);
@@ -255,6 +256,7 @@ enum status hub_start(struct hub *hub, struct error *err)
     TRY(begin(hub, &turn, err));
     TRY(journal_open(hub->dir, &(struct logger){hub_show, hub}, &hub->journal, err));
     hub->watch = watch_open(hub->dir);
+    own_code_set_logger(hub->own_code, &(struct logger){hub_log, hub});
     TRY(pool_create(processors < CHECKERS_AT_MOST ? processors : CHECKERS_AT_MOST, &hub->checkers,
                     err));
     TRY(pool_create(1, &hub->writer, err));
@@ -298,6 +300,7 @@ void hub_close(struct hub *hub)
     page_close(hub->prometheus);
     server_drain(hub->server);
     hub_finish_writes(hub);
+    own_code_close(hub->own_code);
     pthread_mutex_lock(&hub->lock);
     for (uint32_t site = 0; site < hub->slot_count; site++) {
         hub_turn_away(hub, site, STATUS_UNREACHABLE, "the coordinator is shutting down");

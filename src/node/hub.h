@@ -19,14 +19,15 @@ struct hub_options {
     const char *broker;
     bool no_port;
     const struct endpoint *prometheus; /* Or NULL. */
+    struct logger logger;              /* For what the job's own code says during hub_open. */
 
     /* For node/relay.h, and else NULL. Both must outlive the hub. */
     struct relay *relay;
     const struct invite *invite;
 };
 
-/* Checks the input, binds the port, makes the run if need be and takes it. Starts no thread. A
- * failure leaves no new folder, and changes no old one. */
+/* Checks the input, loads the job's own code, binds the port, makes the run if need be and takes
+ * it. Starts no thread. A failure leaves no new folder, and changes no old one. */
 enum status hub_open(const struct hub_options *options, struct hub **out, struct error *err);
 
 enum status hub_start(struct hub *hub, struct error *err);

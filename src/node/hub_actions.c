@@ -78,6 +78,7 @@ void hub_end(struct hub *hub, enum run_state state, const char *reason)
         hub->ended = true;
         hub->end_state = state;
         error_format(&hub->end_reason, "%s", reason);
+        own_code_cancel(hub->own_code);
         notices_close(&hub->notices);
     }
 }
@@ -97,6 +98,7 @@ static void act(struct hub *hub, const struct coordinator_action *action)
     case ACTION_COMMIT:
     case ACTION_RECORD_EVALUATION:
     case ACTION_RECORD_ENDING:
+    case ACTION_SELECT:
         hub_write(hub, action);
         break;
     case ACTION_LOG:
@@ -121,6 +123,9 @@ void hub_step(struct hub *hub, struct coordinator_event event)
     if (coordinator_step(hub->core, &event, &actions, &err) != STATUS_OK) {
         hub_end(hub, RUN_FAILED, err.message);
         return;
+    }
+    if (event.kind == COORDINATOR_STOP || event.kind == COORDINATOR_SUSPEND) {
+        own_code_cancel(hub->own_code);
     }
     for (size_t i = 0; i < actions.count; i++) {
         act(hub, &actions.items[i]);

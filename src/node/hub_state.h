@@ -23,6 +23,7 @@
 #include "net/server.h"
 #include "node/global_model.h"
 #include "node/hub.h"
+#include "node/own_code.h"
 #include "node/watch.h"
 #include "track/journal.h"
 
@@ -85,6 +86,7 @@ struct hub {
     struct relay *relay; /* A relay's hub has these two, and no key. */
     const struct invite *invite;
     struct store *store;
+    struct own_code *own_code; /* Or NULL. The writer's. */
     struct server *server;
     struct page *prometheus;
     struct blob *file;        /* The job's model, while round 0 is still to come. */

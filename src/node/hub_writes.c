@@ -52,8 +52,12 @@ static enum status advance(struct hub *hub, const struct coordinator_action *act
     TRY(hub_list_updates(hub, action, &updates, err));
     struct blob *weights;
     struct blob *state;
-    enum status status = global_model_advance(hub->store, &hub->model, &hub->job->method, updates,
-                                              action->site_count, round, &weights, &state, err);
+    enum status status =
+        hub->job->rules.own_strategy
+            ? own_code_advance(hub->own_code, hub->store, &hub->model, updates, action->site_count,
+                               round, &weights, &state, err)
+            : global_model_advance(hub->store, &hub->model, &hub->job->method, updates,
+                                   action->site_count, round, &weights, &state, err);
     free(updates);
     TRY(status);
     pthread_mutex_lock(&hub->lock);
@@ -127,6 +131,8 @@ static void write_now(void *context)
         action.round = &round;
         status =
             round.number == 0 ? found(hub, &action, &err) : advance(hub, &action, &round, &err);
+    } else if (action.kind == ACTION_SELECT) {
+        status = own_code_select(hub->own_code, hub->store, action.draw, &err);
     } else if (action.kind == ACTION_RECORD_EVALUATION) {
         status = store_evaluate(hub->store, action.evaluation, &err);
     } else {

@@ -82,7 +82,8 @@ struct rules {
     struct selector_rule selector;
     struct async_rule async;
     struct privacy_rule privacy;
-    bool has_slots; /* Optimizer state travels with the weights. */
+    bool own_strategy; /* A commit waits for the job's code in Python. */
+    bool has_slots;    /* Optimizer state travels with the weights. */
 };
 
 #endif

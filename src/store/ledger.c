@@ -220,7 +220,8 @@ static enum status prune(struct db *db, const struct retention *retention, struc
 {
     return db_query(db,
                     "DELETE FROM blob WHERE round <= (SELECT round FROM run) - ?"
-                    " AND (kind = 'state' OR round IS NOT (SELECT nullif(best_round, 0) FROM run))"
+                    " AND (kind IN ('state', 'selector')"
+                    " OR round IS NOT (SELECT nullif(best_round, 0) FROM run))"
                     " RETURNING digest",
                     DB_ARGS(db_integer(retention->keep)), report_dropped, (void *)retention, err);
 }
@@ -302,9 +303,9 @@ static enum status put_round(struct db *db, const struct round_record *round,
     TRY(db_run(db, "UPDATE run SET round = ?, state = iif(state = 'waiting', 'running', state)",
                DB_ARGS(db_integer(round->number)), err));
     TRY(rows_put_members(db, &round->members, err));
-    TRY(selections_put_memory(db, &round->memory, err));
     TRY(account_put(db, &round->privacy, err));
     TRY(put_model(db, round->number, model, retention, err));
+    TRY(rows_put_memory(db, round->number, &round->memory, err));
     return prune(db, retention, err);
 }
 
@@ -432,7 +433,7 @@ static enum status put_snapshot(struct db *db, const char *old_path, const struc
         err));
     TRY(rows_put_standing(db, &run->standing, err));
     TRY(rows_put_members(db, &run->members, err));
-    TRY(selections_put_memory(db, &run->memory, err));
+    TRY(rows_put_memory(db, run->round, &run->memory, err));
     TRY(account_put(db, &run->privacy, err));
     TRY(rows_put_blobs(db, run->standing.best_round, &(struct model_refs){0}, &from->best, err));
     TRY(rows_put_blobs(db, run->round, &run->model, &from->whole, err));

@@ -118,6 +118,7 @@ static enum status mend_round(struct repair *repair, struct error *err)
     TRY(mend_blob(repair, &target->run.model.frozen, err));
     TRY(mend_blob(repair, &target->run.model.weights, err));
     TRY(mend_blob(repair, &target->run.model.state, err));
+    TRY(mend_blob(repair, &target->run.memory.state, err));
     return blob_ref_equal(&target->whole, &target->run.model.weights)
                ? STATUS_OK
                : mend_blob(repair, &target->whole, err);

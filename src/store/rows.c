@@ -107,6 +107,13 @@ enum status rows_put_blobs(struct db *db, uint32_t round, const struct model_ref
     return put_blob(db, round, "model", whole, err);
 }
 
+enum status rows_put_memory(struct db *db, uint32_t round, const struct selector_memory *memory,
+                            struct error *err)
+{
+    TRY(selections_put_memory(db, memory, err));
+    return put_blob(db, round, "selector", &memory->state, err);
+}
+
 static enum status put_sync(struct db *db, const struct standing *standing, struct error *err)
 {
     char value[DOUBLE_TEXT_SIZE];

@@ -23,4 +23,8 @@ enum status rows_drop_doubt(struct db *db, uint32_t round, struct error *err);
 enum status rows_put_blobs(struct db *db, uint32_t round, const struct model_refs *refs,
                            const struct blob_ref *whole, struct error *err);
 
+/* The selector's memory, with its blob. */
+enum status rows_put_memory(struct db *db, uint32_t round, const struct selector_memory *memory,
+                            struct error *err);
+
 #endif

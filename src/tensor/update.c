@@ -147,3 +147,14 @@ const struct tensor *update_extra(const struct update *update, const char *name,
     *out_blob = update->blob;
     return update->own != NULL ? manifest_find(update->own, full) : NULL;
 }
+
+const struct manifest *update_contents(const struct update *update, const struct blob **out_blob)
+{
+    *out_blob = update->blob;
+    return update->own;
+}
+
+enum status update_write(const struct update *update, const struct sink *sink, struct error *err)
+{
+    return gather_write(&update->values, sink, err);
+}

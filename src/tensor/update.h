@@ -33,4 +33,10 @@ enum status update_open_slice(struct blob *slice, const struct layout *layout, s
 const struct tensor *update_extra(const struct update *update, const char *name,
                                   const struct blob **out_blob);
 
+/* If the update has extras, the manifest of the blob that holds them; else NULL. */
+const struct manifest *update_contents(const struct update *update, const struct blob **out_blob);
+
+/* Writes a whole update's values as the blob of layout_weights. */
+enum status update_write(const struct update *update, const struct sink *sink, struct error *err);
+
 #endif

@@ -269,6 +269,9 @@ static void act(struct hub *hub, const struct coordinator_action *action)
     case ACTION_RECORD_ENDING:
         begin_write(hub, action);
         break;
+    case ACTION_SELECT:
+        CHECK(actor, false, "asked for a selector that the job lacks");
+        break;
     case ACTION_LOG:
         TRACE(actor, "\"%c: %s\"", action->site == NO_SITE ? '-' : 'a' + slot->place, action->text);
         break;

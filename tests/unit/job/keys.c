@@ -280,8 +280,6 @@ static void missing_features_are_never_ignored(void **state)
 {
     (void)state;
     static const char *const lines[] = {
-        "strategy: {python: 'algo.py:Mine'}",
-        "selector: {python: 'a.py:B'}",
         "compression: int8",
         "simulation: {}",
     };

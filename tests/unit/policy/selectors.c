@@ -5,16 +5,6 @@
 #include "policy/selector.h"
 
 enum { SITES = 40, TRIALS = 2000 };
-enum {
-    EXPLORATION,
-    DECAY,
-    LEAST_EXPLORATION,
-    PERCENTILE,
-    PENALTY,
-    PACER_ROUNDS,
-    CUT_OFF,
-    MOST_USES
-};
 
 struct crowd {
     struct selector_rule rule;
@@ -35,6 +25,16 @@ static struct crowd crowd_of(size_t count, size_t tried)
             (struct experience){.utility = 5, .took_ms = 100, .last_round = 1, .uses = 1};
     }
     return crowd;
+}
+
+static void set(struct crowd *crowd, const char *key, double value)
+{
+    size_t i = 0;
+    while (i < selector_oort.setting_count && strcmp(selector_oort.settings[i].key, key) != 0) {
+        i++;
+    }
+    assert_true(i < selector_oort.setting_count);
+    crowd->rule.settings[i] = value;
 }
 
 static void poll_crowd(struct crowd *crowd, uint32_t round, size_t wanted)
@@ -164,7 +164,7 @@ static void the_blacklist_takes_the_most_used_and_leaves_no_place_empty(void **s
 {
     (void)state;
     struct crowd crowd = crowd_of(10, 10);
-    crowd.rule.settings[MOST_USES] = 2;
+    set(&crowd, "blacklist_rounds", 2);
     for (uint32_t i = 0; i < crowd.count; i++) {
         crowd.sites[i].uses = 1 + i;
     }
