@@ -32,6 +32,8 @@ static void add_awaited(struct peer *core, const struct contact *contact, const 
         SAY(core, contact->stranger == STRANGER_JOB ? "it runs another job)" : "founded apart)");
     } else if (contact->said.leaving || (contact->alive && contact->said.ended)) {
         SAY(core, "gone)");
+    } else if (core->supervised && contact->generation == 0) {
+        SAY(core, "starting)");
     } else if (contact->failing && (contact->generation == 0 || contact->alive)) {
         SAY(core, "%s)", contact->failure);
     } else if (contact->generation == 0) {
