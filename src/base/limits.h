@@ -156,6 +156,16 @@
 /* Relays */
 #define LIMIT_BELOW_RELAY 3000 /* Their invites have to fit in one message. */
 
+/* A simulation */
+#define LIMIT_WORKERS 1024
+#define LIMIT_CLIENTS_AT_ONCE 100000
+#define LIMIT_OVERCOMMIT 10
+#define LIMIT_CANDIDATES 10000                   /* That a selector chooses among. */
+#define LIMIT_SIMULATED_MEMORY_BYTES (256 * MIB) /* Further updates go to the spool. */
+/* In a row, without a good update between them, and beyond those that a round asks. */
+#define LIMIT_CLIENT_FAILURES 20
+#define LIMIT_CLIENT_MISSES 10000
+
 /* The run folder */
 #define LIMIT_SPOOL_SMALL_BYTES (2 * MIB) /* Larger updates always go to a file. */
 #define LIMIT_SPOOL_ARENA_BYTES (32 * MIB)

@@ -56,6 +56,20 @@ enum status metrics_set(struct metrics *metrics, const char *name, double value,
     return STATUS_OK;
 }
 
+double metrics_take(struct metrics *metrics, const char *name)
+{
+    struct metric *metric = metrics_find(metrics, name);
+    if (metric == NULL) {
+        return NAN;
+    }
+    double value = metric->value;
+    free(metric->name);
+    metrics->count--;
+    memmove(metric, metric + 1,
+            (size_t)(metrics->items + metrics->count - metric) * sizeof *metric);
+    return value;
+}
+
 enum status metrics_copy(struct metrics *to, const struct metrics *from, struct error *err)
 {
     metrics_clear(to);

@@ -25,6 +25,9 @@ enum status metrics_set(struct metrics *metrics, const char *name, double value,
 
 struct metric *metrics_find(const struct metrics *metrics, const char *name);
 
+/* Removes one, and gives its value; NAN if there is none. */
+double metrics_take(struct metrics *metrics, const char *name);
+
 /* Replaces what `to` holds. */
 enum status metrics_copy(struct metrics *to, const struct metrics *from, struct error *err);
 

@@ -95,6 +95,9 @@ struct model_refs {
     struct blob_ref state;   /* The strategy's, which no site gets; size 0 if it has none. */
 };
 
+/* Among the means of a simulation's round: the simulated clock at its commit, in seconds. */
+#define SIMULATED_TIME_METRIC "roundel.simulated_time"
+
 /* Round 0 is the starting model, and has an empty tally. */
 struct round_record {
     uint32_t number;

@@ -18,6 +18,9 @@ static enum status check_files(const struct job *job, struct error *err)
     own_code_close(code);
     TRY(run_open_model_file(job, &model, err));
     blob_release(model);
+    struct devices *devices;
+    TRY(devices_create(&job->simulation.devices, job->rules.seed, &logger, &devices, err));
+    devices_destroy(devices);
     return site_data_check(job, NULL, &logger, err);
 }
 

@@ -5,6 +5,7 @@
 
 extern const struct command command_run;
 extern const struct command command_serve;
+extern const struct command command_simulate;
 extern const struct command command_invite;
 extern const struct command command_revoke;
 extern const struct command command_site;

@@ -1,3 +1,4 @@
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -16,6 +17,7 @@ struct record {
     double value;
     const char *site; /* NULL for a mean. */
     double time_s;
+    double simulated_s; /* NAN for a real run. */
 };
 
 struct format {
@@ -34,6 +36,10 @@ static enum status print_json(const struct record *record, bool first, struct er
     TRY(output_json_text(record->site, err));
     printf(", \"time\": ");
     output_json_number(record->time_s);
+    if (!isnan(record->simulated_s)) {
+        printf(", \"simulated_time\": ");
+        output_json_number(record->simulated_s);
+    }
     printf("}");
     return STATUS_OK;
 }
@@ -45,8 +51,12 @@ static enum status print_csv(const struct record *record, bool first, struct err
     char value[DOUBLE_TEXT_SIZE];
     char time[DOUBLE_TEXT_SIZE];
     csv_write_text(stdout, record->name);
-    printf(",%u,%s,%s,%s\n", record->step, output_number(record->value, value),
+    printf(",%u,%s,%s,%s", record->step, output_number(record->value, value),
            record->site != NULL ? record->site : "", output_number(record->time_s, time));
+    if (!isnan(record->simulated_s)) {
+        printf(",%s", output_number(record->simulated_s, time));
+    }
+    printf("\n");
     return STATUS_OK;
 }
 
@@ -65,6 +75,8 @@ static enum status print_text(const struct record *record, bool first, struct er
 
 static const struct format json_format = {"[", print_json, "]\n"};
 static const struct format csv_format = {"name,step,value,site,time\n", print_csv, ""};
+static const struct format simulated_csv_format = {"name,step,value,site,time,simulated_time\n",
+                                                   print_csv, ""};
 static const struct format text_format = {"", print_text, ""};
 
 struct filter {
@@ -100,7 +112,8 @@ static struct record record_at(const struct past_result *result, size_t index)
     struct record record = {.step = result->round,
                             .value = metric->value,
                             .site = result->site,
-                            .time_s = result->time_s};
+                            .time_s = result->time_s,
+                            .simulated_s = result->simulated_s};
     text_append(record.name, sizeof record.name, "%s%s",
                 result->evaluation ? EVALUATION_PREFIX : "", metric->name);
     return record;
@@ -163,7 +176,8 @@ static enum status run_metrics(const struct args *args, struct error *err)
     if (json && csv) {
         return FAIL(err, STATUS_INVALID, "--json and --csv are both given; choose one");
     }
-    struct listing listing = {.format = json ? &json_format : (csv ? &csv_format : &text_format),
+    const struct format *table = history_is_simulation(dir) ? &simulated_csv_format : &csv_format;
+    struct listing listing = {.format = json ? &json_format : (csv ? table : &text_format),
                               .name.wanted = args_option(args, "--name"),
                               .site.wanted = args_option(args, "--site")};
     TRY(folder_check(dir, err));

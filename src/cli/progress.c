@@ -133,6 +133,10 @@ static void show_round(struct progress *progress, const struct notice *notice)
     begin_line(progress, notice->round);
     text_append(progress->line, sizeof progress->line, "  %u/%u sites  %5s", notice->included,
                 notice->asked, duration_format(notice->took_ms, took));
+    if (notice->simulated_ms > 0) {
+        text_append(progress->line, sizeof progress->line, "  clock %6s",
+                    duration_format(notice->simulated_ms, took));
+    }
     append_metrics(progress->line, sizeof progress->line, &notice->means);
     progress->rounds_seen++;
     progress->rounds_ms += notice->took_ms;

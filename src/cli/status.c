@@ -1,3 +1,4 @@
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,8 +80,9 @@ static enum status print_table_round(void *context, const struct round_view *rou
                                      struct error *err)
 {
     struct table *table = context;
+    bool simulated = !isnan(round->simulated_s);
     if (table->printed++ == 0) {
-        printf("\n%7s  %7s  %7s", "round", "time", "sites");
+        printf("\n%7s  %7s  %7s%s", "round", "time", "sites", simulated ? "  simulated" : "");
         print_cells(table, NULL);
     }
     char took[DURATION_TEXT_SIZE];
@@ -89,6 +91,9 @@ static enum status print_table_round(void *context, const struct round_view *rou
     (void)snprintf(sites, sizeof sites, "%zu/%zu", included,
                    included + json_object_size(round->excluded[0]));
     printf("%7u  %7s  %7s", round->number, duration_format(round->took_ms, took), sites);
+    if (simulated) {
+        printf("  %9s", duration_format(llround(round->simulated_s * 1000), took));
+    }
     print_cells(table, round);
     print_exclusions(round->excluded[0], "");
     print_exclusions(round->excluded[1], "the evaluation of ");

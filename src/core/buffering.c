@@ -94,7 +94,8 @@ void buffering_fill(struct coordinator *core)
     }
     uint32_t most = core->rules.async.concurrency > 0 ? core->rules.async.concurrency : UINT32_MAX;
     bool too_late = core->now_ms - core->progress_ms >= core->rules.give_up_ms;
-    if (!too_late && busy < most && core->seat_count < core->member_count &&
+    uint32_t sites = crowd_is_on(core) ? UINT32_MAX : core->member_count;
+    if (!too_late && busy < most && core->seat_count < sites &&
         selecting_draw(core, most - busy, core->draws) > 0) {
         core->draws++;
         core->orders_changed = true;

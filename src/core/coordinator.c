@@ -40,6 +40,9 @@ enum status coordinator_create(const struct coordinator_setup *setup, struct coo
     if (status == STATUS_OK) {
         status = buffering_restore(core, setup, err);
     }
+    if (status == STATUS_OK && setup->crowd != NULL) {
+        status = crowd_begin(core, setup->crowd, err);
+    }
     if (status != STATUS_OK) {
         coordinator_destroy(core);
         return status;
@@ -127,6 +130,7 @@ void core_write(struct coordinator *core, const struct coordinator_action *actio
     assert(!core->writing);
     core->writing = true;
     core->write = *action;
+    core->orders_changed |= crowd_is_on(core); /* A commit calls its stragglers off. */
     core_act(core, action);
 }
 
@@ -148,7 +152,8 @@ static void on_write_failed(struct coordinator *core, const struct coordinator_e
         core->abandoned = true; /* The members' records are those of a round that is dropped. */
         return;
     }
-    if (event->status == STATUS_NO_SPACE && core->write.kind != ACTION_RECORD_ENDING) {
+    if (event->status == STATUS_NO_SPACE && core->write.kind != ACTION_RECORD_ENDING &&
+        !crowd_is_on(core)) {
         if (core->trouble[0] == '\0') {
             core_log(core, LOG_ERROR, NO_SITE, "%s; trying again until then", event->text);
         }
@@ -193,6 +198,11 @@ static void retry_write(struct coordinator *core)
         core->rewrite_ms = TIME_NEVER;
         core_act(core, &core->write);
     }
+}
+
+bool coordinator_is_writing(const struct coordinator *core)
+{
+    return core->writing;
 }
 
 bool core_is_committing(const struct coordinator *core)
@@ -270,6 +280,13 @@ static void on_event(struct coordinator *core, const struct coordinator_event *e
     case COORDINATOR_LED:
         relaying_on_lead(core, event->lead);
         break;
+    case COORDINATOR_CLIENT_OFFLINE:
+    case COORDINATOR_CLIENT_FAILED:
+        crowd_on_lost(core, event);
+        break;
+    case COORDINATOR_FAIL:
+        ending_request(core, RUN_FAILED, "%s", event->text);
+        break;
     default:
         roster_on_event(core, event);
         break;
@@ -343,7 +360,7 @@ static uint64_t order_fingerprint(const struct order *order)
 static void answer_if_due(struct coordinator *core, uint32_t site)
 {
     struct member *member = &core->members[site];
-    if (!member->owed_answer) {
+    if (crowd_is_on(core) ? member->seat == NO_SEAT : !member->owed_answer) {
         return;
     }
     const struct seat *seat = seat_of(core, site);
@@ -366,6 +383,10 @@ static void answer_if_due(struct coordinator *core, uint32_t site)
     bool may_hold = member->activity == ACTIVITY_IDLE && member->presence == PRESENCE_ALIVE &&
                     order.fingerprint == member->seen && !order.evaluate &&
                     core->now_ms - member->heard_ms < HOLD_MS + order.pause_ms;
+    if (crowd_is_on(core)) {
+        may_hold = order.fingerprint == member->told;
+        member->told = order.fingerprint;
+    }
     if (!may_hold) {
         if (order.kind == ORDER_TRAIN) {
             order.schedule = syncing_schedule(core, seat);
@@ -387,11 +408,12 @@ enum status coordinator_step(struct coordinator *core, const struct coordinator_
     assert(event->now_ms >= core->now_ms && (core->ticked || event->kind == COORDINATOR_TICK));
     forget_actions(core);
     core->now_ms = event->now_ms;
+    core->retried &= event->kind == COORDINATOR_WRITTEN;
     if (core->phase != PHASE_EXITED) {
         on_event(core, event);
         advance(core);
     }
-    if (event->kind == COORDINATOR_TICK) {
+    if (event->kind == COORDINATOR_TICK && !crowd_is_on(core)) {
         waiting_update(core);
     }
     if (core->orders_changed) {

@@ -6,6 +6,7 @@
 #define ROUNDEL_CORE_COORDINATOR_H
 
 #include "base/log.h"
+#include "core/crowd.h"
 #include "core/lead.h"
 #include "policy/own.h"
 #include "policy/privacy.h"
@@ -25,6 +26,7 @@ struct coordinator_setup {
     uint32_t earlier_count;
     bool relay;                            /* See core/lead.h. */
     const struct privacy_secrets *secrets; /* For central privacy; copied. */
+    const struct crowd *crowd;             /* For a simulation; copied. */
 };
 
 enum status coordinator_create(const struct coordinator_setup *setup, struct coordinator **out,
@@ -55,6 +57,10 @@ enum coordinator_event_kind {
     COORDINATOR_IS_RELAY,    /* site: it is one, and the driver has news for it */
     COORDINATOR_IS_SITE,     /* site: it is one no longer */
     COORDINATOR_LED,         /* lead: for a relay's core */
+    /* For a simulation's core. Only a client that has gone offline may be drawn again. */
+    COORDINATOR_CLIENT_OFFLINE, /* site, text */
+    COORDINATOR_CLIENT_FAILED,  /* site, text */
+    COORDINATOR_FAIL,           /* text: end the run, resumably */
 };
 
 struct coordinator_event {
@@ -145,6 +151,12 @@ struct coordinator_view {
 };
 
 struct coordinator_view coordinator_view(const struct coordinator *core);
+
+/* Whether it waits for COORDINATOR_WRITTEN. */
+bool coordinator_is_writing(const struct coordinator *core);
+
+/* Of a simulation's core: the client that is this site for now. */
+struct engagement coordinator_engagement(const struct coordinator *core, uint32_t site);
 
 /* Of a relay's core. Leaves `invites` at 0. */
 void coordinator_delegation(const struct coordinator *core, struct delegation *out);

@@ -12,6 +12,7 @@
  *   evaluating.c   collecting evaluations, and `best`
  *   syncing.c      when steps make a round
  *   relaying.c     being the lower half of a relay
+ *   crowd.c        making members of a simulation's clients
  *   ledger.c       the records that are being written
  *   ending.c       finishing, stopping and failing
  *   waiting.c      saying for whom and why */
@@ -64,6 +65,10 @@ struct member {
     uint32_t seat;
     uint32_t timed_round; /* It was asked for this round at `timed_since_ms`, and owes a result. */
     int64_t timed_since_ms;
+
+    uint32_t client; /* In a simulation, */
+    bool summoned;   /* and whether the open draw may take it. */
+    uint64_t told;   /* The fingerprint of its last order. */
 };
 
 enum duty {
@@ -153,6 +158,8 @@ struct sampling {
 struct coordinator {
     struct rules rules;
     struct relaying relay;
+    struct crowd crowd;
+    bool retried; /* A crowd's round, since the last news of a client. */
     int64_t now_ms;
     bool ticked;
     bool out_of_memory;
@@ -346,6 +353,18 @@ void relaying_advance(struct coordinator *core);
 int64_t relaying_deadline(const struct coordinator *core); /* Or TIME_NEVER. */
 bool relaying_awaits_strangers(const struct coordinator *core);
 bool relaying_waits_above(const struct coordinator *core);
+
+/* crowd.c. The first four are for any core, and leave one without a crowd as it is. */
+bool crowd_is_on(const struct coordinator *core);
+uint32_t crowd_asks(const struct coordinator *core, uint32_t places);
+void crowd_seat_evaluators(struct coordinator *core);
+void crowd_release(struct coordinator *core); /* Those who have no seat. */
+enum status crowd_begin(struct coordinator *core, const struct crowd *crowd, struct error *err);
+void crowd_summon(struct coordinator *core, uint32_t wanted);
+void crowd_draw_sample(struct coordinator *core); /* For central privacy. */
+void crowd_on_invited(struct coordinator *core, struct seat *seat);
+void crowd_on_lost(struct coordinator *core, const struct coordinator_event *event);
+void crowd_drop_stragglers(struct coordinator *core);
 
 /* ledger.c */
 struct tally ledger_take_tally(struct coordinator *core, bool evaluations);

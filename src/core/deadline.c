@@ -17,7 +17,7 @@ int64_t deadline_of(const struct coordinator *core, const struct seat *seat)
     last_ms = relaying_deadline(core) < last_ms ? relaying_deadline(core) : last_ms;
     int64_t pace_ms = core->members[seat->site].record.pace_ms;
     int64_t allowed_ms = core->rules.deadline_ms;
-    if (allowed_ms == 0 && core->typical_ms < 0 && pace_ms == 0) {
+    if (allowed_ms == 0 && (crowd_is_on(core) || (core->typical_ms < 0 && pace_ms == 0))) {
         return last_ms;
     }
     if (allowed_ms == 0) {
@@ -89,6 +89,10 @@ void deadline_tick(struct coordinator *core)
         }
         char reason[REASON_SIZE];
         seat->overdue = true;
+        if (crowd_is_on(core)) {
+            seat_settle(core, seat, DUTY_EXCLUDED, "missed the deadline");
+            continue;
+        }
         waiting_explain_seat(core, seat, reason);
         core_log(core, LOG_WARNING, seat->site, "%s", reason);
     }

@@ -119,6 +119,10 @@ void evaluation_begin_last(struct coordinator *core)
     core->evaluating =
         core->rules.evaluate_every > 0 && core->committed > core->standing.evaluated_round;
     core_note_progress(core);
+    if (crowd_is_on(core)) {
+        crowd_seat_evaluators(core);
+        return;
+    }
     bool draws =
         core->rules.per_round > 0 || (sampling_is_on(core) && core->rules.privacy.sampling < 1);
     for (uint32_t site = 0; core->evaluating && site < core->member_count; site++) {

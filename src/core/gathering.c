@@ -33,6 +33,12 @@ static uint32_t first_present(const struct coordinator *core)
     return NO_SITE;
 }
 
+/* A crowd's clients are all alike, so its founder is enough. */
+static uint32_t sites_needed(const struct coordinator *core)
+{
+    return crowd_is_on(core) ? 1 : core->rules.sites;
+}
+
 static bool matches_founder(const struct coordinator *core, const struct member *member)
 {
     return member->presence == PRESENCE_ALIVE &&
@@ -45,7 +51,7 @@ static void commit_if_matched(struct coordinator *core)
     for (uint32_t site = 0; site < core->member_count; site++) {
         matching += matches_founder(core, &core->members[site]);
     }
-    if (matching < core->rules.sites) {
+    if (matching < sites_needed(core)) {
         return;
     }
     for (uint32_t site = 0; site < core->member_count; site++) {
@@ -80,7 +86,7 @@ void gathering_seat_founder(struct coordinator *core)
         seats_clear(core);
         core->model.layout = core->file_layout;
     }
-    if (core->seat_count == 0 && gathering_count_present(core) >= core->rules.sites) {
+    if (core->seat_count == 0 && gathering_count_present(core) >= sites_needed(core)) {
         struct seat *seat = seat_add(core, first);
         if (seat != NULL) {
             seat_settle(core, seat, DUTY_ASKED, NULL);

@@ -235,8 +235,8 @@ void roster_on_event(struct coordinator *core, const struct coordinator_event *e
 
 void roster_tick(struct coordinator *core)
 {
-    if (core->relay.on && !core->relay.lead.heard) {
-        return; /* Nobody is let in yet. */
+    if (crowd_is_on(core) || (core->relay.on && !core->relay.lead.heard)) {
+        return; /* Nobody sends heartbeats, or nobody is let in yet. */
     }
     for (uint32_t site = 0; site < core->member_count; site++) {
         struct member *member = &core->members[site];

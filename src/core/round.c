@@ -5,7 +5,7 @@ enum { FIRST_RETRY_MS = 250, SLOWEST_RETRY_MS = 30000 };
 
 static bool asks_everyone(const struct coordinator *core)
 {
-    return core->rules.per_round == 0 && !buffering_is_on(core);
+    return core->rules.per_round == 0 && !buffering_is_on(core) && !crowd_is_on(core);
 }
 
 void round_invite(struct coordinator *core, uint32_t site)
@@ -24,6 +24,9 @@ void round_invite(struct coordinator *core, uint32_t site)
     }
     if (seat->update.duty == DUTY_NONE && !core->members[site].record.left) {
         seat_ask(core, seat);
+    }
+    if (crowd_is_on(core)) {
+        crowd_on_invited(core, seat);
     }
 }
 
@@ -154,10 +157,16 @@ void round_open(struct coordinator *core)
         }
     }
     if (core->rules.per_round > 0) {
-        selecting_draw(core, core->rules.per_round, 0);
+        selecting_draw(core, crowd_asks(core, core->rules.per_round), 0);
     } else if (buffering_is_on(core)) {
         buffering_fill(core);
+    } else if (crowd_is_on(core) && sampling_is_on(core)) {
+        crowd_draw_sample(core);
+    } else if (crowd_is_on(core)) {
+        selecting_draw(core, core->rules.sites, 0);
     }
+    core->retried = false;
+    crowd_seat_evaluators(core);
 }
 
 static void on_skip(struct coordinator *core, struct seat *seat, const struct result *result)
@@ -215,7 +224,7 @@ void round_on_report(struct coordinator *core, uint32_t site, const struct repor
 void round_commit(struct coordinator *core)
 {
     struct ledger *ledger = &core->ledger;
-    bool anyone_evaluates = false;
+    bool anyone_evaluates = core->crowd.central;
     for (uint32_t i = 0; i < core->seat_count; i++) {
         const struct seat *seat = &core->seats[i];
         anyone_evaluates |= core->members[seat->site].evaluates;
@@ -260,8 +269,10 @@ static bool ask_again(struct coordinator *core, struct seat *seat)
 {
     const struct member *member = &core->members[seat->site];
     enum duty duty = seat->update.duty;
-    if (duty == DUTY_DONE || !member_is_reachable(member) || seat_is_behind(core, seat) ||
-        (member->record.left && duty != DUTY_RECEIVING) || member->record.passed_over) {
+    /* A simulated client would only fail in the same way. */
+    if (duty == DUTY_DONE || crowd_is_on(core) || !member_is_reachable(member) ||
+        seat_is_behind(core, seat) || (member->record.left && duty != DUTY_RECEIVING) ||
+        member->record.passed_over) {
         return false;
     }
     /* DUTY_NONE: it had left, and a new process has come in its place. */
@@ -305,8 +316,9 @@ static void retry(struct coordinator *core, const struct headcount *count)
     uint32_t per_round = core->rules.per_round;
     uint32_t seated = core->seat_count;
     core->attempt++;
-    uint32_t asked =
-        per_round == 0 ? 0 : selecting_draw(core, per_round - count->delivered, core->attempt);
+    uint32_t wanted = per_round > 0 ? crowd_asks(core, per_round - count->delivered)
+                                    : (crowd_is_on(core) ? core->rules.sites : 0);
+    uint32_t asked = wanted == 0 ? 0 : selecting_draw(core, wanted, core->attempt);
     if (!core->writing) {
         finish_retry(core, count, seated, asked);
     }
@@ -322,6 +334,21 @@ void round_on_drawn(struct coordinator *core)
     }
 }
 
+/* There is no pause: the driver knows when the next client comes online, and ticks then. */
+static void retry_with_crowd(struct coordinator *core, const struct headcount *count)
+{
+    if (core->retried || buffering_is_on(core)) {
+        return;
+    }
+    core->retried = true;
+    if (sampling_is_on(core)) {
+        crowd_draw_sample(core);
+        round_advance(core); /* An empty draw commits at once. */
+    } else {
+        retry(core, count);
+    }
+}
+
 static void on_below_quorum(struct coordinator *core, const struct headcount *count)
 {
     if (count->possible < count->quorum && count->possible < count->remaining) {
@@ -333,6 +360,8 @@ static void on_below_quorum(struct coordinator *core, const struct headcount *co
             member_exit_reason(first));
     } else if (core->now_ms - core->progress_ms >= core->rules.give_up_ms) {
         ending_give_up(core);
+    } else if (crowd_is_on(core)) {
+        retry_with_crowd(core, count);
     } else if (sampling_is_on(core)) {
         core->sampling.stalled = true; /* Its accounting forbids a second try. */
     } else if (core->retry_ms == TIME_NEVER) {
@@ -350,6 +379,9 @@ void round_advance(struct coordinator *core)
     }
     if (core->evaluating && evaluation_is_complete(core)) {
         evaluation_close(core);
+    }
+    if (crowd_is_on(core)) {
+        crowd_drop_stragglers(core);
     }
     if (core->writing ||
         (buffering_is_on(core) ? buffering_advance(core) : seats_any_pending(core))) {

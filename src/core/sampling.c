@@ -66,6 +66,9 @@ void sampling_open(struct coordinator *core)
 /* A round counts even with nobody, but the budget is not spent while every site is away. */
 uint32_t sampling_quorum(const struct coordinator *core)
 {
+    if (crowd_is_on(core)) {
+        return core->sampling.stalled;
+    }
     for (uint32_t site = 0; site < core->member_count; site++) {
         if (attends(&core->members[site])) {
             return 0;
@@ -78,7 +81,7 @@ uint32_t sampling_quorum(const struct coordinator *core)
 bool sampling_includes(const struct coordinator *core, uint32_t site)
 {
     struct keystream *draw = core->sampling.draw;
-    return !sampling_is_on(core) ||
+    return !sampling_is_on(core) || crowd_is_on(core) ||
            (draw != NULL && keystream_uniform_for(draw, core->members[site].record.name) <
                                 core->rules.privacy.sampling);
 }
@@ -87,7 +90,7 @@ bool sampling_includes(const struct coordinator *core, uint32_t site)
  * the rounds would race on without them and use the budget up. */
 void sampling_on_report(struct coordinator *core, uint32_t site)
 {
-    if (!core->sampling.stalled || !attends(&core->members[site])) {
+    if (!core->sampling.stalled || crowd_is_on(core) || !attends(&core->members[site])) {
         return;
     }
     core->sampling.stalled = false;

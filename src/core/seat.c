@@ -228,4 +228,5 @@ void seats_end_round(struct coordinator *core)
     core->forecast_until_ms = 0;
     core->evaluating = false;
     core->orders_changed = true;
+    crowd_release(core);
 }

@@ -23,6 +23,9 @@ void selecting_on_tags(struct coordinator *core, uint32_t site, const struct tag
 
 static bool is_free(const struct coordinator *core, const struct member *member)
 {
+    if (crowd_is_on(core)) {
+        return member->summoned;
+    }
     /* In a buffer's place, one that is not back yet would only keep another waiting. */
     bool there =
         buffering_is_on(core) ? member->presence == PRESENCE_ALIVE : member_is_reachable(member);
@@ -95,6 +98,9 @@ uint32_t selecting_take_answer(struct coordinator *core)
  * never on the order in which they came. */
 uint32_t selecting_draw(struct coordinator *core, uint32_t wanted, uint32_t attempt)
 {
+    if (crowd_is_on(core)) {
+        crowd_summon(core, wanted);
+    }
     uint32_t round = core->committed + 1;
     struct selection selection = {
         .rule = &core->rules.selector,

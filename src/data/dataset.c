@@ -251,6 +251,17 @@ static void scale_pixels(const uint8_t *restrict pixels, size_t count, float *re
     }
 }
 
+struct dataset dataset_slice(const struct dataset *data, size_t first, size_t most)
+{
+    struct dataset slice = *data;
+    slice.count = data->count - first < most ? data->count - first : most;
+    slice.values = data->values != NULL ? data->values + first * data->width : NULL;
+    slice.pixels = data->pixels != NULL ? data->pixels + first * data->width : NULL;
+    slice.labels = data->labels != NULL ? data->labels + first : NULL;
+    slice.targets = data->targets != NULL ? data->targets + first * data->target_width : NULL;
+    return slice;
+}
+
 void dataset_gather(const struct dataset *dataset, const uint32_t *indices, size_t count,
                     float *out)
 {

@@ -59,6 +59,9 @@ bool dataset_has_test_part(const char *path);
 enum status dataset_select(const struct dataset *dataset, const uint32_t *indices, size_t count,
                            struct dataset **out, struct error *err);
 
+/* A view of up to `most` neighbouring examples, which borrows from `data`. */
+struct dataset dataset_slice(const struct dataset *data, size_t first, size_t most);
+
 /* Writes the inputs of the given examples, count * width floats. */
 void dataset_gather(const struct dataset *dataset, const uint32_t *indices, size_t count,
                     float *out);

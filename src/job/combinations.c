@@ -7,6 +7,7 @@
 struct run {
     const struct job *job;
     bool relays;
+    bool simulated;
 };
 
 struct feature {
@@ -17,6 +18,16 @@ struct feature {
 static bool uses_relays(const struct run *run)
 {
     return run->relays;
+}
+
+static bool is_simulated(const struct run *run)
+{
+    return run->simulated;
+}
+
+static bool syncs_by_time(const struct run *run)
+{
+    return run->job->rules.sync.interval_ms > 0;
 }
 
 static bool is_swarm(const struct run *run)
@@ -182,6 +193,8 @@ static const struct feature steered = {"\"best\" or \"sync.adaptive\"", goes_by_
 static const struct feature figures = {"scaffold, fednova or qfedavg", sends_beside_weights};
 static const struct feature slots = {"\"optimizer_state: average\"", averages_optimizer};
 static const struct feature moments = {"the layer standardize", standardizes};
+static const struct feature simulation = {"a simulation", is_simulated};
+static const struct feature timed = {"\"sync.interval\"", syncs_by_time};
 static const struct feature async = {"\"async\"", is_async};
 static const struct feature by_tag = {"the selector tag", selects_by_tag};
 static const struct feature oort = {"the selector oort", selects_by_oort};
@@ -286,11 +299,15 @@ static const struct {
     {&privacy, &moments,
      "the data's means would be shared without noise; remove the layer, and scale the data by "
      "public figures"},
+    {&simulation, &swarm,
+     "it plays a coordinator's rounds, which give the same model; add `--set mode=coordinator`"},
+    {&simulation, &by_tag, "clients have no invites, and so no tags; remove \"selector\""},
+    {&simulation, &shared_count, "clients take turns, and so cannot count together; sync by steps"},
+    {&simulation, &timed, "real time would decide the result; sync by steps"},
 };
 
-enum status job_check_combinations(const struct job *job, bool with_relays, struct error *err)
+static enum status check(struct run run, struct error *err)
 {
-    struct run run = {job, with_relays};
     for (size_t i = 0; i < COUNT_OF(refused); i++) {
         if (refused[i].first->is_used(&run) && refused[i].second->is_used(&run)) {
             return FAIL(err, STATUS_INVALID, "%s cannot work with %s: %s", refused[i].first->name,
@@ -298,4 +315,14 @@ enum status job_check_combinations(const struct job *job, bool with_relays, stru
         }
     }
     return STATUS_OK;
+}
+
+enum status job_check_combinations(const struct job *job, bool with_relays, struct error *err)
+{
+    return check((struct run){.job = job, .relays = with_relays}, err);
+}
+
+enum status job_check_simulation(const struct job *job, struct error *err)
+{
+    return check((struct run){.job = job, .simulated = true}, err);
 }

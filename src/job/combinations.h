@@ -8,4 +8,7 @@
  * reading one checks it without. */
 enum status job_check_combinations(const struct job *job, bool with_relays, struct error *err);
 
+/* Likewise for `roundel simulate`. */
+enum status job_check_simulation(const struct job *job, struct error *err);
+
 #endif

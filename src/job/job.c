@@ -37,6 +37,8 @@ void job_destroy(struct job *job)
     free_class(&job->own_strategy);
     free_class(&job->own_selector);
     free(job->model_path);
+    free(job->simulation.devices.speeds.path);
+    free(job->simulation.devices.availability.path);
     free(job->network.layers);
     free(job->data.label);
     free(job->data.partition.path);
@@ -149,6 +151,7 @@ enum status job_to_site_view(const struct job *job, json_t **out, struct error *
         return FAIL_MEMORY(err);
     }
     json_object_del(view, "config");
+    json_object_del(view, "simulation");
     if (job->model_path != NULL) {
         json_object_del(view, "model");
     }
@@ -170,7 +173,7 @@ enum status job_from_site_view(json_t *view, const char *name, struct job **out,
     TRY(job_from_json(view, name, &job, err));
     /* What comes from another machine must not choose which files a site opens. */
     if (job->model_path != NULL || job->data_path_count > 0 || job->test_path_count > 0 ||
-        job->data.partition.path != NULL) {
+        job->data.partition.path != NULL || json_object_get(view, "simulation") != NULL) {
         job_destroy(job);
         return FAIL(err, STATUS_INVALID,
                     "%s: the job in an invite cannot name files; ask for a new invite", name);

@@ -6,6 +6,7 @@
 
 #include "base/address.h"
 #include "base/text.h"
+#include "data/devices.h"
 #include "data/spec.h"
 #include "nn/spec.h"
 #include "policy/method.h"
@@ -30,6 +31,17 @@ struct own_class {
     char *label;      /* "FILE:CLASS", as it was written. */
     char *path;       /* Of that file; NULL unless the job comes from a job file. */
     json_t *settings; /* Its arguments, or NULL. */
+};
+
+enum evaluation_place { EVALUATE_DEFAULT, EVALUATE_CENTRALLY, EVALUATE_AT_CLIENTS };
+
+/* Only `roundel simulate` goes by it, and a site's view lacks it. Each is 0 if left out. */
+struct simulation_spec {
+    bool given;
+    struct devices_spec devices;
+    double overcommit;
+    uint32_t work; /* The examples that a script trains on in a round. */
+    enum evaluation_place evaluate;
 };
 
 struct job {
@@ -58,6 +70,8 @@ struct job {
     size_t data_path_count;
     char **test_paths; /* Likewise. */
     size_t test_path_count;
+
+    struct simulation_spec simulation;
 
     struct error caution; /* Something valid that may be a slip; empty if there is none. */
 

@@ -319,8 +319,6 @@ static const struct field job_fields[] = {
      .unavailable = "compress updates; remove \"compression\" to send them whole"},
     {.key = "async", .read = read_section, .section = &async_section, .obstacle = needs_no_rounds},
     {.key = "privacy", .read = read_section, .section = &privacy_section},
-    {.key = "simulation",
-     .read = read_unavailable,
-     .unavailable = "simulate clients; remove \"simulation\" and use `roundel run`"},
+    {.key = "simulation", .read = read_section, .section = &simulation_section},
 };
 const struct section job_section = {FIELDS(job_fields), .finish = finish_job};

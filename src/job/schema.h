@@ -69,6 +69,7 @@ extern const struct section async_section;
 extern const struct section privacy_section;
 extern const struct section sync_section;
 extern const struct section swarm_section;
+extern const struct section simulation_section;
 
 /* Readers, with what they write. */
 enum status read_section(struct reader *reader, struct slot *slot);

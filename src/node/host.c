@@ -96,6 +96,9 @@ struct host host_from_hub(struct hub *hub)
                                             .status = status,
                                             .close = close_hub};
     struct host host = {.calls = &calls, .self = hub, .made_folder = hub_made_folder(hub)};
+    if (hub->driver != NULL) {
+        return host;
+    }
     text_append(host.where, sizeof host.where, "TLS on 127.0.0.1:%u", hub_port(hub));
     if (address_is_broker(hub->job->address)) {
         text_append(host.where, sizeof host.where, ", without the job's broker");

@@ -6,6 +6,7 @@
 #include "node/hub_state.h"
 #include "node/run_setup.h"
 #include "store/folder.h"
+#include "store/history.h"
 #include "store/routes.h"
 
 enum { TICK_MS = 100, CHECKERS_AT_MOST = 4 };
@@ -57,6 +58,19 @@ static enum status make_secrets(const struct hub *hub, struct privacy_secrets *o
     return secret_derive(&key, "privacy draws", 0, &out->draws) ? STATUS_OK : FAIL_MEMORY(err);
 }
 
+/* Each keeps what its sites have been through in a place that the other does not read. */
+static enum status check_kind_of_run(const struct hub *hub, bool started, struct error *err)
+{
+    bool simulated = history_is_simulation(hub->dir);
+    if (hub->driver != NULL ? simulated || !started : !simulated) {
+        return STATUS_OK;
+    }
+    return FAIL(err, STATUS_INVALID,
+                "%s holds %s; carry on with `roundel %s`, or use another --dir", hub->dir,
+                simulated ? "a simulation" : "a run with real sites",
+                simulated ? "simulate" : "run` or `roundel serve");
+}
+
 static enum status take_run(struct hub *hub, struct job *job, struct error *err)
 {
     struct coordinator_setup setup = {.relay = hub->relay != NULL};
@@ -67,6 +81,7 @@ static enum status take_run(struct hub *hub, struct job *job, struct error *err)
         TRY(run_adopt_job(job, hub->dir, &rounds_before, err));
     }
     TRY(store_checkpoint(hub->store, &setup.checkpoint, err));
+    TRY(check_kind_of_run(hub, setup.checkpoint.started, err));
     if (setup.checkpoint.started) {
         TRY(global_model_open(hub->store, &setup.checkpoint.model, &hub->model, err));
     } else if (hub->file == NULL) {
@@ -95,11 +110,17 @@ static enum status take_run(struct hub *hub, struct job *job, struct error *err)
     }
     struct blob_ref earlier[LIMIT_STALENESS];
     TRY(hub_open_earlier(hub, &setup, earlier, err));
+    if (hub->driver != NULL) {
+        TRY(hub->driver->prepare(hub->driver->context, hub, &setup, err));
+    }
     return coordinator_create(&setup, &hub->core, err);
 }
 
 static enum status bind_ports(struct hub *hub, const struct hub_options *options, struct error *err)
 {
+    if (hub->driver != NULL) {
+        return STATUS_OK;
+    }
     TRY(server_open(options->no_port ? NULL : &options->listen, &hub->server, err));
     return options->prometheus != NULL
                ? page_open(options->prometheus, "--prometheus", &hub->prometheus, err)
@@ -140,6 +161,7 @@ enum status hub_open(const struct hub_options *options, struct hub **out, struct
     hub->plain = options->plain;
     hub->relay = options->relay;
     hub->invite = options->invite;
+    hub->driver = options->driver;
     pthread_mutex_init(&hub->review_lock, NULL);
     hub->broker = options->broker;
     pthread_mutex_init(&hub->lock, NULL);
@@ -157,7 +179,7 @@ enum status hub_open(const struct hub_options *options, struct hub **out, struct
 /* The view points into the core, so it is copied before the lock is let go for the disk. */
 static void publish(struct hub *hub)
 {
-    struct coordinator_view view = coordinator_view(hub->core);
+    struct coordinator_view view = hub_view(hub);
     char why[sizeof(struct error)];
     char(*names)[NAME_SIZE] = calloc(view.waiting_count + 1, sizeof *names);
     const char **list = (const char **)calloc(view.waiting_count + 1, sizeof *list);
@@ -194,14 +216,16 @@ static void *timer_main(void *context)
                          hub->dir);
             hub->folder_lost = true;
             hub_end(hub, RUN_FAILED, why.message);
-        } else if (news.invites || hub->recheck_invites) {
+        } else if (hub->driver == NULL && (news.invites || hub->recheck_invites)) {
             hub_check_invites(hub);
         }
         if (news.stop && !stopping) {
             stopping = true;
             hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_STOP});
         }
-        hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_TICK});
+        if (hub->driver == NULL) {
+            hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_TICK});
+        }
         if (!hub->ended) {
             publish(hub);
         }
@@ -255,7 +279,7 @@ enum status hub_start(struct hub *hub, struct error *err)
     unsigned processors = thread_processors();
     TRY(begin(hub, &turn, err));
     TRY(journal_open(hub->dir, &(struct logger){hub_show, hub}, &hub->journal, err));
-    hub->watch = watch_open(hub->dir);
+    hub->watch = hub->driver == NULL ? watch_open(hub->dir) : NULL;
     own_code_set_logger(hub->own_code, &(struct logger){hub_log, hub});
     TRY(pool_create(processors < CHECKERS_AT_MOST ? processors : CHECKERS_AT_MOST, &hub->checkers,
                     err));
@@ -263,10 +287,17 @@ enum status hub_start(struct hub *hub, struct error *err)
 
     pthread_mutex_lock(&hub->lock);
     hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_TICK});
-    hub_review_relays(hub);
+    if (hub->driver == NULL) {
+        hub_review_relays(hub);
+    }
     pthread_mutex_unlock(&hub->lock);
 
-    TRY(listen_now(hub, turn, err));
+    TRY(hub->driver == NULL ? listen_now(hub, turn, err) : STATUS_OK);
+    if (hub->driver == NULL && hub->job->simulation.given) {
+        log_write(
+            &(struct logger){hub_log, hub}, LOG_INFO, NULL,
+            "the job's \"simulation\" is for `roundel simulate`, and has no part in this run");
+    }
     if (hub->prometheus != NULL) {
         struct page_content gauges = {"/metrics", "text/plain; version=0.0.4; charset=utf-8",
                                       hub_render_gauges, hub};
@@ -401,7 +432,7 @@ struct notice *hub_next_notice(struct hub *hub, int64_t timeout_ms)
 void hub_status(struct hub *hub, struct hub_status *out)
 {
     pthread_mutex_lock(&hub->lock);
-    struct coordinator_view view = coordinator_view(hub->core);
+    struct coordinator_view view = hub_view(hub);
     *out = (struct hub_status){.ended = hub->ended,
                                .state = hub->end_state,
                                .has_model = hub->model.weights != NULL,

@@ -24,6 +24,8 @@ struct hub_options {
     /* For node/relay.h, and else NULL. Both must outlive the hub. */
     struct relay *relay;
     const struct invite *invite;
+
+    struct hub_driver *driver; /* For a simulation, and else NULL. It must outlive the hub. */
 };
 
 /* Checks the input, loads the job's own code, binds the port, makes the run if need be and takes

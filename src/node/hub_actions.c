@@ -29,16 +29,30 @@ void hub_show(void *context, enum log_level level, const char *site, const char 
     notices_add(&hub->notices, notice);
 }
 
-enum status hub_enrol(struct hub *hub, const char *name, uint32_t *out_site, struct error *err)
+enum status hub_reserve_slots(struct hub *hub, size_t count, struct error *err)
 {
-    size_t most = (size_t)coordinator_site_count(hub->core) + 1;
-    if (!array_reserve(&hub->slots, &hub->slot_capacity, most, sizeof *hub->slots)) {
+    if (!array_reserve(&hub->slots, &hub->slot_capacity, count, sizeof *hub->slots)) {
         return FAIL_MEMORY(err);
     }
-    for (; hub->slot_count < most; hub->slot_count++) {
+    for (; hub->slot_count < count; hub->slot_count++) {
         hub->slots[hub->slot_count] = (struct slot){0};
     }
+    return STATUS_OK;
+}
+
+enum status hub_enrol(struct hub *hub, const char *name, uint32_t *out_site, struct error *err)
+{
+    TRY(hub_reserve_slots(hub, (size_t)coordinator_site_count(hub->core) + 1, err));
     return coordinator_enrol(hub->core, name, out_site, err);
+}
+
+struct coordinator_view hub_view(const struct hub *hub)
+{
+    struct coordinator_view view = coordinator_view(hub->core);
+    if (hub->driver != NULL) {
+        hub->driver->explain(hub->driver->context, &view);
+    }
+    return view;
 }
 
 void hub_turn_away(struct hub *hub, uint32_t site, enum status status, const char *text)
@@ -81,6 +95,9 @@ void hub_end(struct hub *hub, enum run_state state, const char *reason)
         own_code_cancel(hub->own_code);
         notices_close(&hub->notices);
     }
+    if (hub->driver != NULL) {
+        hub->driver->stepped(hub->driver->context);
+    }
 }
 
 static void act(struct hub *hub, const struct coordinator_action *action)
@@ -119,7 +136,8 @@ void hub_step(struct hub *hub, struct coordinator_event event)
     if (hub->ended) {
         return;
     }
-    event.now_ms = awake_clock_read(&hub->clock);
+    const struct hub_driver *driver = hub->driver;
+    event.now_ms = driver != NULL ? driver->now_ms : awake_clock_read(&hub->clock);
     if (coordinator_step(hub->core, &event, &actions, &err) != STATUS_OK) {
         hub_end(hub, RUN_FAILED, err.message);
         return;
@@ -128,6 +146,11 @@ void hub_step(struct hub *hub, struct coordinator_event event)
         own_code_cancel(hub->own_code);
     }
     for (size_t i = 0; i < actions.count; i++) {
-        act(hub, &actions.items[i]);
+        if (driver == NULL || !driver->act(driver->context, &actions.items[i])) {
+            act(hub, &actions.items[i]);
+        }
+    }
+    if (driver != NULL) {
+        driver->stepped(driver->context);
     }
 }

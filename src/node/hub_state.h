@@ -23,6 +23,7 @@
 #include "net/server.h"
 #include "node/global_model.h"
 #include "node/hub.h"
+#include "node/hub_driver.h"
 #include "node/own_code.h"
 #include "node/watch.h"
 #include "track/journal.h"
@@ -85,6 +86,7 @@ struct hub {
     struct key *key;
     struct relay *relay; /* A relay's hub has these two, and no key. */
     const struct invite *invite;
+    struct hub_driver *driver; /* A simulation's has this, and no server. */
     struct store *store;
     struct own_code *own_code; /* Or NULL. The writer's. */
     struct server *server;
@@ -145,6 +147,12 @@ enum status hub_open_earlier(struct hub *hub, struct coordinator_setup *setup,
                              struct blob_ref refs[LIMIT_STALENESS], struct error *err);
 void hub_close_earlier(struct hub *hub);
 
+/* For a driver, on any thread and without the lock: takes over `blob` and checks it against the
+ * `weights` of round `base`, or with none as a founding. The upload's `status` is the verdict. */
+enum status hub_check_upload(struct hub *hub, struct blob *blob, struct blob *weights,
+                             uint32_t base, struct upload **out, struct error *err);
+void hub_release_upload(struct upload *upload); /* NULL is fine. */
+
 /* On the writer's thread. */
 enum status hub_commit_buffer(struct hub *hub, const struct coordinator_action *action,
                               struct round_record *round, struct error *err);
@@ -157,6 +165,11 @@ struct blob *hub_find_weights(const struct hub *hub, const struct digest *digest
 void hub_step(struct hub *hub, struct coordinator_event event);
 void hub_end(struct hub *hub, enum run_state state, const char *reason);
 enum status hub_enrol(struct hub *hub, const char *name, uint32_t *out_site, struct error *err);
+enum status hub_reserve_slots(struct hub *hub, size_t count, struct error *err);
+struct coordinator_view hub_view(const struct hub *hub);
+
+/* A driver's answer to ACTION_RECEIVE. Takes over `upload`. */
+void hub_take_upload(struct hub *hub, uint32_t site, uint64_t ticket, struct upload *upload);
 
 /* Answers the site's held message, if there is one, with a failure. */
 void hub_turn_away(struct hub *hub, uint32_t site, enum status status, const char *text);

@@ -3,9 +3,9 @@
 
 #include "node/hub_state.h"
 
-static void upload_release(struct upload *upload)
+void hub_release_upload(struct upload *upload)
 {
-    if (--upload->references > 0) {
+    if (upload == NULL || --upload->references > 0) {
         return;
     }
     update_close(upload->update);
@@ -39,6 +39,42 @@ static enum status examine(struct upload *upload, struct error *err)
     return layout_encode(founding_layout(upload->founding), &upload->layout_blob, err);
 }
 
+static void tell_verdict(struct hub *hub, const struct upload *upload)
+{
+    hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_CHECKED,
+                                             .site = upload->site,
+                                             .ticket = upload->ticket,
+                                             .status = upload->status,
+                                             .text = upload->why.message,
+                                             .layout = *blob_ref(upload->layout_blob)});
+}
+
+enum status hub_check_upload(struct hub *hub, struct blob *blob, struct blob *weights,
+                             uint32_t base, struct upload **out, struct error *err)
+{
+    struct upload *upload = calloc(1, sizeof *upload);
+    if (upload == NULL) {
+        blob_release(blob);
+        return FAIL_MEMORY(err);
+    }
+    atomic_init(&upload->references, 1);
+    upload->hub = hub;
+    upload->blob = blob;
+    upload->weights = blob_retain(weights);
+    upload->base = base;
+    upload->status = examine(upload, &upload->why);
+    *out = upload;
+    return STATUS_OK;
+}
+
+void hub_take_upload(struct hub *hub, uint32_t site, uint64_t ticket, struct upload *upload)
+{
+    upload->site = site;
+    upload->ticket = ticket;
+    hub->slots[site].upload = upload;
+    tell_verdict(hub, upload);
+}
+
 static void check(void *context)
 {
     struct upload *upload = context;
@@ -51,14 +87,9 @@ static void check(void *context)
         blob_release(hub->proposed_layout);
         hub->proposed_layout = blob_retain(upload->layout_blob);
     }
-    hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_CHECKED,
-                                             .site = upload->site,
-                                             .ticket = upload->ticket,
-                                             .status = upload->status,
-                                             .text = upload->why.message,
-                                             .layout = *blob_ref(upload->layout_blob)});
+    tell_verdict(hub, upload);
     pthread_mutex_unlock(&hub->lock);
-    upload_release(upload);
+    hub_release_upload(upload);
 }
 
 /* Must not take the hub's lock, under which intake_cancel waits for it. */
@@ -124,5 +155,5 @@ void hub_discard(struct hub *hub, uint32_t site)
     if (upload->intake != NULL) {
         intake_cancel(upload->intake);
     }
-    upload_release(upload);
+    hub_release_upload(upload);
 }

@@ -1,5 +1,6 @@
 /* Only the writer's thread changes `hub->model`, so it reads it without the lock. The core keeps
  * the record, and every included upload, as they are until it hears that the write is over. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "node/relay_state.h"
@@ -70,6 +71,16 @@ static enum status advance(struct hub *hub, const struct coordinator_action *act
     return STATUS_OK;
 }
 
+static enum status commit(struct hub *hub, const struct coordinator_action *action,
+                          struct round_record *round, struct error *err)
+{
+    if (hub->driver != NULL) {
+        TRY(hub->driver->before_commit(hub->driver->context, round, action->sites,
+                                       action->site_count, err));
+    }
+    return round->number == 0 ? found(hub, action, err) : advance(hub, action, round, err);
+}
+
 static struct notice *describe_tally(enum notice_kind kind, uint32_t round,
                                      const struct tally *tally)
 {
@@ -97,6 +108,8 @@ void hub_announce(struct hub *hub, const struct coordinator_action *action)
         notice = describe_tally(NOTICE_ROUND, round->number, &round->updates);
         if (notice != NULL) {
             notice->took_ms = round->took_ms;
+            double simulated_s = metrics_take(&notice->means, SIMULATED_TIME_METRIC);
+            notice->simulated_ms = hub->driver != NULL ? llround(simulated_s * 1000) : 0;
             notice->evaluation_follows = action->evaluation_follows;
         }
         log_write(&journal, LOG_INFO, NULL, "round %u committed, with %zu of %zu updates",
@@ -129,8 +142,7 @@ static void write_now(void *context)
     if (action.kind == ACTION_COMMIT) {
         round = *action.round;
         action.round = &round;
-        status =
-            round.number == 0 ? found(hub, &action, &err) : advance(hub, &action, &round, &err);
+        status = commit(hub, &action, &round, &err);
     } else if (action.kind == ACTION_SELECT) {
         status = own_code_select(hub->own_code, hub->store, action.draw, &err);
     } else if (action.kind == ACTION_RECORD_EVALUATION) {
@@ -141,6 +153,9 @@ static void write_now(void *context)
     pthread_mutex_lock(&hub->lock);
     if (status == STATUS_OK) {
         hub_announce(hub, &action);
+    }
+    if (status == STATUS_OK && action.kind == ACTION_COMMIT && hub->driver != NULL) {
+        hub->driver->after_commit(hub->driver->context, round.number);
     }
     hub_step(hub, (struct coordinator_event){.kind = COORDINATOR_WRITTEN,
                                              .status = status,

@@ -21,6 +21,7 @@ struct notice {
     uint32_t included;
     uint32_t asked;
     int64_t took_ms;
+    int64_t simulated_ms; /* A simulation's clock; else 0. */
     struct metrics means;
     bool evaluation_follows;
     bool is_best;

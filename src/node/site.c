@@ -12,7 +12,7 @@ enum { ASK_EVERY_MS = 100, LOOK_EVERY_MS = 2000 };
 
 static json_t *detail(const struct site *site, const char *key)
 {
-    return json_object_get(invite_terms(site->invite)->details, key);
+    return site_is_fed(site) ? NULL : json_object_get(invite_terms(site->invite)->details, key);
 }
 
 static enum status set_up(struct site *site, const char *invite_path, const char *dir,
@@ -91,7 +91,7 @@ void site_destroy(struct site *site)
     metrics_clear(&site->result_metrics);
     metrics_clear(&site->evaluation_metrics);
     site_model_clear(&site->model);
-    job_destroy(site->job);
+    job_destroy(site_is_fed(site) ? NULL : site->job);
     invite_destroy(site->invite);
     free(site->indices);
     free(site->config);
@@ -309,6 +309,10 @@ static enum status start(struct site *site, struct error *err)
         site_privacy_explain(site);
     }
     TRY(site_model_hash_frozen(&site->model, &site->frozen, err));
+    if (site_is_fed(site)) {
+        site->joined = true;
+        return STATUS_OK;
+    }
     struct uplink uplink = {0};
     enum status status = open_uplink(site, &uplink, err);
     if (status != STATUS_OK) {
@@ -370,6 +374,9 @@ enum status site_join(struct site *site, struct error *err)
     if (site->joined) {
         return STATUS_OK;
     }
+    if (site_is_fed(site)) {
+        return start(site, err);
+    }
     if (site->network == NULL) {
         TRY(start(site, err));
         assert(site->network != NULL);
@@ -396,7 +403,7 @@ const struct job *site_job(const struct site *site)
 
 const char *site_name(const struct site *site)
 {
-    return invite_terms(site->invite)->name;
+    return site_is_fed(site) ? site->fed.name : invite_terms(site->invite)->name;
 }
 
 const char *site_dir(const struct site *site)
@@ -406,6 +413,9 @@ const char *site_dir(const struct site *site)
 
 int64_t site_index(const struct site *site)
 {
+    if (site_is_fed(site)) {
+        return site->fed.client != NO_CLIENT ? (int64_t)site->fed.client : -1;
+    }
     const json_t *index = detail(site, "index");
     return json_is_integer(index) ? json_integer_value(index) : -1;
 }
@@ -418,6 +428,11 @@ const char *site_config(const struct site *site)
 enum status site_indices(struct site *site, const uint32_t **out, size_t *out_count,
                          struct error *err)
 {
+    if (site->fed.task != NULL) {
+        *out = site->fed.task->indices;
+        *out_count = site->fed.task->index_count;
+        return STATUS_OK;
+    }
     const char *path = json_string_value(detail(site, "data"));
     if (site->indices == NULL && site_index(site) >= 0) {
         TRY(site_data_indices(site->job, path, (uint32_t)site_index(site), &site->indices,

@@ -87,17 +87,29 @@ void site_privacy_end(struct site *site)
     site->private_start = NULL;
 }
 
+/* Only a simulation, which protects nobody and must repeat, takes it from the seed. */
+static enum status draw_secret(const struct site *site, struct secret *out, struct error *err)
+{
+    if (site_is_fed(site)) {
+        struct privacy_secrets secrets = privacy_secrets_of_seed(site->job->rules.seed);
+        uint64_t number = (uint64_t)site->round << 32 | site->fed.client;
+        return secret_derive(&secrets.noise, "local noise", number, out) ? STATUS_OK
+                                                                         : FAIL_MEMORY(err);
+    }
+    return crypto_random(out, sizeof *out)
+               ? STATUS_OK
+               : FAIL(err, STATUS_FAILED, "this machine gives no random numbers for privacy noise");
+}
+
 static enum status protect(struct site *site, struct blob *plain, struct blob **out,
                            struct error *err)
 {
     const struct layout *layout = site->model.layout;
     struct secret noise;
-    if (!crypto_random(&noise, sizeof noise)) {
-        return FAIL(err, STATUS_FAILED, "this machine gives no random numbers for privacy noise");
-    }
+    TRY(draw_secret(site, &noise, err));
     struct spooling room = {
         .place = {.ref.size = manifest_blob_bytes(layout_weights(layout)), .name = "the update"}};
-    TRY(arena_take(&site->network->arena, true, &room.place, err));
+    TRY(arena_take(site_arena(site), true, &room.place, err));
     enum status status =
         privacy_protect(&site->job->rules.privacy.local, &noise, layout, site->private_start, plain,
                         &(struct sink){spooling_write, &room}, err);

@@ -3,10 +3,20 @@
 #define ROUNDEL_NODE_SITE_STATE_H
 
 #include "base/file.h"
+#include "node/site_feed.h"
 #include "node/site_model.h"
 #include "node/site_network.h"
 #include "node/site_privacy.h"
 #include "node/site_strategy.h"
+
+/* See node/site_feed.h. All zero for a site that has an invite. */
+struct feeding {
+    struct site_feed feed;
+    const struct client_task *task; /* While it owes a result. */
+    struct blob *frozen;            /* Borrowed from the last task. */
+    uint32_t client;
+    char name[NAME_SIZE];
+};
 
 struct site {
     pid_t owner;
@@ -28,6 +38,7 @@ struct site {
     size_t index_count;
 
     struct site_network *network; /* From the first site_join on. */
+    struct feeding fed;           /* In its place. */
     bool joined;
     bool failed;
     bool had_finished; /* Says the site's folder, with the model `final`. */
@@ -65,5 +76,15 @@ enum status site_await_peer(struct site *site, struct error *err);
 /* With the lock held, as for site_wait. */
 void site_deliver_notices(struct site *site);
 enum status site_take_config(struct site *site, struct error *err);
+
+/* site_feed.c. Taking a task sets `weights`, and gives TASK_NONE at the end of a run that has no
+ * model. Handing in adds the client's state, and does nothing unless a task is open. */
+bool site_is_fed(const struct site *site);
+struct arena *site_arena(const struct site *site); /* Of either kind of site. */
+enum status site_feed_take(struct site *site, enum duty_task *out_task, struct order *out_order,
+                           struct error *err);
+enum status site_feed_load_frozen(struct site *site, struct error *err);
+enum status site_feed_load_state(struct site *site, struct error *err);
+void site_feed_hand_in(struct site *site, struct client_result result);
 
 #endif

@@ -32,6 +32,18 @@ static void close_task(struct site *site)
 /* Takes over `blob` and `metrics`. */
 static void hand_in(struct site *site, struct result result, struct blob *blob, const char *reason)
 {
+    if (site_is_fed(site)) {
+        site_feed_hand_in(
+            site, (struct client_result){.answer = blob != NULL ? ANSWER_GIVEN : ANSWER_SKIPPED,
+                                         .blob = blob,
+                                         .examples = result.examples,
+                                         .metrics = result.metrics,
+                                         .reason = reason});
+        blob_release(blob);
+        metrics_clear(&result.metrics);
+        close_task(site);
+        return;
+    }
     struct site_network *network = site->network;
     pthread_mutex_lock(&network->lock);
     blob_release(network->result);
@@ -52,7 +64,7 @@ static enum status found(struct site *site, bool with_values, struct error *err)
 {
     struct blob *blob;
     TRY(site_privacy_check_founding(site, err));
-    TRY(site_model_pack_founding(&site->model, with_values, &site->network->arena, &blob, err));
+    TRY(site_model_pack_founding(&site->model, with_values, site_arena(site), &blob, err));
     hand_in(site, (struct result){.kind = RESULT_FOUNDING}, blob, NULL);
     return STATUS_OK;
 }
@@ -61,8 +73,10 @@ static enum status load_model(struct site *site, struct error *err)
 {
     struct site_network *network = site->network;
     const struct layout *layout = site->model.layout;
-    /* Nothing fetches frozen tensors a second time, so they are ours alone by now. */
-    if (network->parts[PART_FROZEN] != NULL && layout_frozen(layout) != NULL) {
+    if (site_is_fed(site)) {
+        TRY(site_feed_load_frozen(site, err));
+    } else if (network->parts[PART_FROZEN] != NULL && layout_frozen(layout) != NULL) {
+        /* Nothing fetches frozen tensors a second time, so they are ours alone by now. */
         TRY(site_model_load(&site->model, layout_frozen(layout), network->parts[PART_FROZEN], err));
         blob_release(network->parts[PART_FROZEN]);
         network->parts[PART_FROZEN] = NULL;
@@ -72,6 +86,9 @@ static enum status load_model(struct site *site, struct error *err)
 
 static enum status load_state(struct site *site, const struct order *order, struct error *err)
 {
+    if (site_is_fed(site)) {
+        return site_feed_load_state(site, err);
+    }
     TRY(site_folder_tidy_states(&site->folder, &order->receipt, order->committed, err));
     if (order->receipt.round == site->receipt.round &&
         digest_equal(&order->receipt.update, &site->receipt.update)) {
@@ -142,12 +159,32 @@ static enum status check_joined(const struct site *site, struct error *err)
                         : FAIL(err, STATUS_INVALID, "this site has not joined; join first");
 }
 
+/* A task that cannot begin stays unanswered: the fault is the program's, not the client's. */
+static enum status next_from_feed(struct site *site, enum site_task *out, struct error *err)
+{
+    enum duty_task task;
+    do {
+        struct order order;
+        TRY(site_feed_take(site, &task, &order, err));
+        enum status status = task != TASK_NONE ? begin(site, task, &order, err) : STATUS_OK;
+        if (status != STATUS_OK) {
+            close_task(site);
+            return status;
+        }
+    } while (task == TASK_DESCRIBE || task == TASK_FOUND);
+    *out = task == TASK_TRAIN ? SITE_TRAIN : (task == TASK_EVALUATE ? SITE_EVALUATE : SITE_DONE);
+    return STATUS_OK;
+}
+
 enum status site_next(struct site *site, enum site_task *out, struct error *err)
 {
     TRY(check_joined(site, err));
     if (site->task != TASK_NONE) {
         return FAIL(err, STATUS_INVALID, "round %u has not been answered; submit or skip first",
                     site->round);
+    }
+    if (site_is_fed(site)) {
+        return next_from_feed(site, out, err);
     }
     enum duty_task task = TASK_NONE;
     do {
@@ -209,6 +246,18 @@ static const char *keep_trace(struct site *site, const char *trace)
 /* Takes over the metrics. */
 static void hand_in_evaluation(struct site *site, struct evaluation evaluation, const char *trace)
 {
+    if (site_is_fed(site)) {
+        site_feed_hand_in(site, (struct client_result){.answer = evaluation.failure != NULL
+                                                                     ? ANSWER_FAILED
+                                                                     : ANSWER_GIVEN,
+                                                       .examples = evaluation.examples,
+                                                       .metrics = evaluation.metrics,
+                                                       .reason = evaluation.failure,
+                                                       .trace = keep_trace(site, trace)});
+        metrics_clear(&evaluation.metrics);
+        close_task(site);
+        return;
+    }
     pthread_mutex_lock(&site->network->lock);
     metrics_clear(&site->evaluation_metrics);
     site->evaluation_metrics = evaluation.metrics;
@@ -229,6 +278,9 @@ static bool make_room(struct site *site)
 {
     struct site_network *network = site->network;
     drop_weights(site);
+    if (site_is_fed(site)) {
+        return true;
+    }
     pthread_mutex_lock(&network->lock);
     bool ended = site_core_has_ended(&network->core);
     if (!ended) {
@@ -244,13 +296,13 @@ static bool make_room(struct site *site)
 static enum status pack_update(struct site *site, struct blob **out, struct error *err)
 {
     TRY(site_strategy_finish(site, err));
-    TRY(site_model_pack_update(&site->model, &site->written[SHELF_EXTRA], &site->network->arena,
-                               out, err));
+    TRY(site_model_pack_update(&site->model, &site->written[SHELF_EXTRA], site_arena(site), out,
+                               err));
     TRY(site_privacy_protect(site, out, err));
     const struct bundle *written = &site->written[SHELF_STATE];
     const struct bundle *state = written->blob != NULL ? written : &site->shelves[SHELF_STATE];
     struct receipt receipt = {site->round, blob_ref(*out)->digest};
-    enum status status = state->count > 0
+    enum status status = state->count > 0 && !site_is_fed(site)
                              ? site_folder_save_state(&site->folder, &receipt, state->blob, err)
                              : STATUS_OK;
     if (status != STATUS_OK) {
@@ -328,6 +380,9 @@ uint32_t site_steps_left(struct site *site, uint64_t steps, uint64_t examples)
     if (check_open(site, true, &ignored) != STATUS_OK) {
         return 0;
     }
+    if (site_is_fed(site)) {
+        return steps < site_sync_steps(site) ? site_sync_steps(site) - (uint32_t)steps : 0;
+    }
     pthread_mutex_lock(&site->network->lock);
     site_network_step(
         site->network,
@@ -356,7 +411,8 @@ enum status site_skip(struct site *site, const char *reason, struct error *err)
 void site_fail(struct site *site, const char *kind, const char *text, const char *trace)
 {
     struct error ignored;
-    if (site_check_usable(site, &ignored) != STATUS_OK || site->network == NULL) {
+    if (site_check_usable(site, &ignored) != STATUS_OK ||
+        (site->network == NULL && !site_is_fed(site))) {
         return;
     }
     char reason[REASON_SIZE] = "";
@@ -368,6 +424,12 @@ void site_fail(struct site *site, const char *kind, const char *text, const char
         return;
     }
     site->failed = true;
+    if (site_is_fed(site)) {
+        site_feed_hand_in(site, (struct client_result){.answer = ANSWER_FAILED,
+                                                       .reason = reason,
+                                                       .trace = keep_trace(site, trace)});
+        return;
+    }
     pthread_mutex_lock(&site->network->lock);
     site_network_step(site->network, &(struct site_event){.kind = SITE_EVENT_ABORT,
                                                           .status = STATUS_FAILED,
@@ -382,6 +444,10 @@ void site_retire(struct site *site)
     if (check_joined(site, &ignored) != STATUS_OK) {
         return;
     }
+    if (site_is_fed(site)) {
+        (void)site_skip(site, "its program has left", &ignored);
+        return;
+    }
     step(site, SITE_EVENT_RETIRE);
     if (site->task == TASK_TRAIN) {
         close_task(site);
@@ -394,6 +460,9 @@ bool site_is_wanted(struct site *site)
     struct error ignored;
     if (check_open(site, false, &ignored) != STATUS_OK) {
         return false;
+    }
+    if (site_is_fed(site)) {
+        return site->fed.feed.is_wanted(site->fed.feed.context);
     }
     pthread_mutex_lock(&site->network->lock);
     site_deliver_notices(site);

@@ -148,18 +148,6 @@ static enum status train(const struct trainee *trainee, struct metrics *out, str
     return keeps_optimizer(trainee) ? save_optimizer(trainee, err) : STATUS_OK;
 }
 
-/* A view of some neighbouring examples. */
-static struct dataset slice_of(const struct dataset *data, size_t first)
-{
-    struct dataset slice = *data;
-    slice.count = data->count - first < EVALUATION_SLICE ? data->count - first : EVALUATION_SLICE;
-    slice.values = data->values != NULL ? data->values + first * data->width : NULL;
-    slice.pixels = data->pixels != NULL ? data->pixels + first * data->width : NULL;
-    slice.labels = data->labels != NULL ? data->labels + first : NULL;
-    slice.targets = data->targets != NULL ? data->targets + first * data->target_width : NULL;
-    return slice;
-}
-
 static enum status add_share(struct metrics *sums, const struct metrics *part, double share,
                              struct error *err)
 {
@@ -177,7 +165,7 @@ static enum status evaluate(const struct trainee *trainee, struct metrics *out, 
     struct metrics part = {0};
     enum status status = STATUS_OK;
     for (size_t first = 0; status == STATUS_OK && first < data->count; first += EVALUATION_SLICE) {
-        struct dataset slice = slice_of(data, first);
+        struct dataset slice = dataset_slice(data, first, EVALUATION_SLICE);
         status = carry_on(trainee->site) ? trainer_evaluate(trainee->trainer, &slice, &part, err)
                                          : FAIL(err, STATUS_CANCELLED, "evaluation was stopped");
         if (status == STATUS_OK) {

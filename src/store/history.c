@@ -1,6 +1,7 @@
 #include "store/history.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -196,6 +197,13 @@ enum status history_folder_kind(const char *dir, enum folder_kind *out, struct e
     return STATUS_OK;
 }
 
+bool history_is_simulation(const char *dir)
+{
+    char path[PATH_MAX];
+    struct error ignored;
+    return path_join(path, dir, RUN_SIMULATION, &ignored) == STATUS_OK && access(path, F_OK) == 0;
+}
+
 enum status history_job(const char *dir, char out_name[NAME_SIZE], uint32_t *out_rounds,
                         struct error *err)
 {
@@ -266,6 +274,7 @@ struct result_walk {
     char path[PATH_MAX];
     history_visit *visit;
     void *context;
+    double simulated_s; /* Of the round; its first row has it. */
 };
 
 static enum status parse_metrics(const char *path, const char *text, struct metrics *out,
@@ -283,7 +292,7 @@ static enum status parse_metrics(const char *path, const char *text, struct metr
 
 static enum status read_result(void *context, const struct db_value *row, struct error *err)
 {
-    const struct result_walk *walk = context;
+    struct result_walk *walk = context;
     struct metrics metrics = {0};
     struct past_result result = {.round = (uint32_t)row[0].integer,
                                  .evaluation = row[1].integer == RESULT_EVALUATION,
@@ -297,6 +306,10 @@ static enum status read_result(void *context, const struct db_value *row, struct
         return schema_fail_damaged(walk->path, err);
     }
     enum status status = parse_metrics(walk->path, row[5].text, &metrics, err);
+    if (result.site == NULL && !result.evaluation) {
+        walk->simulated_s = metrics_take(&metrics, SIMULATED_TIME_METRIC);
+    }
+    result.simulated_s = walk->simulated_s;
     if (status == STATUS_OK) {
         status = walk->visit(walk->context, &result, err);
     }
@@ -312,7 +325,7 @@ static enum status read_result(void *context, const struct db_value *row, struct
 enum status history_results(const char *dir, uint32_t first, uint32_t last, history_visit *visit,
                             void *context, struct error *err)
 {
-    struct result_walk walk = {.visit = visit, .context = context};
+    struct result_walk walk = {.visit = visit, .context = context, .simulated_s = NAN};
     TRY(path_join(walk.path, dir, RUN_DATABASE, err));
     return db_scan(walk.path,
                    SELECT_RESULTS " WHERE (round, kind, site) > (?, ?, ?) AND round <= ?"

@@ -47,6 +47,9 @@ struct run_summary {
 enum status history_summary(const char *dir, struct run_summary *out, struct error *err);
 void run_summary_clear(struct run_summary *summary);
 
+/* Whether `roundel simulate` has made the run. */
+bool history_is_simulation(const char *dir);
+
 /* From the stored job. */
 enum status history_job(const char *dir, char out_name[NAME_SIZE], uint32_t *out_rounds,
                         struct error *err);
@@ -64,6 +67,7 @@ struct past_result {
     const char *site;     /* NULL for the means. */
     const char *excluded; /* Why it does not count, or NULL. */
     double time_s;        /* When it was committed, in Unix seconds. */
+    double simulated_s;   /* The same on a simulation's clock; NAN for a real run. */
     const struct metrics *metrics;
 };
 

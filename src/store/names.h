@@ -27,6 +27,7 @@
 #define RUN_MODEL "model.safetensors"
 #define RUN_BEST "best.safetensors"
 #define RUN_SITES "sites"
+#define RUN_SIMULATION "simulation"
 #define RUN_PEER "peer.json"
 #define RUN_RELAY "relay.json"
 #define RUN_VOTES "votes.json"

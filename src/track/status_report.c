@@ -1,5 +1,7 @@
 #include "track/status_report.h"
 
+#include <math.h>
+
 #include "base/cells.h"
 
 enum status status_report_read(const char *dir, uint32_t first, uint32_t last, uint32_t most,
@@ -50,6 +52,7 @@ static enum status gather_result(void *context, const struct past_result *result
         TRY(flush_round(walk, err));
         *round = (struct round_view){.number = result->round,
                                      .took_ms = result->round_took_ms,
+                                     .simulated_s = result->simulated_s,
                                      .included = json_array(),
                                      .excluded = {json_object(), json_object()}};
         text_clean(round->sha256, sizeof round->sha256, result->sha256);
@@ -118,6 +121,10 @@ static enum status write_round(void *context, const struct round_view *round, st
     (void)fprintf(out, "%s\n  {\"number\": %u, \"seconds\": ", listing->written++ > 0 ? "," : "",
                   round->number);
     json_write_number(out, (double)round->took_ms / 1000);
+    if (!isnan(round->simulated_s)) {
+        (void)fprintf(out, ", \"simulated_time\": ");
+        json_write_number(out, round->simulated_s);
+    }
     (void)fprintf(out, ", \"sha256\": ");
     TRY(json_write_text(out, round->sha256, err));
     (void)fprintf(out, ", \"included\": ");

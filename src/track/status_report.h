@@ -26,6 +26,7 @@ void status_report_clear(struct status_report *report);
 struct round_view {
     uint32_t number;
     int64_t took_ms;
+    double simulated_s; /* The clock at its commit; NAN for a real run. */
     char sha256[65];
     json_t *included;
     json_t *excluded[2];

@@ -281,7 +281,6 @@ static void missing_features_are_never_ignored(void **state)
     (void)state;
     static const char *const lines[] = {
         "compression: int8",
-        "simulation: {}",
     };
     for (size_t i = 0; i < COUNT_OF(lines); i++) {
         char text[200];
