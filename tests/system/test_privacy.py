@@ -3,12 +3,14 @@
 import math
 import random
 import re
+import shutil
 import struct
 
 import numpy as np
 import pytest
-from harness import ROUNDEL
-from outcomes import FULL_SIZE
+from harness import ROUNDEL, until
+from outcomes import FULL_SIZE, trained
+from test_relays import Tree, finish
 from test_trainer import animals, table_job, write_csv
 
 ORDERS = [*range(2, 64), 128, 256, 512, 1024]
@@ -91,6 +93,22 @@ def test_draws_are_secret_and_empty_ones_count(lab):
     assert included(lab, "one") != included(lab, "two")
 
 
+def test_a_restart_keeps_the_draw(lab):
+    lab.job(rounds=99, sites=8, privacy={"clip": 1, "noise": 1, "sampling": 0.5})
+    sites = {name: lab.puppet(name, gate="gate") for name in "abcdefgh"}
+    server = lab.serve()
+
+    def drawn():
+        status = lab.status()
+        training = [name for name, site in sites.items() if trained(site)]
+        return training and status["waiting_for"] == training and (status["round"], training)
+
+    before = until(drawn, "a draw")
+    server.kill()
+    lab.serve()
+    assert until(drawn, "the same draw") == before
+
+
 def test_the_budget_ends_the_run_and_outlasts_kills_and_more_rounds(lab):
     budget = (epsilon(1, 2, 5) + epsilon(1, 2, 6)) / 2
     job = {"sites": 2, "linger": "0s", "privacy": {"clip": 1, "noise": 2, "budget": budget}}
@@ -169,6 +187,29 @@ def test_a_job_asks_every_site_for_local_privacy(lab, way):
     status = lab.status()
     assert (status["epsilon"], status["privacy"]) == (None, None)
     assert status["rounds"][0]["metrics"].keys() <= {"staleness"}
+
+
+def test_local_privacy_holds_below_a_relay(lab):
+    tree = Tree(lab, rounds=1, privacy={"local": {"clip": 2, "noise": 0.5}})
+    relay = tree.relay("r", 1)
+    finish(tree.site("a", via="r", add=0, elements=MANY), relay, tree.coordinator)
+    assert_normal(model(lab), 1)
+
+
+def test_a_site_does_not_found_a_run_with_what_it_has_trained(lab):
+    lab.job(rounds=2, privacy={"local": {"clip": 1, "noise": 1}})
+    lab.invite("a")
+    shutil.copytree(lab.dir, lab.folder / "backup")
+    server = lab.serve()
+    site = lab.puppet("a", gate="gate")
+    site.await_output("train 1")
+    server.kill()
+    shutil.rmtree(lab.dir)
+    (lab.folder / "backup").rename(lab.dir)
+    lab.serve()
+    (lab.folder / "gate").touch()
+    assert "would leave without noise" in site.finish(status=1)
+    assert not (lab.dir / "model.safetensors").exists()
 
 
 def test_a_built_in_site_insists_on_privacy(lab):
