@@ -1,6 +1,6 @@
 /* Roundel: train one model across machines that keep their data.
  *
- * This header is the reference for writing a site in C:
+ * This header is the reference for tracking a program, at its end, and for writing a site in C:
  *
  *     roundel_site_create(invite, NULL, &site, &err);
  *     roundel_site_add_tensor(site, "w", ROUNDEL_F32, shape, 1, ROUNDEL_PARAMETER, w, &err);
@@ -303,6 +303,65 @@ ROUNDEL_API bool roundel_site_keeps_optimizer(const struct roundel_site *site, b
 ROUNDEL_API enum roundel_status roundel_site_indices(struct roundel_site *site,
                                                      const uint32_t **out, size_t *out_count,
                                                      struct roundel_error *err);
+
+/* ---- Tracking, with or without a site ----
+ *
+ * Any thread may log. A call only appends to a bounded queue, and never waits for the disk or the
+ * network. It cannot fail: a value that is unusable or does not fit is warned of once, from within
+ * a call, and the program goes on. */
+
+struct roundel_run;
+
+/* Begins a run in a new folder under runs/ or, with `dir`, begins or continues the run there.
+ * `options` is NULL or a JSON object with any of these members:
+ *   "config"   an object
+ *   "project"  a name
+ *   "tags"     an array of names
+ *   "record"   which of "command", "git", "packages", "console" and "usage" to record; all of them
+ *              unless it is given
+ *   "python"   for an interpreter: its "version", its "path", and the folder of its "script"
+ * Warnings go to `log`, or without it to standard error. A wrong call, and a folder that is live or
+ * holds something else, give ROUNDEL_INVALID; a disk that is full or failing is only warned of. */
+ROUNDEL_API enum roundel_status roundel_run_open(const char *name, const char *dir,
+                                                 const char *options, roundel_log_fn *log,
+                                                 void *context, struct roundel_run **out,
+                                                 struct roundel_error *err);
+
+/* Saves what is queued, within a bounded time, and marks the run as finished, or with a `failure`
+ * as failed. No other call on it may be running. A run that is still open at exit() is saved then,
+ * and marked as stopped. NULL is fine, and a site's run is left alone. */
+ROUNDEL_API void roundel_run_close(struct roundel_run *run, const char *failure);
+
+/* What a site logs to, until roundel_site_destroy; NULL before it has joined. Scalars go to the
+ * coordinator. Everything else stays in the site's folder. */
+ROUNDEL_API struct roundel_run *roundel_site_run(struct roundel_site *site);
+
+/* An absolute path. */
+ROUNDEL_API const char *roundel_run_dir(const struct roundel_run *run);
+
+/* As a step: one more than the last that was logged under that name, and 0 at first. */
+#define ROUNDEL_NEXT_STEP INT64_MIN
+
+ROUNDEL_API void roundel_run_log(struct roundel_run *run, const char *name, int64_t step,
+                                 double value);
+ROUNDEL_API void roundel_run_log_text(struct roundel_run *run, const char *name, int64_t step,
+                                      const char *text);
+
+/* Rows of pixels with 1 to 4 channels: grey, grey and alpha, RGB or RGBA. */
+ROUNDEL_API void roundel_run_log_image(struct roundel_run *run, const char *name, int64_t step,
+                                       const uint8_t *pixels, uint32_t height, uint32_t width,
+                                       uint32_t channels);
+ROUNDEL_API void roundel_run_log_histogram(struct roundel_run *run, const char *name, int64_t step,
+                                           const double *values, size_t count);
+
+/* Such as {"columns": ["class", "recall"], "rows": [["cat", 0.9], ["dog", null]]}. */
+ROUNDEL_API void roundel_run_log_table(struct roundel_run *run, const char *name, int64_t step,
+                                       const char *json);
+
+/* Copies a file into the run as an artifact, in place of any of that name. A NULL `name` is the
+ * file's own. The file may be removed or replaced as soon as this returns. */
+ROUNDEL_API void roundel_run_save(struct roundel_run *run, const char *name, int64_t step,
+                                  const char *path);
 
 #ifdef __cplusplus
 }

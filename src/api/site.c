@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/run.h"
 #include "node/site.h"
 
 static_assert((int)ROUNDEL_BOOL == (int)DTYPE_BOOL && (int)ROUNDEL_SLOT == (int)ROLE_SLOT &&
@@ -19,6 +20,7 @@ struct roundel_site {
     struct site *site;
     roundel_log_fn *log;
     void *log_context;
+    struct roundel_run run;
     struct roundel_array *shown[SHELF_COUNT];
     size_t shown_count[SHELF_COUNT];
 };
@@ -88,6 +90,7 @@ static enum status create(const char *invite, const char *dir, struct roundel_si
         return status;
     }
     site_hooks(site->site)->logger = (struct logger){forward_log, site};
+    site_hooks(site->site)->tracker_logger = (struct logger){run_forward_log, &site->run};
     *out = site;
     return STATUS_OK;
 }
@@ -109,6 +112,15 @@ void roundel_site_destroy(struct roundel_site *site)
         }
         free(site);
     }
+}
+
+struct roundel_run *roundel_site_run(struct roundel_site *site)
+{
+    if (site->run.tracker == NULL) {
+        site->run.tracker = site_tracker(site->site);
+        site->run.origin.site = site_name(site->site);
+    }
+    return site->run.tracker != NULL ? &site->run : NULL;
 }
 
 static enum status check_array(const struct roundel_array *array, struct error *err)
@@ -163,8 +175,8 @@ void roundel_site_on_copy(struct roundel_site *site, roundel_copy_fn *copy, void
 
 void roundel_site_on_log(struct roundel_site *site, roundel_log_fn *log, void *context)
 {
-    site->log = log;
-    site->log_context = context;
+    site->log = site->run.log = log;
+    site->log_context = site->run.log_context = context;
 }
 
 void roundel_site_on_wait(struct roundel_site *site, roundel_wait_fn *keep_waiting, void *context)

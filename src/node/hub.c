@@ -279,6 +279,7 @@ enum status hub_start(struct hub *hub, struct error *err)
     unsigned processors = thread_processors();
     TRY(begin(hub, &turn, err));
     TRY(journal_open(hub->dir, &(struct logger){hub_show, hub}, &hub->journal, err));
+    TRY(hub_open_tracker(hub, err));
     hub->watch = hub->driver == NULL ? watch_open(hub->dir) : NULL;
     own_code_set_logger(hub->own_code, &(struct logger){hub_log, hub});
     TRY(pool_create(processors < CHECKERS_AT_MOST ? processors : CHECKERS_AT_MOST, &hub->checkers,
@@ -328,6 +329,7 @@ void hub_close(struct hub *hub)
     if (hub->timer_running) {
         pthread_join(hub->timer, NULL);
     }
+    hub_await_feeds(hub);
     page_close(hub->prometheus);
     server_drain(hub->server);
     hub_finish_writes(hub);
@@ -342,6 +344,7 @@ void hub_close(struct hub *hub)
     pthread_mutex_unlock(&hub->lock);
     server_close(hub->server);
     pool_destroy(hub->checkers);
+    (void)tracker_close(hub->tracker, NULL);
     if (hub->journal != NULL) {
         const char *reason = hub->end_reason.message;
         log_write(&(struct logger){hub_log_quietly, hub},
@@ -397,6 +400,7 @@ void hub_site_exited(struct hub *hub, const char *name, const char *how)
         hub_step(hub, (struct coordinator_event){
                           .kind = COORDINATOR_SITE_EXITED, .site = site, .text = how});
         watch_lose(hub->watch, name, false);
+        hub->slots[site].fed_ms = 0;
     }
     pthread_mutex_unlock(&hub->lock);
 }

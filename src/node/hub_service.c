@@ -3,6 +3,7 @@
 #include "core/wire.h"
 #include "node/hub_state.h"
 #include "store/folder.h"
+#include "track/feed.h"
 
 static enum status admit(void *context, const struct caller *caller, struct error *err)
 {
@@ -65,6 +66,10 @@ static void on_message(void *context, const struct caller *caller, const char *b
                        struct reply *reply)
 {
     struct hub *hub = context;
+    if (feed_is_message(body, size)) {
+        hub_take_feed(hub, caller, body, size, reply);
+        return;
+    }
     struct decoded_report decoded;
     struct error err;
     enum status status = report_decode(body, size, &decoded, &err);

@@ -27,6 +27,7 @@
 #include "node/own_code.h"
 #include "node/watch.h"
 #include "track/journal.h"
+#include "track/tracker.h"
 
 /* One announced blob. The site's slot holds a reference, and so does a check that is under way. */
 struct upload {
@@ -63,6 +64,7 @@ struct slot {
     struct upload *upload;
     json_t *invites; /* Of those below it; NULL unless it is a relay. */
     uint64_t invites_seen;
+    int64_t fed_ms; /* When it last sent what it logs; 0 unless more may come. */
 };
 
 /* Of the rounds that this process has committed. */
@@ -93,6 +95,7 @@ struct hub {
     struct page *prometheus;
     struct blob *file;        /* The job's model, while round 0 is still to come. */
     struct blob *file_layout; /* At a relay, under the lock: the layout that is shown above. */
+    struct tracker *tracker;
     struct journal *journal;
     struct watch *watch;
     struct pool *checkers;
@@ -192,5 +195,14 @@ void hub_note_outcome(struct hub *hub, const struct notice *notice);
 void hub_receive(struct hub *hub, const struct coordinator_action *action);
 void hub_discard(struct hub *hub, uint32_t site);
 void hub_write(struct hub *hub, const struct coordinator_action *action);
+
+/* hub_feeds.c, all without the lock. */
+
+enum status hub_open_tracker(struct hub *hub, struct error *err);
+void hub_take_feed(struct hub *hub, const struct caller *caller, const char *body, size_t size,
+                   struct reply *reply);
+
+/* Once the run has ended: gives the sites that log a few seconds for their last values. */
+void hub_await_feeds(struct hub *hub);
 
 #endif

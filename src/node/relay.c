@@ -72,7 +72,6 @@ enum status relay_open(const struct relay_options *options, struct relay **out, 
 enum status relay_start(struct relay *relay, struct error *err)
 {
     struct hub *hub = relay->hub;
-    struct uplink uplink = {0};
     struct site_network *network;
     struct site_setup setup = {.give_up_ms = relay->job->rules.give_up_ms,
                                .relay = true,
@@ -80,6 +79,7 @@ enum status relay_start(struct relay *relay, struct error *err)
     coordinator_delegation(hub->core, &setup.delegation);
     setup.evaluates = setup.delegation.evaluates;
     TRY(hub_start(hub, err));
+    struct uplink uplink = {.tracker = hub->tracker};
     TRY(uplink_dial(&uplink, relay->invite, err));
     TRY(site_network_start(&uplink, NULL, &relay->folder, &setup, &network, err));
     pthread_mutex_lock(&hub->lock);
@@ -95,6 +95,7 @@ static void take_leave(struct relay *relay)
 {
     struct hub *hub = relay->hub;
     char reason[REASON_SIZE] = "";
+    hub_await_feeds(hub);
     pthread_mutex_lock(&hub->lock);
     struct site_network *network = relay->network;
     relay->network = NULL;

@@ -7,6 +7,7 @@
 #include "base/thread.h"
 #include "node/site_data.h"
 #include "node/site_state.h"
+#include "store/names.h"
 
 enum { ASK_EVERY_MS = 100, LOOK_EVERY_MS = 2000 };
 
@@ -67,6 +68,31 @@ enum status site_create(const char *invite_path, const char *dir, struct site **
     return STATUS_OK;
 }
 
+static enum status open_tracker(struct site *site, struct error *err)
+{
+    char dir[PATH_MAX];
+    bool peer = site->job->mode == MODE_SWARM;
+    TRY(path_join(dir, site->dir, SITE_TRACKED, err));
+    struct tracker_options options = {.home = peer ? HOME_OWNED : HOME_SITE,
+                                      .dir = peer ? site->dir : dir,
+                                      .label = {site_name(site), site->job->name},
+                                      .feeds = !peer && !site_privacy_is_local(site),
+                                      .complaints = site->hooks.tracker_logger};
+    return tracker_open(&options, &site->tracker, err);
+}
+
+static void close_tracker(struct site *site)
+{
+    enum run_state state = site->failed ? RUN_FAILED : RUN_FINISHED;
+    (void)tracker_close(site->tracker, &(struct tracker_ending){.state = state});
+    site->tracker = NULL;
+}
+
+struct tracker *site_tracker(const struct site *site)
+{
+    return site->network != NULL ? site->tracker : NULL;
+}
+
 void site_destroy(struct site *site)
 {
     /* A forked child has none of the threads, and its sockets are the parent's. */
@@ -80,6 +106,10 @@ void site_destroy(struct site *site)
     site_strategy_end(site);
     site_privacy_end(site);
     blob_release(site->weights);
+    /* A peer's tracker needs the peer's folder, and any other is needed by the network. */
+    if (site->job != NULL && site->job->mode == MODE_SWARM) {
+        close_tracker(site);
+    }
     if (site->network != NULL) {
         pthread_mutex_lock(&site->network->lock);
         site_network_step(site->network, &(struct site_event){.kind = SITE_EVENT_ABORT,
@@ -88,6 +118,7 @@ void site_destroy(struct site *site)
         pthread_mutex_unlock(&site->network->lock);
         site_network_stop(site->network);
     }
+    close_tracker(site);
     metrics_clear(&site->result_metrics);
     metrics_clear(&site->evaluation_metrics);
     site_model_clear(&site->model);
@@ -313,7 +344,10 @@ static enum status start(struct site *site, struct error *err)
         site->joined = true;
         return STATUS_OK;
     }
-    struct uplink uplink = {0};
+    if (site->tracker == NULL) {
+        TRY(open_tracker(site, err));
+    }
+    struct uplink uplink = {.tracker = site->tracker};
     enum status status = open_uplink(site, &uplink, err);
     if (status != STATUS_OK) {
         uplink_close(&uplink);

@@ -8,6 +8,7 @@
 #include "job/job.h"
 #include "node/bundle.h"
 #include "tensor/layout.h"
+#include "track/tracker.h"
 
 struct site;
 
@@ -19,6 +20,7 @@ void site_destroy(struct site *site);
 /* All optional, and called on the caller's thread. */
 struct site_hooks {
     struct logger logger;
+    struct logger tracker_logger; /* On any thread that logs; set it before joining. */
     bool (*copy)(void *context, size_t index, bool load, void *bytes, size_t size);
     void *copy_context;
     bool (*keep_waiting)(void *context); /* False gives STATUS_CANCELLED. */
@@ -45,6 +47,9 @@ enum status site_set_addresses(struct site *site, const char *listen, const char
 enum status site_insist_on_privacy(struct site *site, double clip, double noise, struct error *err);
 
 enum status site_join(struct site *site, struct error *err);
+
+/* For what the program logs, until site_destroy; NULL before site_join. */
+struct tracker *site_tracker(const struct site *site);
 
 enum site_task { SITE_DONE, SITE_TRAIN, SITE_EVALUATE };
 

@@ -145,14 +145,39 @@ static enum status exchange(struct site_network *network, struct decoded_order *
     return status == STATUS_OK ? take_welcome(network, err) : status;
 }
 
+/* Sends what the program has logged, letting go of the lock meanwhile, and returns how long that
+ * can now rest. A report waits for one message only, or for a few if it has no news. */
+static int64_t run_courier(struct site_network *network)
+{
+    const struct site_core *core = &network->core;
+    int64_t until_ms = clock_now_ms() + HEARTBEAT_MS;
+    for (bool go_on = true; !network->closing && core->has_order && core->retry_pause_ms == 0;) {
+        int64_t wait_ms = courier_wait_ms(&network->courier);
+        if (wait_ms > 0 || !go_on) {
+            return wait_ms;
+        }
+        uplink_resume(&network->uplink, LANE_MESSAGES);
+        pthread_mutex_unlock(&network->lock);
+        courier_go(&network->courier);
+        pthread_mutex_lock(&network->lock);
+        go_on = core->unanswered && core->held && clock_now_ms() < until_ms;
+    }
+    return TIME_NEVER;
+}
+
 static void *messenger_main(void *context)
 {
     struct site_network *network = context;
     pthread_mutex_lock(&network->lock);
     while (!network->closing) {
+        int64_t rest_ms = run_courier(network);
+        if (network->closing) {
+            break;
+        }
         if (!network->core.unanswered || network->core.over) {
+            int64_t wait_ms = network->wake_ms - awake_clock_read(&network->clock);
             thread_wait_ms(&network->lanes[LANE_MESSAGES].work, &network->lock,
-                           network->wake_ms - awake_clock_read(&network->clock));
+                           wait_ms < rest_ms ? wait_ms : rest_ms);
             site_network_step(network, &(struct site_event){.kind = SITE_EVENT_TICK});
             continue;
         }
@@ -272,6 +297,10 @@ static void destroy(struct site_network *network)
             pthread_join(network->lanes[lane].thread, NULL);
         }
     }
+    if (network->courier.link != NULL && network->core.has_order) {
+        uplink_resume(&network->uplink, LANE_MESSAGES);
+        courier_finish(&network->courier);
+    }
     for (enum model_part part = 0; part < PART_COUNT; part++) {
         blob_release(network->parts[part]);
     }
@@ -299,6 +328,8 @@ enum status site_network_start(struct uplink *uplink, const struct layout *layou
     arena_init(&network->arena, 0);
     site_core_init(&network->core, setup);
     network->uplink = *uplink;
+    network->courier =
+        (struct courier){.link = uplink->link, .tracker = uplink->tracker, .name = folder->name};
     network->config = uplink->peer != NULL ? json_incref(peer_site_config(uplink->peer)) : NULL;
     network->layout = layout;
     network->folder = *folder;

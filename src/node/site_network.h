@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "core/site_core.h"
+#include "node/courier.h"
 #include "node/site_uplink.h"
 #include "store/site_folder.h"
 #include "tensor/layout.h"
@@ -35,6 +36,7 @@ struct site_network {
     const struct layout *layout;
     struct site_folder folder;
     struct uplink uplink;
+    struct courier courier;
     struct awake_clock clock;
     int64_t wake_ms;
     bool closing;

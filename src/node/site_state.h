@@ -37,6 +37,7 @@ struct site {
     uint32_t *indices;
     size_t index_count;
 
+    struct tracker *tracker;
     struct site_network *network; /* From the first site_join on. */
     struct feeding fed;           /* In its place. */
     bool joined;

@@ -5,10 +5,12 @@
 
 #include "node/arena.h"
 #include "node/peer_site.h"
+#include "track/tracker.h"
 
 struct uplink {
     struct link *link; /* One of these two. */
     struct peer_node *peer;
+    struct tracker *tracker; /* Borrowed. Its feed goes up the link. May be NULL. */
 
     uint64_t welcome_version;
     struct intake *partial; /* A fetch that broke off, to go on with. */

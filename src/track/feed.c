@@ -13,7 +13,7 @@
 struct opening {
     char magic[sizeof MAGIC];
     uint64_t receiver; /* That holds what was sent before; 0 if all of that is safe. */
-    uint64_t urgent;
+    uint64_t mood;
 };
 
 enum feed_need feed_need(struct tracker *tracker)
@@ -39,7 +39,7 @@ static struct piece cut(struct piece all, size_t budget_bytes, bool eager)
 }
 
 enum status feed_compose(struct tracker *tracker, const char *site, size_t budget_bytes,
-                         bool urgent, struct feed_message *out, struct error *err)
+                         enum feed_mood mood, struct feed_message *out, struct error *err)
 {
     const struct feed_state *feed = &tracker->feed;
     bool relays = tracker->home == HOME_NONE;
@@ -51,7 +51,7 @@ enum status feed_compose(struct tracker *tracker, const char *site, size_t budge
         return FAIL_MEMORY(err);
     }
     struct opening opening = {MAGIC, feed->sent > tracker->outbound.start ? feed->receiver : 0,
-                              urgent};
+                              mood};
     memcpy(out->bytes, &opening, sizeof opening);
     budget_bytes = budget_bytes < LIMIT_FEED_BYTES ? budget_bytes : LIMIT_FEED_BYTES;
     for (;;) {
@@ -109,6 +109,13 @@ bool feed_is_message(const void *bytes, size_t size)
     return size >= sizeof(struct opening) && memcmp(bytes, MAGIC, sizeof MAGIC) == 0;
 }
 
+bool feed_is_last(const void *bytes, size_t size)
+{
+    struct opening opening = {0};
+    memcpy(&opening, bytes, size < sizeof opening ? size : sizeof opening);
+    return opening.mood == FEED_LAST;
+}
+
 static bool is_sound_value(const struct entry *entry)
 {
     if (entry->kind == ENTRY_DROPPED) {
@@ -154,7 +161,7 @@ enum status feed_accept(struct tracker *tracker, const struct feed_sender *sende
                 queue_append(queue, &batch, LIMIT_TRACK_QUEUE_BYTES);
     }
     if (tracker->home != HOME_NONE && !queue_is_empty(queue)) {
-        tracker_wake(tracker, opening.urgent != 0);
+        tracker_wake(tracker, opening.mood != FEED_STEADY);
     }
     *out = (struct feed_answer){tracker->id, taken, queue->end, queue->start};
     tracker_deliver(tracker);

@@ -14,16 +14,22 @@ enum feed_need { FEED_NOTHING, FEED_CONFIRMATION, FEED_SENDING };
 
 enum feed_need feed_need(struct tracker *tracker);
 
+/* These numbers are sent. */
+enum feed_mood {
+    FEED_STEADY,
+    FEED_URGENT, /* The sender waits to end, so save at once. */
+    FEED_LAST,   /* No more will come. */
+};
+
 struct feed_message {
     char *bytes; /* The caller frees them. */
     size_t size;
     uint64_t end; /* Of what it carries, in the sender's queue. */
 };
 
-/* A message with about `budget_bytes` at most, or with nothing but the question what is saved.
- * `urgent` asks the receiver to save at once. */
+/* A message with about `budget_bytes` at most, or with nothing but the question what is saved. */
 enum status feed_compose(struct tracker *tracker, const char *site, size_t budget_bytes,
-                         bool urgent, struct feed_message *out, struct error *err);
+                         enum feed_mood mood, struct feed_message *out, struct error *err);
 
 /* STATUS_BUSY if the receiver has not taken the message. */
 enum status feed_hear(struct tracker *tracker, const struct feed_message *message,
@@ -32,6 +38,7 @@ enum status feed_hear(struct tracker *tracker, const struct feed_message *messag
 /* Receiving, for HOME_OWNED and HOME_NONE. Any thread; it never waits for the disk. */
 
 bool feed_is_message(const void *bytes, size_t size);
+bool feed_is_last(const void *bytes, size_t size);
 
 struct feed_answer {
     uint64_t receiver; /* Tells one process from the next. */

@@ -58,6 +58,10 @@ struct tracker_ending {
  * may be running. */
 bool tracker_close(struct tracker *tracker, const struct tracker_ending *ending);
 
+/* For a thread that may outlive tracker_close. It may then still append, to no effect. */
+void tracker_retain(struct tracker *tracker);
+void tracker_release(struct tracker *tracker);
+
 /* Which series a value joins, and where. */
 struct mark {
     const char *name;

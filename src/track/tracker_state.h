@@ -71,10 +71,6 @@ struct tracker {
     size_t refused_count;
 };
 
-/* For a thread that may outlive tracker_close. It may then still append, to no effect. */
-void tracker_retain(struct tracker *tracker);
-void tracker_release(struct tracker *tracker);
-
 /* False in a forked child, where the mutexes may be locked for ever. */
 bool tracker_is_ours(struct tracker *tracker);
 

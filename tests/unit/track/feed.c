@@ -23,7 +23,7 @@ static void exchange(struct tracker *from, const char *name, struct tracker *to,
     struct feed_message message;
     struct feed_answer answer;
     unsigned fate = draw(seed, 4);
-    ASSERT_OK(feed_compose(from, name, draw(seed, 20000), true, &message, &err));
+    ASSERT_OK(feed_compose(from, name, draw(seed, 20000), FEED_URGENT, &message, &err));
     if (fate > 0) {
         ASSERT_OK(feed_accept(to, &sender, message.bytes, message.size, &answer, &err));
     }
@@ -81,7 +81,7 @@ static void nobody_logs_in_anothers_name(void **state)
     struct tracker *site = open_tracker(HOME_SITE, *state, NULL);
     struct tracker *relay = open_tracker(HOME_NONE, NULL, NULL);
     tracker_scalar(site, &(struct mark){.name = "x"}, 1);
-    ASSERT_OK(feed_compose(site, "b", KIB, false, &message, &err));
+    ASSERT_OK(feed_compose(site, "b", KIB, FEED_STEADY, &message, &err));
     ASSERT_OK(feed_accept(relay, &sender, message.bytes, message.size, &answer, &err));
     assert_int_equal(feed_need(relay), FEED_NOTHING);
     ASSERT_FAILS(feed_accept(relay, &sender, message.bytes, message.size - 1, &answer, &err),
