@@ -12,6 +12,7 @@ extern const struct command command_site;
 extern const struct command command_relay;
 extern const struct command command_predict;
 extern const struct command command_check;
+extern const struct command command_import;
 extern const struct command command_partition;
 extern const struct command command_status;
 extern const struct command command_wait;

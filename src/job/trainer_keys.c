@@ -253,7 +253,19 @@ static enum status finish_train(struct reader *reader, struct slot *slot)
     if (train->steps == 0) {
         TRY(slot_default(reader, slot, "epochs", "1"));
     }
-    return slot_default(reader, slot, "lr", train->optimizer == OPTIMIZER_ADAM ? "0.001" : "0.01");
+    TRY(slot_default(reader, slot, "lr", train->optimizer == OPTIMIZER_ADAM ? "0.001" : "0.01"));
+    if (train->lr_min > train->lr) {
+        return REFUSE(reader, key_line(slot->node, "lr_min"),
+                      "\"train.lr_min\" is above \"train.lr\", which only ever falls; lower it");
+    }
+    /* These defaults leave nothing in the canonical job, so invites stay as they were. */
+    if (train->lr_decay_every == 1) {
+        json_object_del(slot->canonical, "lr_decay_every");
+    }
+    if (train->lr_min == 0) {
+        json_object_del(slot->canonical, "lr_min");
+    }
+    return STATUS_OK;
 }
 
 static const struct field train_fields[] = {
@@ -270,6 +282,12 @@ static const struct field train_fields[] = {
      .above_min = true,
      .max = 1,
      .fallback = "1"},
+    {.key = "lr_decay_every",
+     .read = read_count,
+     IN_JOB(train.lr_decay_every),
+     .min = 1,
+     .max = LIMIT_ROUNDS},
+    {.key = "lr_min", .read = read_number, IN_JOB(train.lr_min), .max = LIMIT_RATE},
     {.key = "weight_decay",
      .read = read_number,
      IN_JOB(train.weight_decay),

@@ -36,9 +36,11 @@ struct train_spec {
     enum task task;
     enum optimizer_kind optimizer;
     double lr;
-    double lr_decay; /* Round r uses lr * lr_decay^(r - 1). */
-    double momentum; /* SGD. */
-    double beta1;    /* Adam, as are the next two. */
+    double lr_decay;         /* Multiplies the rate after every */
+    uint32_t lr_decay_every; /* so many rounds, where 0 is as 1, */
+    double lr_min;           /* down to this. */
+    double momentum;         /* SGD. */
+    double beta1;            /* Adam, as are the next two. */
     double beta2;
     double eps;
     double weight_decay;

@@ -347,9 +347,10 @@ enum status trainer_train(struct trainer *trainer, const struct training *traini
         standardizer_measure(standardizer, training->data, trainer->rows);
     }
     standardizer_prepare(standardizer);
+    uint32_t decays = (training->round - 1) / (spec->lr_decay_every > 0 ? spec->lr_decay_every : 1);
     struct lesson lesson = {
         .training = training,
-        .rate = spec->lr * pow(spec->lr_decay, training->round - 1),
+        .rate = fmax(spec->lr * pow(spec->lr_decay, decays), spec->lr_min),
         .dropout = rng_derive(training->seed, "dropout", 0),
     };
     double loss = training->chore == CHORE_LOSS
