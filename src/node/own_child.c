@@ -22,7 +22,7 @@ enum { LINE_FD = 3, POLL_MS = 100, FAREWELL_MS = 1000, STACK_MS = 300, CANNOT_ST
 
 /* The command carries the script, so the interpreter needs NumPy and not Roundel's package. */
 static const unsigned char host_script[] = {
-#include "own_host.inc"
+#include <own_host.inc>
 };
 
 /* What the new process gets. The last tells why it could not become Python. */

@@ -56,7 +56,10 @@ static enum status send_json(struct own_code *code, json_t *json, struct error *
 {
     char *text = json_print(json, JSON_COMPACT | JSON_SORT_KEYS);
     json_decref(json);
-    enum status status = text != NULL ? announce(code, strlen(text), err) : FAIL_MEMORY(err);
+    if (text == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    enum status status = announce(code, strlen(text), err);
     if (status == STATUS_OK) {
         status = code->line.write(code->line.context, text, strlen(text), err);
     }

@@ -101,7 +101,8 @@ class Line:
         header = len(header).to_bytes(8, "little") + header if tensors else b""
         self._socket.sendall(FRAME.pack(BYTES, len(header) + size) + header)
         for name in names:
-            self._socket.sendall(np.ascontiguousarray(tensors[name][1]).reshape(-1).view(np.uint8))
+            flat = np.ascontiguousarray(tensors[name][1]).reshape(-1)
+            self._socket.sendall(flat.view(np.uint8).data)
 
 
 def shown(tensors: Stored, extras: bool = False) -> dict[str, Array]:
