@@ -57,6 +57,8 @@ roundel_layer(core roundel_policy)
 roundel_layer(node roundel_core roundel_track roundel_net roundel_job)
 roundel_layer(api roundel_node)
 roundel_layer(sim roundel_node)
+roundel_layer(ui roundel_track roundel_net)
+include(cmake/page.cmake)
 
 # The script of the child that runs a job's own code, as the bytes of an array.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/node/own_host.py)
@@ -74,7 +76,7 @@ set_target_properties(roundel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(roundel_command ${cli_sources})
-target_link_libraries(roundel_command PRIVATE roundel_sim roundel_node)
+target_link_libraries(roundel_command PRIVATE roundel_sim roundel_node roundel_ui)
 set_target_properties(roundel_command PROPERTIES OUTPUT_NAME roundel)
 
 add_executable(example-site examples/c-site/site.c)

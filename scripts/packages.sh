@@ -10,6 +10,7 @@ build_packages=(
     "pkg-config              command -v pkg-config"
     "libcurl4-openssl-dev    pkg-config libcurl"
     "libjansson-dev          pkg-config jansson"
+    "libjs-chart.js          has_chart_js"
     "libmicrohttpd-dev       pkg-config libmicrohttpd"
     "libmosquitto-dev        pkg-config libmosquitto"
     "libsqlite3-dev          pkg-config sqlite3"
@@ -73,6 +74,10 @@ coverage_packages=(
 
 has_libfuzzer() {
     compgen -G "$(clang-19 -print-resource-dir)/lib/*/libclang_rt.fuzzer*.a"
+}
+
+has_chart_js() {
+    test -f "${ROUNDEL_CHART_JS:-}" || test -d /usr/share/javascript/chart.js
 }
 
 has_header() {

@@ -21,5 +21,6 @@ extern const struct command command_rm;
 extern const struct command command_repair;
 extern const struct command command_logs;
 extern const struct command command_metrics;
+extern const struct command command_ui;
 
 #endif

@@ -1,0 +1,18 @@
+# Run as a script: writes the C source OUTPUT, which holds FILES as the table of src/ui/assets.h.
+set(arrays "")
+set(rows "")
+string(REPEAT "." 96 line)
+foreach(file IN LISTS FILES)
+  cmake_path(GET file FILENAME name)
+  if(file STREQUAL CHART_JS)
+    set(name chart.min.js)
+  endif()
+  string(MAKE_C_IDENTIFIER ${name} symbol)
+  file(READ ${file} hex HEX)
+  string(REGEX REPLACE "(${line})" "\\1\n" hex "${hex}")
+  string(REGEX REPLACE "([0-9a-f][0-9a-f])" "0x\\1," bytes "${hex}")
+  string(APPEND arrays "static const unsigned char ${symbol}[] = {\n${bytes}};\n")
+  string(APPEND rows "    {\"${name}\", ${symbol}, sizeof ${symbol}},\n")
+endforeach()
+file(WRITE ${OUTPUT}
+     "#include \"ui/assets.h\"\n${arrays}const struct asset assets[] = {\n${rows}    {NULL, NULL, 0}};\n")

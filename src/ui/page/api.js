@@ -1,0 +1,75 @@
+// Asking the server. A failure is an Error whose message is fit to show.
+
+import { changed } from "./place.js";
+
+export function url(what, params = {}) {
+  return `api/${what}?${changed("", params)}`;
+}
+
+export async function ask(what, params) {
+  const response = await fetch(url(what, params)).catch(() => {
+    throw new Error("`roundel ui` does not answer");
+  });
+  if (!response.ok) throw new Error((await response.text()) || response.statusText);
+  return response;
+}
+
+export async function get(what, params) {
+  return (await ask(what, params)).json();
+}
+
+/** Keeps integers exact, such as a 64-bit seed, where the browser can. */
+export async function getExact(what, params) {
+  return JSON.parse(await (await ask(what, params)).text(), (_, value, { source = "" } = {}) =>
+    /^-?\d{16,}$/.test(source) && !Number.isSafeInteger(value) ? BigInt(source) : value,
+  );
+}
+
+/** The parameters that name one series of a run. */
+export function key(run, series) {
+  const { name, site, kind, by_round } = series;
+  return { run: run.id, name, site, kind, by_round };
+}
+
+export function isLive(run) {
+  return run.state === "running" || run.state === "waiting";
+}
+
+/** Returns a function that runs `work` now or, if it is running, once more afterwards. */
+export function oneAtATime(work) {
+  let busy = false;
+  let again = false;
+  return async () => {
+    again = true;
+    if (busy) return;
+    busy = true;
+    try {
+      while (again) {
+        again = false;
+        await work();
+      }
+    } finally {
+      busy = false;
+    }
+  };
+}
+
+/** Remembers the last answer until its `version` changes. A failure is not remembered. */
+export function remember() {
+  let known;
+  let answer;
+  return (version, load) => {
+    const text = JSON.stringify(version);
+    if (text !== known) {
+      known = text;
+      answer = load();
+      answer.catch(() => (known = known === text ? undefined : known));
+    }
+    return answer;
+  };
+}
+
+/** Changes whenever the run's data may have. */
+export function version(run) {
+  return [run.id, run.stamp, isLive(run) ? run.seen : run.state];
+}
