@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "job/combinations.h"
 #include "sim/simulation_state.h"
+#include "store/history.h"
 
 enum status simulation_check(const struct job *job, bool scripted, struct error *err)
 {
@@ -198,6 +199,11 @@ static enum status open_all(struct simulation *sim, const struct simulation_opti
 {
     struct job *job = sim->job;
     TRY(simulation_check(job, sim->workforce.scripted, err));
+    /* The pool reads only the first of several files, and knows nothing of a run's model. */
+    if (!sim->workforce.scripted && (job->data_path_count > 1 || job->test_path_count > 1 ||
+                                     history_is_simulation(options->dir))) {
+        TRY(site_data_check(job, options->dir, &(struct logger){0}, err));
+    }
     TRY(population_open(&sim->population, job, &options->logger, err));
     TRY(choose_evaluation(sim, err));
     sim->crowd.overcommit = job->simulation.overcommit > 1 ? job->simulation.overcommit : 1;

@@ -166,6 +166,11 @@ enum status troubles_check_empty_round(struct simulation *sim, struct error *err
 
 enum status troubles_fail_deserted(struct simulation *sim, struct error *err)
 {
+    const struct trace_spec *trace = &sim->job->simulation.devices.availability;
+    if (trace->path == NULL) {
+        return give_up(sim, "no client is left to ask",
+                       "check the clients' data, the \"deadline\" and the \"quorum\"", err);
+    }
     return give_up(sim, "no client that is yet to be asked will ever be online",
                    sim->job->rules.async.buffer > 0
                        ? "use a longer trace, or a smaller \"async.buffer\""
