@@ -51,14 +51,21 @@ def job(lab, partition="dirichlet", data=None, **keys):
         "sites": 5,
         "seed": 1,
         "model": {"layers": [{"dense": 8}, "relu", {"dropout": 0.1}, {"dense": 3}]},
-        "train": {"lr": 0.05, "batch": 10, "steps": 4, "optimizer": {"name": "sgd", "momentum": 0.5}},
+        "train": {
+            "lr": 0.05,
+            "batch": 10,
+            "steps": 4,
+            "optimizer": {"name": "sgd", "momentum": 0.5},
+        },
     }
     keys = defaults | {"data": data} | keys
     lab.job(**{key: value for key, value in keys.items() if value is not None})
 
 
 def simulate(lab, dir="run", workers=2, *words, **options):
-    return lab.roundel("simulate", "job.yaml", "--dir", dir, "--workers", workers, *words, **options)
+    return lab.roundel(
+        "simulate", "job.yaml", "--dir", dir, "--workers", workers, *words, **options
+    )
 
 
 def story(lab, dir="run"):
@@ -157,7 +164,9 @@ def test_workers_kills_and_stops_leave_no_mark(lab, life):
         broken[4][key] = unbroken[4][key]
     assert broken == unbroken
     assert len({entry["sha256"] for entry in unbroken}) == 24
-    states = [sorted(os.listdir(lab.folder / dir / "simulation/states")) for dir in ("run", "unbroken")]
+    states = [
+        sorted(os.listdir(lab.folder / dir / "simulation/states")) for dir in ("run", "unbroken")
+    ]
     assert states[0] == states[1]
     assert bool(states[0]) == (life in ("state", "async"))
 
@@ -203,7 +212,12 @@ def test_the_clock_is_fedscales(lab):
     clock = {entry["number"]: entry["simulated_time"] for entry in status["rounds"]}
     records = json.loads(lab.roundel("metrics", "run", "--json").stdout)
     rows = list(csv.DictReader(io.StringIO(lab.roundel("metrics", "run", "--csv").stdout)))
-    assert {record["name"] for record in records} == {"loss", "accuracy", "eval/loss", "eval/accuracy"}
+    assert {record["name"] for record in records} == {
+        "loss",
+        "accuracy",
+        "eval/loss",
+        "eval/accuracy",
+    }
     assert all(record["simulated_time"] == clock[record["step"]] for record in records)
     assert [float(row["simulated_time"]) for row in rows] == [r["simulated_time"] for r in records]
     assert "simulated" in lab.roundel("status", "run").stdout
