@@ -57,6 +57,12 @@ struct sink {
     void *context;
 };
 
+/* Something that writes one blob. */
+struct blob_source {
+    enum status (*write)(void *context, const struct sink *sink, struct error *err);
+    void *context;
+};
+
 /* Writes a range of the blob to `sink`, in bounded pieces. */
 enum status blob_copy(const struct blob *blob, uint64_t offset, uint64_t size,
                       const struct sink *sink, struct error *err);

@@ -49,6 +49,7 @@
 #define LIMIT_METRIC_NAME_BYTES 200
 #define LIMIT_REASON_BYTES 500
 #define LIMIT_TRACEBACK_BYTES (16 * KIB)
+#define LIMIT_PATCHES 8 /* The rounds that a site may be behind and still fetch only changes. */
 
 /* Data files */
 #define LIMIT_DATA_BYTES (16 * GIB)

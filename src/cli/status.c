@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "store/names.h"
+#include "store/traffic.h"
 #include "track/status_report.h"
 
 enum {
@@ -126,6 +127,11 @@ static enum status print_summary(const struct status_report *report, struct erro
             printf(" of %g", summary->privacy.budget);
         }
         printf(" at delta %g\n", summary->privacy.delta);
+    }
+    struct traffic traffic;
+    if (traffic_read(report->dir, TRAFFIC_WHOLE_RUN, &traffic)) {
+        printf("  bytes: %s up, ", text_from_bytes(traffic.up_bytes, text));
+        printf("%s down\n", text_from_bytes(traffic.down_bytes, text));
     }
     if (summary->started) {
         TRY(path_join(path, report->dir, RUN_MODEL, err));

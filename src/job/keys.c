@@ -124,19 +124,6 @@ static const struct field best_fields[] = {
 static const struct section best_section = {FIELDS(best_fields), .shorthand = "metric",
                                             .finish = finish_best};
 
-/* The name in `key: NAME` or `key: {name: NAME}`, or "" if there is more to it. */
-static const char *lone_name(const struct node *node)
-{
-    const struct node *name = node->count == 1 ? key_value(node, "name") : NULL;
-    return name != NULL ? name->text : node->text;
-}
-
-/* Accepts only what happens anyway, and so leaves nothing in the canonical job. */
-static enum status read_compression(struct reader *reader, struct slot *slot)
-{
-    return strcmp(lone_name(slot->node), "none") == 0 ? STATUS_OK : read_unavailable(reader, slot);
-}
-
 static const char *needs_evaluation(const struct job *job)
 {
     return job->rules.evaluate_every > 0
@@ -314,9 +301,7 @@ static const struct field job_fields[] = {
      .obstacle = needs_weights_averaged},
     {.key = "swarm", .read = read_section, .section = &swarm_section},
     {.key = "selector", .read = read_selector, .section = &selector_section},
-    {.key = "compression",
-     .read = read_compression,
-     .unavailable = "compress updates; remove \"compression\" to send them whole"},
+    {.key = "compression", .read = read_compression, .section = &compression_section},
     {.key = "async", .read = read_section, .section = &async_section, .obstacle = needs_no_rounds},
     {.key = "privacy", .read = read_section, .section = &privacy_section},
     {.key = "simulation", .read = read_section, .section = &simulation_section},

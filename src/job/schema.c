@@ -153,26 +153,19 @@ static enum status read_field(struct reader *reader, struct slot *slot, const st
                                    : STATUS_OK;
 }
 
-/* The section's keys, with "" for those that can only be refused, unless `all`. */
-static void section_keys(const struct section *section, bool all, const char **out)
+static void section_keys(const struct section *section, const char **out)
 {
     assert(section->count <= SECTION_KEYS_MAX);
     for (size_t i = 0; i < section->count; i++) {
-        const struct field *field = &section->fields[i];
-        out[i] = all || field->read != read_unavailable ? field->key : "";
+        out[i] = section->fields[i].key;
     }
 }
 
 static const char *list_keys(const struct section *section, char out[LIST_TEXT_SIZE])
 {
     const char *keys[SECTION_KEYS_MAX];
-    section_keys(section, false, keys);
-    size_t count = 0;
-    for (size_t i = 0; i < section->count; i++) {
-        keys[count] = keys[i];
-        count += keys[i][0] != '\0';
-    }
-    return list_names(keys, count, out);
+    section_keys(section, keys);
+    return list_names(keys, section->count, out);
 }
 
 static enum status refuse_unknown_keys(struct reader *reader, const struct section *section,
@@ -184,7 +177,7 @@ static enum status refuse_unknown_keys(struct reader *reader, const struct secti
             continue;
         }
         const char *keys[SECTION_KEYS_MAX] = {0};
-        section_keys(section, true, keys);
+        section_keys(section, keys);
         const char *nearest = text_nearest(entry->key, keys, section->count);
         if (nearest != NULL) {
             return REFUSE(reader, entry->line, "unknown key \"%.60s\"; did you mean \"%s\"?",

@@ -43,7 +43,6 @@ struct field {
     bool below_max;
     const char *zero;           /* A word that stands for 0. */
     const char *const *choices; /* By enum value, up to a NULL. "" cannot be chosen. */
-    const char *unavailable;    /* Completes "this version cannot ". */
     const struct section *section;
 };
 
@@ -70,6 +69,7 @@ extern const struct section privacy_section;
 extern const struct section sync_section;
 extern const struct section swarm_section;
 extern const struct section simulation_section;
+extern const struct section compression_section;
 
 /* Readers, with what they write. */
 enum status read_section(struct reader *reader, struct slot *slot);
@@ -81,10 +81,10 @@ enum status read_duration(struct reader *reader, struct slot *slot);    /* int64
 enum status read_choice(struct reader *reader, struct slot *slot);      /* an enum */
 enum status read_word(struct reader *reader, struct slot *slot);        /* nothing: a choice */
 enum status read_path(struct reader *reader, struct slot *slot);        /* char * */
-enum status read_unavailable(struct reader *reader, struct slot *slot); /* nothing: refuses */
 enum status read_metric(struct reader *reader, struct slot *slot);      /* its name */
 enum status read_model(struct reader *reader, struct slot *slot);       /* the job */
 enum status read_strategy(struct reader *reader, struct slot *slot);    /* the job */
+enum status read_compression(struct reader *reader, struct slot *slot); /* the job */
 enum status read_selector(struct reader *reader, struct slot *slot);    /* the job */
 enum status read_own_class(struct reader *reader, struct slot *slot);   /* struct own_class */
 

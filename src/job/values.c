@@ -111,11 +111,6 @@ enum status read_duration(struct reader *reader, struct slot *slot)
     return slot_keep(reader, slot, json_string(text));
 }
 
-enum status read_unavailable(struct reader *reader, struct slot *slot)
-{
-    return REFUSE(reader, slot->line, "this version cannot %s", slot->field->unavailable);
-}
-
 static enum status choose(struct reader *reader, struct slot *slot, size_t *out)
 {
     const struct field *field = slot->field;

@@ -274,8 +274,13 @@ static void start_range(struct request *request, const struct digest *digest)
         return;
     }
     struct error err;
-    enum status status = request->route == ROUTE_GET ? start_get(request, digest, &err)
-                                                     : start_put(request, digest, &err);
+    const struct service *service = &request->routes->service;
+    bool is_get = request->route == ROUTE_GET;
+    enum status status = (is_get ? start_get : start_put)(request, digest, &err);
+    if (status == STATUS_OK && service->moving != NULL) {
+        uint64_t size = request->proof.size;
+        service->moving(service->context, &request->caller, is_get ? 0 : size, is_get ? size : 0);
+    }
     service_leave(request->routes);
     if (status != STATUS_OK) {
         answer_failure(request, status, err.message);

@@ -102,6 +102,31 @@ enum status bundle_fill(struct bundle *bundle, const struct named_array *arrays,
     return status;
 }
 
+size_t bundle_copy_others(const struct bundle *from, const char *prefix, struct named_array *out)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < from->count; i++) {
+        if (strncmp(from->arrays[i].name, prefix, strlen(prefix)) != 0) {
+            out[count++] = from->arrays[i];
+        }
+    }
+    return count;
+}
+
+enum status bundle_put(struct bundle *bundle, const struct bundle *beside,
+                       const struct named_array *array, const char *prefix, struct error *err)
+{
+    struct named_array *arrays = calloc(beside->count + 1, sizeof *arrays);
+    if (arrays == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    arrays[0] = *array;
+    size_t count = 1 + bundle_copy_others(beside, array->name, arrays + 1);
+    enum status status = bundle_fill(bundle, arrays, count, prefix, err);
+    free(arrays);
+    return status;
+}
+
 void bundle_clear(struct bundle *bundle)
 {
     free(bundle->arrays);

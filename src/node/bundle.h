@@ -33,6 +33,15 @@ enum status bundle_open(struct bundle *bundle, struct blob *blob, const char *pr
 enum status bundle_fill(struct bundle *bundle, const struct named_array *arrays, size_t count,
                         const char *prefix, struct error *err);
 
+/* Like bundle_fill, with `array` and the arrays of `beside` whose names start otherwise. `beside`
+ * may be the bundle. */
+enum status bundle_put(struct bundle *bundle, const struct bundle *beside,
+                       const struct named_array *array, const char *prefix, struct error *err);
+
+/* Copies the arrays whose names do not start with `prefix`, and counts them. `out` may be the
+ * bundle's own. */
+size_t bundle_copy_others(const struct bundle *from, const char *prefix, struct named_array *out);
+
 void bundle_clear(struct bundle *bundle);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "node/patches.h"
 #include "policy/privacy.h"
 
 static enum status open_parts(struct store *store, const struct model_refs *refs, bool verify,
@@ -177,8 +178,19 @@ enum status global_model_write_next(const struct blob_keeper *keeper,
         TRY(keep(keeper, (struct blob_source){write_next_state, &advance}, &out->whole,
                  &out->refs.state, err));
     }
-    return keep(keeper, (struct blob_source){write_next_weights, &advance}, &out->whole,
-                &out->refs.weights, err);
+    TRY(patches_keep_weights(model->patches, model, keeper,
+                             &(struct blob_source){write_next_weights, &advance}, &out->whole,
+                             err));
+    out->refs.weights = out->whole.ref;
+    return STATUS_OK;
+}
+
+static enum status store_next_weights(struct store *store, const struct global_model *model,
+                                      const struct blob_source *source, struct stored_blob *out,
+                                      struct error *err)
+{
+    return patches_keep_weights(model->patches, model, &(struct blob_keeper){keep_in_store, store},
+                                source, out, err);
 }
 
 struct first_stage {
@@ -206,6 +218,15 @@ static enum status write_reduced(void *context, const struct sink *sink, struct 
     const void *header = manifest_header(layout_weights(round->layout), &size);
     TRY(sink->write(sink->context, header, size, err));
     return all.begin < all.end ? reduce(stage, sink, err) : STATUS_OK;
+}
+
+enum status global_model_spool_reduced(struct store *store, const struct aggregation *updates,
+                                       struct blob **out, struct error *err)
+{
+    struct space spool = store_space(store);
+    struct first_stage stage = {updates, &(struct round_record){0}};
+    return space_fill(&spool, span_whole(updates->layout).end, "the reduced updates",
+                      &(struct blob_source){write_reduced, &stage}, out, err);
 }
 
 enum status spooling_write(void *context, const void *bytes, size_t size, struct error *err)
@@ -254,7 +275,8 @@ static enum status advance(struct store *store, const struct global_model *model
         TRY(reduce_and_step(store, model, &stage, &written, err));
         TRY(store_blob(store, &written.refs.state, false, &next->state, err));
     } else {
-        TRY(store_write(store, &(struct blob_source){write_reduced, &stage}, &written.whole, err));
+        TRY(store_next_weights(store, model, &(struct blob_source){write_reduced, &stage},
+                               &written.whole, err));
     }
     TRY(store_blob(store, &written.whole.ref, false, &next->weights, err));
     round->took_ms += clock_now_ms() - began_ms;
@@ -289,7 +311,7 @@ enum status global_model_replace(struct store *store, const struct global_model 
     struct global_model next = *model;
     struct stored_blob written;
     int64_t began_ms = clock_now_ms();
-    TRY(store_write(store, source, &written, err));
+    TRY(store_next_weights(store, model, source, &written, err));
     TRY(store_blob(store, &written.ref, false, &next.weights, err));
     round->took_ms += clock_now_ms() - began_ms;
     enum status status = commit(store, &next, &written, round, err);

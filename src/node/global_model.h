@@ -12,7 +12,8 @@ struct global_model {
     struct blob *layout_blob;
     struct blob *frozen;
     struct blob *weights;
-    struct blob *state; /* The method's, or NULL. */
+    struct blob *state;      /* The method's, or NULL. */
+    struct patches *patches; /* Borrowed, or NULL: rounds the next weights; see node/patches.h. */
 };
 
 /* Verifies every blob before it is used. */
@@ -32,6 +33,10 @@ struct spooling {
 };
 
 enum status spooling_write(void *context, const void *bytes, size_t size, struct error *err);
+
+/* The first stage alone, as weights in the spool. */
+enum status global_model_spool_reduced(struct store *store, const struct aggregation *updates,
+                                       struct blob **out, struct error *err);
 
 /* Keeps one blob, as store_write does. */
 struct blob_keeper {

@@ -76,6 +76,7 @@ static enum status take_run(struct hub *hub, struct job *job, struct error *err)
     struct coordinator_setup setup = {.relay = hub->relay != NULL};
     uint32_t rounds_before = job->rules.rounds;
     TRY(store_open(hub->dir, job->keep, &hub->store, err));
+    patches_init(&hub->patches, job->method.codec, store_space(hub->store));
     TRY(take_identity(hub, err));
     if (!setup.relay) {
         TRY(run_adopt_job(job, hub->dir, &rounds_before, err));
@@ -356,6 +357,7 @@ void hub_close(struct hub *hub)
     coordinator_destroy(hub->core);
     global_model_clear(&hub->model);
     hub_close_earlier(hub);
+    patches_clear(&hub->patches);
     blob_release(hub->proposed_layout);
     blob_release(hub->file_layout);
     blob_release(hub->file);

@@ -74,7 +74,8 @@ static void answer(struct hub *hub, uint32_t site, const struct order *order)
         return;
     }
     json_t *json = order_to_json(order);
-    char *text = hub_add_invites(slot, json) ? json_print(json, JSON_COMPACT) : NULL;
+    bool whole = hub_add_invites(slot, json) && patches_offer(&hub->patches, json);
+    char *text = whole ? json_print(json, JSON_COMPACT) : NULL;
     json_decref(json);
     if (text == NULL) {
         (void)FAIL_MEMORY(&err);

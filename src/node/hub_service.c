@@ -100,6 +100,7 @@ static enum status find_blob(void *context, const struct caller *caller,
         }
     }
     pthread_mutex_unlock(&hub->lock);
+    *out = *out != NULL ? *out : patches_find(&hub->patches, digest);
     return *out != NULL ? STATUS_OK : FAIL(err, STATUS_NOT_FOUND, "the run has moved on");
 }
 
@@ -122,9 +123,17 @@ static enum status find_intake(void *context, const struct caller *caller,
                         : FAIL(err, STATUS_NOT_FOUND, "the coordinator has not asked for this");
 }
 
+static void count_range(void *context, const struct caller *caller, uint64_t in_bytes,
+                        uint64_t out_bytes)
+{
+    const struct hub *hub = context;
+    (void)caller;
+    store_count_traffic(hub->store, in_bytes, out_bytes);
+}
+
 struct service hub_service(struct hub *hub)
 {
-    return (struct service){hub, admit, on_message, find_blob, find_intake};
+    return (struct service){hub, admit, on_message, find_blob, find_intake, count_range};
 }
 
 static void enrol_invited(void *context, const char *name)

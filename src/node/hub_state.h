@@ -25,6 +25,7 @@
 #include "node/hub.h"
 #include "node/hub_driver.h"
 #include "node/own_code.h"
+#include "node/patches.h"
 #include "node/watch.h"
 #include "track/journal.h"
 #include "track/tracker.h"
@@ -49,6 +50,7 @@ struct upload {
     bool unchecked; /* A description, which only the coordinator at the top can check. */
     struct update *update;
     struct sum *sum;
+    uint64_t mean_weight; /* Where a relay compresses, it sends `update` in place of `sum`. */
     struct founding *founding;
     struct blob *layout_blob; /* Of the founding. */
 };
@@ -101,6 +103,7 @@ struct hub {
     struct pool *checkers;
     struct pool *writer;
     struct notices notices;
+    struct patches patches;
     pthread_t timer;
     bool timer_running;
 

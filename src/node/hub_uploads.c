@@ -18,13 +18,30 @@ void hub_release_upload(struct upload *upload)
     free(upload);
 }
 
+/* From here on, nothing knows that the update was packed. */
+static enum status unpack(struct upload *upload, struct error *err)
+{
+    const struct hub *hub = upload->hub;
+    struct coding coding = method_coding(&hub->job->method, hub->model.layout, upload->weights);
+    struct space spool = store_space(hub->store);
+    struct blob *whole;
+    TRY(upload->from_relay ? codec_mean_weight(&coding, upload->blob, &upload->mean_weight, err)
+                           : STATUS_OK);
+    TRY(codec_unpack_update(&coding, upload->blob, &spool, &whole, err));
+    blob_release(upload->blob);
+    upload->blob = whole;
+    return STATUS_OK;
+}
+
 static enum status examine(struct upload *upload, struct error *err)
 {
     const struct hub *hub = upload->hub;
     if (upload->unchecked) {
         return STATUS_OK;
     }
-    if (upload->weights != NULL && upload->from_relay) {
+    if (upload->weights != NULL && hub->job->method.codec.kind != CODEC_NONE) {
+        TRY(unpack(upload, err));
+    } else if (upload->weights != NULL && upload->from_relay) {
         return sum_open(upload->blob, hub->model.layout, upload->weights, &upload->sum, err);
     }
     if (upload->weights != NULL) {

@@ -35,7 +35,8 @@ enum status hub_list_updates(struct hub *hub, const struct coordinator_action *a
             updates[count++] = (struct weighted_update){.site = item->site,
                                                         .examples = item->examples,
                                                         .update = upload->update,
-                                                        .sum = upload->sum};
+                                                        .sum = upload->sum,
+                                                        .mean_weight = upload->mean_weight};
         }
     }
     pthread_mutex_unlock(&hub->lock);
@@ -46,6 +47,7 @@ enum status hub_list_updates(struct hub *hub, const struct coordinator_action *a
 static enum status advance(struct hub *hub, const struct coordinator_action *action,
                            struct round_record *round, struct error *err)
 {
+    hub->model.patches = &hub->patches;
     if (hub->job->rules.async.buffer > 0) {
         return hub_commit_buffer(hub, action, round, err);
     }

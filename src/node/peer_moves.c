@@ -32,14 +32,26 @@ enum status task_receive(struct node_task *task, struct error *err)
                        err);
 }
 
+/* Of a transfer that this peer has dialled for; its server counts the others. */
+static void count_bytes(const struct node_task *task, bool sent)
+{
+    uint64_t size = task->spec.blob.size;
+    if (!task->node->observer) {
+        store_count_traffic(task->node->store, sent ? size : 0, sent ? 0 : size);
+    }
+}
+
 static enum status move(struct node_task *task, struct error *err)
 {
     struct link *link = task->contact->link;
     if (task->spec.kind == PEER_TASK_SEND) {
-        return link_put(link, task->inputs.items[0], err);
+        TRY(link_put(link, task->inputs.items[0], err));
+        count_bytes(task, true);
+        return STATUS_OK;
     }
     TRY(open_intake(task, "shard", (struct intake_options){0}, err));
     TRY(link_get(link, task->intake, err));
+    count_bytes(task, false);
     return blobs_add(&task->made, intake_blob(task->intake), err);
 }
 
@@ -87,6 +99,7 @@ static enum status reap(struct node_task *task, struct error *err)
 
     struct blob *blob;
     TRY(harvest_run(node->harvest, task->sources, task->spec.source_count, &blob, err));
+    count_bytes(task, false);
     enum status status = store_keep_draft(node->store, &node->draft, err);
     blob_release(blob);
     set_harvest(node, NULL);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "node/peer_state.h"
+#include "node/run_setup.h"
 #include "store/recap.h"
 
 /* With the lock. A session may outlive its invite by a moment. */
@@ -191,7 +192,17 @@ static enum status find_intake(void *context, const struct caller *caller,
                : FAIL(err, STATUS_NOT_FOUND, "%s has not asked for this", node->name);
 }
 
+/* What `roundel run` fetches for its own folder is no traffic between peers. */
+static void count_range(void *context, const struct caller *caller, uint64_t in_bytes,
+                        uint64_t out_bytes)
+{
+    const struct peer_node *node = context;
+    if (!node->observed || strcmp(caller->name, OBSERVER_NAME) != 0) {
+        store_count_traffic(node->store, out_bytes, in_bytes);
+    }
+}
+
 struct service node_service(struct peer_node *node)
 {
-    return (struct service){node, node_admit, on_message, find_blob, find_intake};
+    return (struct service){node, node_admit, on_message, find_blob, find_intake, count_range};
 }

@@ -3,7 +3,7 @@
 
 #include "base/thread.h"
 #include "core/wire.h"
-#include "node/peer_state.h"
+#include "node/peer_codec.h"
 
 /* These two need the lock. */
 
@@ -96,7 +96,7 @@ static enum status examine(struct peer_node *node, const struct result *result,
     struct blob *weights = blob_retain(node->model.weights);
     pthread_mutex_unlock(&node->lock);
     enum status status = weights != NULL && digest_equal(&blob_ref(weights)->digest, &result->base)
-                             ? update_open(offered->blob, layout, weights, &offered->update, err)
+                             ? offered_open(node, offered, layout, weights, err)
                              : FAIL(err, STATUS_NOT_FOUND, "the run has moved on");
     blob_release(weights);
     if (status != STATUS_MISMATCH) {

@@ -10,6 +10,7 @@
  *   peer_site.c     serving its own site
  *   peer_tasks.c    the life of a task, and the blobs that tasks leave
  *   peer_sums.c     cutting, reducing and assembling
+ *   peer_codec.c    slices and shards, packed or not
  *   peer_moves.c    sending, receiving, gathering and fetching
  *   peer_saves.c    the votes and the record
  *
@@ -44,7 +45,8 @@ struct blobs {
 struct offered {
     atomic_uint references;
     struct blob *blob;
-    struct update *update; /* NULL for a founding, or if it is unfit. */
+    bool fit;              /* It is an update that has passed the checks, */
+    struct update *update; /* and this is NULL if it is packed. */
 };
 
 /* A peer_task, with references to all that it needs. Until it has finished, one thread works on it

@@ -1,13 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "node/peer_state.h"
-
-static struct span span_of(const struct node_task *task, size_t reducer)
-{
-    const struct plan_reducer *share = &task->spec.plan->reducers[reducer];
-    return span_of_share(task->model.layout, share->begin, share->end, SHARE_WHOLE);
-}
+#include "node/peer_codec.h"
 
 static enum status check_wanted(const struct node_task *task, struct error *err)
 {
@@ -19,13 +13,13 @@ static enum status cut(struct node_task *task, struct error *err)
     if (task->spec.plan->round == 0) {
         return blobs_add(&task->made, blob_retain(task->offer->blob), err);
     }
-    if (task->offer->update == NULL) {
+    if (!task->offer->fit) {
         return FAIL(err, STATUS_FAILED, "the site's update is unfit");
     }
     for (size_t i = 0; i < task->spec.plan->reducer_count; i++) {
         struct blob *slice;
         TRY(check_wanted(task, err));
-        TRY(update_slice(task->offer->update, span_of(task, i), &slice, err));
+        TRY(task_cut_slice(task, task_span(task, i), &slice, err));
         TRY(blobs_add(&task->made, slice, err));
     }
     return STATUS_OK;
@@ -33,60 +27,57 @@ static enum status cut(struct node_task *task, struct error *err)
 
 struct shard_writer {
     const struct node_task *task;
-    struct blob_parts place;
-    struct hasher *hasher;
-    uint64_t filled;
+    const struct aggregation *round;
+    struct span span;
+    const struct sink *sink;
 };
 
-static enum status write_to_shard(void *context, const void *bytes, size_t size, struct error *err)
+static enum status write_while_wanted(void *context, const void *bytes, size_t size,
+                                      struct error *err)
+{
+    const struct shard_writer *writer = context;
+    TRY(check_wanted(writer->task, err));
+    return writer->sink->write(writer->sink->context, bytes, size, err);
+}
+
+static enum status write_reduced(void *context, const struct sink *sink, struct error *err)
 {
     struct shard_writer *writer = context;
-    TRY(check_wanted(writer->task, err));
-    hasher_add(writer->hasher, bytes, size);
-    uint64_t offset = writer->filled;
-    writer->filled += size;
-    if (writer->place.memory == NULL) {
-        return file_write_at(writer->place.fd, "this peer's shard", offset, bytes, size, err);
-    }
-    memcpy((char *)writer->place.memory + offset, bytes, size);
-    return STATUS_OK;
+    writer->sink = sink;
+    return method_reduce(writer->round, writer->span, &(struct sink){write_while_wanted, writer},
+                         err);
 }
 
 static enum status write_shard(struct node_task *task, const struct aggregation *round,
                                struct span span, struct error *err)
 {
-    struct shard_writer writer = {.task = task};
-    TRY(node_take_room(task->node, &(struct blob_ref){.size = span_blob_bytes(span)},
-                       "this peer's shard", &writer.place, err));
-    writer.hasher = hasher_create();
-    enum status status =
-        writer.hasher != NULL
-            ? method_reduce(round, span, &(struct sink){write_to_shard, &writer}, err)
-            : FAIL_MEMORY(err);
-    if (status == STATUS_OK) {
-        writer.place.ref.digest = hasher_digest(writer.hasher);
-    } else {
-        writer.place.release(writer.place.context);
-    }
-    hasher_destroy(writer.hasher);
-    TRY(status);
+    struct shard_writer writer = {task, round, span, NULL};
     struct blob *shard;
-    TRY(blob_create(&writer.place, &shard, err));
+    TRY(task_make_shard(task, span, &(struct blob_source){write_reduced, &writer}, &shard, err));
     return blobs_add(&task->made, shard, err);
+}
+
+static enum status open_slice(const struct node_task *task, struct blob *slice, struct span span,
+                              struct update **out, struct error *err)
+{
+    struct blob *values;
+    TRY(task_unpack(task, span, slice, &values, err));
+    enum status status = update_open_slice(values, task->model.layout, span, out, err);
+    blob_release(values);
+    return status;
 }
 
 static enum status reduce(struct node_task *task, struct error *err)
 {
     const struct plan *plan = task->spec.plan;
-    struct span span = span_of(task, task->spec.reducer);
+    struct span span = task_span(task, task->spec.reducer);
     struct weighted_update *updates = calloc(plan->contributor_count, sizeof *updates);
     enum status status = updates != NULL ? STATUS_OK : FAIL_MEMORY(err);
     size_t count = 0;
     while (status == STATUS_OK && count < plan->contributor_count) {
         const struct plan_contributor *from = &plan->contributors[count];
         struct update *slice;
-        status =
-            update_open_slice(task->inputs.items[count], task->model.layout, span, &slice, err);
+        status = open_slice(task, task->inputs.items[count], span, &slice, err);
         if (status == STATUS_OK) {
             updates[count++] = (struct weighted_update){
                 .site = from->name, .examples = from->examples, .update = slice};
@@ -162,12 +153,20 @@ static enum status write_next(const struct node_task *task, const struct blob_ke
     if (shards == NULL) {
         return FAIL_MEMORY(err);
     }
-    for (size_t i = 0; i < count; i++) {
-        shards[i] = (struct shard){span_of(task, i), task->inputs.items[i]};
+    enum status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && i < count; i++) {
+        struct blob *values = NULL;
+        status = task_unpack(task, task_span(task, i), task->inputs.items[i], &values, err);
+        shards[i] = (struct shard){task_span(task, i), values};
     }
-    enum status status =
-        global_model_write_next(keeper, &task->model, &task->node->terms.job->method, shards, count,
-                                task->spec.plan->contributor_count, out, err);
+    if (status == STATUS_OK) {
+        status =
+            global_model_write_next(keeper, &task->model, &task->node->terms.job->method, shards,
+                                    count, task->spec.plan->contributor_count, out, err);
+    }
+    for (size_t i = 0; i < count; i++) {
+        blob_release((struct blob *)shards[i].blob);
+    }
     free(shards);
     return status;
 }

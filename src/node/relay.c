@@ -82,6 +82,9 @@ enum status relay_start(struct relay *relay, struct error *err)
     struct uplink uplink = {.tracker = hub->tracker};
     TRY(uplink_dial(&uplink, relay->invite, err));
     TRY(site_network_start(&uplink, NULL, &relay->folder, &setup, &network, err));
+    pthread_mutex_lock(&network->lock);
+    network->relayed = &hub->patches;
+    pthread_mutex_unlock(&network->lock);
     pthread_mutex_lock(&hub->lock);
     relay->network = network;
     pthread_mutex_unlock(&hub->lock);

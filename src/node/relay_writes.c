@@ -131,11 +131,6 @@ static enum status merge_members(const struct member_changes *known,
     return STATUS_OK;
 }
 
-static enum status write_blob(void *blob, const struct sink *sink, struct error *err)
-{
-    return blob_copy(blob, 0, blob_ref(blob)->size, sink, err);
-}
-
 static enum status write_whole(void *context, const struct blob *weights, const struct sink *sink,
                                struct error *err)
 {
@@ -151,7 +146,8 @@ static enum status store_parts(struct hub *hub, const struct arrival *arrival, s
         struct blob *blob = arrival->parts[part];
         struct stored_blob ignored;
         if (blob != NULL && !blob_ref_equal(blob_ref(blob), blob_ref(stored[part]))) {
-            TRY(store_write(hub->store, &(struct blob_source){write_blob, blob}, &ignored, err));
+            struct blob_source source = blob_as_source(blob);
+            TRY(store_write(hub->store, &source, &ignored, err));
         }
     }
     return STATUS_OK;
@@ -260,40 +256,43 @@ static void write_following(struct relay *relay, const struct round_record *roun
     record_clear(&next.record);
 }
 
-struct filling {
-    struct spooling spooling;
-    struct hasher *hasher;
+struct summing {
+    const struct aggregation *round;
+    const struct manifest *manifest;
 };
 
-static enum status fill(void *context, const void *bytes, size_t size, struct error *err)
+static enum status write_sum(void *context, const struct sink *sink, struct error *err)
 {
-    struct filling *filling = context;
-    hasher_add(filling->hasher, bytes, size);
-    return spooling_write(&filling->spooling, bytes, size, err);
+    const struct summing *summing = context;
+    size_t size;
+    const void *header = manifest_header(summing->manifest, &size);
+    TRY(sink->write(sink->context, header, size, err));
+    return method_sum(summing->round, sink, err);
 }
 
-static enum status spool_sum(struct hub *hub, const struct aggregation *round,
-                             const struct manifest *manifest, struct blob **out, struct error *err)
+static enum status spool_sum(struct hub *hub, const struct aggregation *round, const char *label,
+                             struct blob **out, struct error *err)
 {
-    struct filling filling = {0};
-    struct blob_parts *place = &filling.spooling.place;
-    TRY(store_spool(hub->store, &(struct blob_ref){.size = manifest_blob_bytes(manifest)},
-                    "the sum of the updates", place, err));
-    size_t size;
-    const void *header = manifest_header(manifest, &size);
-    filling.hasher = hasher_create();
+    struct space spool = store_space(hub->store);
+    struct manifest *manifest;
+    TRY(sum_manifest(round->layout, method_total_weight(round), label, &manifest, err));
     enum status status =
-        filling.hasher != NULL ? fill(&filling, header, size, err) : FAIL_MEMORY(err);
-    if (status == STATUS_OK) {
-        status = method_sum(round, &(struct sink){fill, &filling}, err);
-    }
-    if (status == STATUS_OK) {
-        place->ref.digest = hasher_digest(filling.hasher);
-        status = blob_create(place, out, err);
-    } else {
-        place->release(place->context);
-    }
-    hasher_destroy(filling.hasher);
+        space_fill(&spool, manifest_blob_bytes(manifest), "the sum of the updates",
+                   &(struct blob_source){write_sum, &(struct summing){round, manifest}}, out, err);
+    manifest_destroy(manifest);
+    return status;
+}
+
+/* A sum in float64 is twice the model. So a run that compresses passes on the mean instead. */
+static enum status pack_mean(struct hub *hub, const struct aggregation *round, const char *label,
+                             struct blob **out, struct error *err)
+{
+    struct coding coding = method_coding(round->method, round->layout, hub->model.weights);
+    struct blob *mean;
+    TRY(global_model_spool_reduced(hub->store, round, &mean, err));
+    enum status status =
+        codec_pack_mean(&coding, mean, method_total_weight(round), label, out, err);
+    blob_release(mean);
     return status;
 }
 
@@ -303,16 +302,10 @@ static enum status sum_and_record(struct relay *relay, const struct aggregation 
                                   struct error *err)
 {
     struct bundle record = {0};
-    struct manifest *manifest;
     char label[DIGEST_TEXT_SIZE];
     TRY(pack_record(round, &record, err));
-    enum status status =
-        sum_manifest(updates->layout, method_total_weight(updates),
-                     digest_format(&blob_ref(record.blob)->digest, label), &manifest, err);
-    if (status == STATUS_OK) {
-        status = spool_sum(relay->hub, updates, manifest, out, err);
-        manifest_destroy(manifest);
-    }
+    enum status status = (updates->method->codec.kind != CODEC_NONE ? pack_mean : spool_sum)(
+        relay->hub, updates, digest_format(&blob_ref(record.blob)->digest, label), out, err);
     if (status == STATUS_OK) {
         struct receipt receipt = {round->number, blob_ref(*out)->digest};
         status = site_folder_save_state(&relay->folder, &receipt, record.blob, err);

@@ -105,6 +105,7 @@ void site_destroy(struct site *site)
     }
     site_strategy_end(site);
     site_privacy_end(site);
+    site_codec_end(site);
     blob_release(site->weights);
     /* A peer's tracker needs the peer's folder, and any other is needed by the network. */
     if (site->job != NULL && site->job->mode == MODE_SWARM) {

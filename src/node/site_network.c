@@ -142,6 +142,9 @@ static enum status exchange(struct site_network *network, struct decoded_order *
         json_decref(network->invites);
         network->invites = json_incref(invites);
     }
+    if (status == STATUS_OK) {
+        patch_list_from_json(json_object_get(out->json, "patches"), &network->offered);
+    }
     return status == STATUS_OK ? take_welcome(network, err) : status;
 }
 
@@ -215,9 +218,25 @@ static enum status check_layout(const struct site_network *network, const struct
 static enum status fetch(struct site_network *network, const struct errand *errand,
                          struct blob **out, struct error *err)
 {
-    TRY(uplink_get(&network->uplink, &errand->blob, &network->arena, errand->part == PART_WEIGHTS,
-                   out, err));
+    if (errand->part == PART_WEIGHTS) {
+        return site_patching_get(&network->patching, &network->uplink, &errand->blob,
+                                 &network->arena, out, err);
+    }
+    TRY(uplink_get(&network->uplink, &errand->blob, &network->arena, false, out, err));
     return errand->part == PART_LAYOUT ? check_layout(network, *out, err) : STATUS_OK;
+}
+
+/* They are only the base for patches now. */
+static void give_up_weights(struct site_network *network)
+{
+    struct site_patching *patching = &network->patching;
+    if (network->parts[PART_WEIGHTS] != NULL) {
+        set_blob(&patching->base, network->parts[PART_WEIGHTS]);
+        network->parts[PART_WEIGHTS] = NULL;
+    }
+    set_blob(&patching->layout, blob_retain(network->parts[PART_LAYOUT]));
+    patching->offered = network->offered;
+    patching->relayed = network->relayed;
 }
 
 /* Lets go of the lock meanwhile. */
@@ -225,7 +244,7 @@ static enum status run_errand(struct site_network *network, const struct errand 
                               struct error *err)
 {
     if (errand->transfer == TRANSFER_FETCH && errand->part == PART_WEIGHTS) {
-        set_blob(&network->parts[PART_WEIGHTS], NULL);
+        give_up_weights(network);
     }
     struct order order = network->core.order;
     struct result result = network->core.result;
@@ -305,6 +324,7 @@ static void destroy(struct site_network *network)
         blob_release(network->parts[part]);
     }
     blob_release(network->result);
+    site_patching_clear(&network->patching);
     uplink_close(&network->uplink);
     arena_clear(&network->arena);
     json_decref(network->config);

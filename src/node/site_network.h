@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "core/site_core.h"
 #include "node/courier.h"
+#include "node/site_patching.h"
 #include "node/site_uplink.h"
 #include "store/site_folder.h"
 #include "tensor/layout.h"
@@ -29,8 +30,9 @@ struct site_network {
     json_t *config; /* From the latest welcome, until the program's thread takes it. */
     struct site_notice notices[SITE_NOTICES_MAX]; /* Likewise; the oldest give way. */
     size_t notice_count;
-    json_t *invites;  /* For a relay, likewise: the latest list that came with an order. */
-    uint64_t changes; /* How often `changed` has been signalled. */
+    json_t *invites;         /* For a relay, likewise: the latest list that came with an order. */
+    struct patches *relayed; /* For a relay to set; see struct site_patching. */
+    uint64_t changes;        /* How often `changed` has been signalled. */
 
     /* The rest is the threads' own business. */
     const struct layout *layout;
@@ -45,6 +47,8 @@ struct site_network {
         pthread_cond_t work;
         bool running;
     } lanes[LANE_COUNT];
+    struct patch_list offered;
+    struct site_patching patching;
     char *outbox;
     bool in_call;
     struct errand {

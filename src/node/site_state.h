@@ -3,6 +3,7 @@
 #define ROUNDEL_NODE_SITE_STATE_H
 
 #include "base/file.h"
+#include "node/site_codec.h"
 #include "node/site_feed.h"
 #include "node/site_model.h"
 #include "node/site_network.h"
@@ -31,6 +32,7 @@ struct site {
     struct site_hooks hooks;
     struct site_model model;
     struct site_strategy strategy;
+    struct site_codec codec;
     bool sealed;
     bool evaluates;
     struct blob_ref frozen;

@@ -169,18 +169,6 @@ static enum status walk_tensor(struct walk *walk, const struct tensor *tensor, s
     return status;
 }
 
-/* Copies the arrays of `from` whose names do not start with `prefix`. `out` may be those arrays. */
-static size_t copy_others(const struct bundle *from, const char *prefix, struct named_array *out)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < from->count; i++) {
-        if (strncmp(from->arrays[i].name, prefix, strlen(prefix)) != 0) {
-            out[count++] = from->arrays[i];
-        }
-    }
-    return count;
-}
-
 static enum status walk_all(struct walk *walk, const struct bundle *beside, struct bundle *out,
                             struct error *err)
 {
@@ -196,7 +184,7 @@ static enum status walk_all(struct walk *walk, const struct bundle *beside, stru
             TRY(walk_tensor(walk, manifest_at(manifest, i), err));
         }
     }
-    size_t others = copy_others(beside, OWN_PREFIX, walk->arrays + walk->count);
+    size_t others = bundle_copy_others(beside, OWN_PREFIX, walk->arrays + walk->count);
     return bundle_fill(out, walk->arrays, walk->count + others, "", err);
 }
 
@@ -226,7 +214,7 @@ enum status site_strategy_begin(struct site *site, bool training, struct error *
     const struct site_part *part = part_of(site);
     if (part != NULL && part->remember != NULL) {
         struct bundle *state = &site->shelves[SHELF_STATE];
-        state->count = copy_others(state, OWN_PREFIX, state->arrays);
+        state->count = bundle_copy_others(state, OWN_PREFIX, state->arrays);
     }
     if (part == NULL || part->correct == NULL || !training) {
         return STATUS_OK;
@@ -271,15 +259,8 @@ static enum status add_claims(struct site *site, struct error *err)
     double claims[CLAIMS] = {0};
     part_of(site)->claim(site->job->method.settings, &site->strategy.effort, claims);
     struct bundle *extra = &site->written[SHELF_EXTRA];
-    struct named_array *arrays = calloc(extra->count + 1, sizeof *arrays);
-    if (arrays == NULL) {
-        return FAIL_MEMORY(err);
-    }
-    arrays[0] = (struct named_array){CLAIMS_NAME, DTYPE_F64, shape, 1, claims};
-    size_t count = 1 + copy_others(extra, CLAIMS_NAME, arrays + 1);
-    enum status status = bundle_fill(extra, arrays, count, EXTRA_PREFIX, err);
-    free(arrays);
-    return status;
+    return bundle_put(extra, extra, &(struct named_array){CLAIMS_NAME, DTYPE_F64, shape, 1, claims},
+                      EXTRA_PREFIX, err);
 }
 
 enum status site_strategy_finish(struct site *site, struct error *err)

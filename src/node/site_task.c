@@ -24,6 +24,7 @@ static void close_task(struct site *site)
     site->task = TASK_NONE;
     site_strategy_end(site);
     site_privacy_end(site);
+    site_codec_end(site);
     drop_weights(site);
     bundle_clear(&site->written[SHELF_STATE]);
     bundle_clear(&site->written[SHELF_EXTRA]);
@@ -123,6 +124,7 @@ static enum status begin(struct site *site, enum duty_task task, const struct or
         return STATUS_OK;
     }
     TRY(load_state(site, order, err));
+    site_codec_begin(site, task == TASK_TRAIN);
     TRY(site_strategy_begin(site, task == TASK_TRAIN, err));
     if (task == TASK_TRAIN) {
         site_privacy_begin(site);
@@ -146,6 +148,8 @@ static enum status await_task(struct site *site, enum duty_task *out, struct err
         }
         if (*out != TASK_NONE) {
             site->weights = blob_retain(network->parts[PART_WEIGHTS]);
+            blob_release(site->codec.layout);
+            site->codec.layout = blob_retain(network->parts[PART_LAYOUT]);
             return STATUS_OK;
         }
         TRY(site_wait(site, &asked_ms, err));
@@ -283,7 +287,7 @@ static bool make_room(struct site *site)
     }
     pthread_mutex_lock(&network->lock);
     bool ended = site_core_has_ended(&network->core);
-    if (!ended) {
+    if (!ended && !site_codec_keeps_weights(site)) {
         blob_release(network->parts[PART_WEIGHTS]);
         network->parts[PART_WEIGHTS] = NULL;
         site_network_step(network, &(struct site_event){.kind = SITE_EVENT_RELEASE});
@@ -299,6 +303,7 @@ static enum status pack_update(struct site *site, struct blob **out, struct erro
     TRY(site_model_pack_update(&site->model, &site->written[SHELF_EXTRA], site_arena(site), out,
                                err));
     TRY(site_privacy_protect(site, out, err));
+    TRY(site_codec_pack(site, out, err));
     const struct bundle *written = &site->written[SHELF_STATE];
     const struct bundle *state = written->blob != NULL ? written : &site->shelves[SHELF_STATE];
     struct receipt receipt = {site->round, blob_ref(*out)->digest};

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "policy/strategy.h"
+#include "tensor/codec.h"
 
 struct site_weight {
     char name[NAME_SIZE];
@@ -22,6 +23,8 @@ struct method {
     bool fixed_weights;
     struct site_weight *weights; /* In name order. */
     size_t weight_count;
+
+    struct codec codec;
 };
 
 struct weighted_update {
@@ -29,6 +32,7 @@ struct weighted_update {
     uint64_t examples;           /* From 1 to LIMIT_EXAMPLES. */
     const struct update *update; /* Whole, or a slice that covers the span. */
     const struct sum *sum;       /* A relay's, in place of that. */
+    uint64_t mean_weight;        /* If the update is a relay's mean; else 0. */
 };
 
 struct aggregation {
@@ -38,6 +42,10 @@ struct aggregation {
     size_t count;
     const struct blob *weights; /* That the round started from. A weighted mean needs none. */
 };
+
+/* How the updates that began with `weights`, and their reduced values, are packed. */
+struct coding method_coding(const struct method *method, const struct layout *layout,
+                            const struct blob *weights);
 
 /* What share of all sites so many updates are; at most 1. */
 double method_turnout(const struct method *method, size_t update_count);

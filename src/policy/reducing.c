@@ -27,6 +27,9 @@ static uint64_t weight_of(const struct method *method, const struct weighted_upd
     if (update->sum != NULL) {
         return sum_weight(update->sum);
     }
+    if (update->mean_weight > 0) {
+        return update->mean_weight;
+    }
     if (!method->fixed_weights) {
         return update->examples;
     }
@@ -35,6 +38,12 @@ static uint64_t weight_of(const struct method *method, const struct weighted_upd
                                            sizeof *listed, compare_to_name)
                                  : NULL;
     return listed != NULL ? listed->weight : 1;
+}
+
+struct coding method_coding(const struct method *method, const struct layout *layout,
+                            const struct blob *weights)
+{
+    return (struct coding){method->codec, layout, method->gradients ? NULL : weights};
 }
 
 double method_turnout(const struct method *method, size_t update_count)

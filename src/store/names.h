@@ -22,6 +22,7 @@
 #define RUN_LIVE "live.json"
 #define RUN_TIMELINE "timeline"
 #define RUN_OLD_TIMELINE "timeline.old"
+#define RUN_TRAFFIC "traffic"
 #define RUN_STOP_PREFIX "stop-"
 #define RUN_YIELD_PREFIX "yield-"
 #define RUN_MODEL "model.safetensors"

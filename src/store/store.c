@@ -97,6 +97,7 @@ enum status store_open(const char *dir, uint32_t keep, struct store **out, struc
     }
     store->lock_fd = -1;
     holds_init(&store->holds);
+    traffic_log_init(&store->traffic);
     store->retention = (struct retention){keep > 0 ? keep : 1, loose_add, store};
     enum status status = store_attach(store, dir, err);
     if (status != STATUS_OK) {
@@ -114,6 +115,7 @@ void store_close(struct store *store)
     }
     spool_destroy(store->spool);
     if (store->db != NULL) {
+        traffic_log_flush(&store->traffic, store->dir);
         db_close(store->db);
         unlink(store->live_path);
         unlink(store->stop_path);
@@ -132,6 +134,7 @@ enum status store_checkpoint(struct store *store, struct checkpoint *out, struct
     snapshot_clear(&store->latest);
     TRY(ledger_snapshot(store->db, &store->latest, err));
     *out = store->latest.run;
+    traffic_log_open_round(&store->traffic, store->dir, out->started ? out->round + 1 : 0);
     return STATUS_OK;
 }
 
@@ -315,7 +318,9 @@ enum status store_commit(struct store *store, const struct round_record *round,
     TRY(check_blob(store, &model->refs.weights, false, err));
     TRY(check_blob(store, &model->refs.state, false, err));
     TRY(check_blob(store, &model->whole.ref, false, err));
+    traffic_log_flush(&store->traffic, store->dir);
     TRY(ledger_commit(store->db, round, model, &store->retention, err));
+    traffic_log_open_round(&store->traffic, store->dir, round->number + 1);
     return store_settle_round(store, err);
 }
 
@@ -360,6 +365,7 @@ static char *live_to_text(const struct store *store, const struct live_status *s
 
 void store_publish(struct store *store, const struct live_status *status)
 {
+    traffic_log_flush(&store->traffic, store->dir);
     char *text = live_to_text(store, status);
     if (text == NULL) {
         return;
@@ -401,4 +407,21 @@ enum status store_spool(struct store *store, const struct blob_ref *ref, const c
                         struct blob_parts *out, struct error *err)
 {
     return spool_take(store->spool, ref, name, out, err);
+}
+
+static enum status take_from_spool(void *store, const struct blob_ref *ref, const char *name,
+                                   struct blob_parts *out, struct error *err)
+{
+    return store_spool(store, ref, name, out, err);
+}
+
+struct space store_space(struct store *store)
+{
+    return (struct space){take_from_spool, store};
+}
+
+void store_count_traffic(struct store *store, uint64_t up_bytes, uint64_t down_bytes)
+{
+    store->traffic.up_bytes += up_bytes;
+    store->traffic.down_bytes += down_bytes;
 }

@@ -5,6 +5,7 @@
 
 #include "base/blob.h"
 #include "base/record.h"
+#include "base/space.h"
 
 struct store;
 
@@ -34,12 +35,6 @@ enum status store_begin(struct store *store, const char *job, uint32_t *out_turn
  * Any thread. */
 enum status store_blob(struct store *store, const struct blob_ref *ref, bool verify,
                        struct blob **out, struct error *err);
-
-/* Something that writes one blob. */
-struct blob_source {
-    enum status (*write)(void *context, const struct sink *sink, struct error *err);
-    void *context;
-};
 
 /* A blob that is durable but belongs to no round yet. */
 enum { SHA256_BYTES = 32 };
@@ -136,5 +131,9 @@ struct folder_news store_poll(struct store *store);
  */
 enum status store_spool(struct store *store, const struct blob_ref *ref, const char *name,
                         struct blob_parts *out, struct error *err);
+struct space store_space(struct store *store); /* The same, for space_fill. */
+
+/* For `roundel status`; see store/traffic.h. Any thread. */
+void store_count_traffic(struct store *store, uint64_t up_bytes, uint64_t down_bytes);
 
 #endif

@@ -100,5 +100,6 @@ enum status store_adopt(struct store *store, const struct adoption *adoption, st
     store->unsure = true;
     TRY(ledger_adopt(store->db, adoption, &models, &store->retention, err));
     store->unsure = false;
+    traffic_log_open_round(&store->traffic, store->dir, run->started ? run->round + 1 : 0);
     return store_settle_round(store, err);
 }

@@ -9,6 +9,7 @@
 #include "store/holds.h"
 #include "store/ledger.h"
 #include "store/spool.h"
+#include "store/traffic.h"
 
 /* A blob that perhaps no round uses. */
 struct loose_blob {
@@ -23,6 +24,7 @@ struct store {
     struct spool *spool;
     struct holds holds;
     _Atomic uint64_t drafts;
+    struct traffic_log traffic;
 
     /* For the thread that writes. */
     struct db *db;

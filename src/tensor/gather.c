@@ -80,6 +80,12 @@ static enum status match_names(struct gather *gather, const struct blob *source,
     return STATUS_OK;
 }
 
+uint64_t gather_header_limit(const struct gather *gather)
+{
+    uint64_t limit = 3 * manifest_data_offset(gather->manifest) + LIMIT_EXTRA_HEADER_BYTES;
+    return limit < LIMIT_HEADER_BYTES ? limit : LIMIT_HEADER_BYTES;
+}
+
 enum status gather_match(struct gather *gather, const struct blob *source,
                          struct manifest **out_own, struct error *err)
 {
@@ -91,9 +97,8 @@ enum status gather_match(struct gather *gather, const struct blob *source,
     if (canonical) {
         return gather_add_all(gather, source, err);
     }
-    uint64_t limit = 3 * manifest_data_offset(gather->manifest) + LIMIT_EXTRA_HEADER_BYTES;
     struct manifest *own;
-    TRY(header_read(source, limit < LIMIT_HEADER_BYTES ? limit : LIMIT_HEADER_BYTES, &own, err));
+    TRY(header_read(source, gather_header_limit(gather), &own, err));
     enum status status = match_names(gather, source, own, err);
     if (status == STATUS_OK && out_own != NULL &&
         manifest_count(own) > manifest_count(gather->manifest)) {

@@ -34,6 +34,9 @@ enum status gather_add_all(struct gather *gather, const struct blob *source, str
 enum status gather_match(struct gather *gather, const struct blob *source,
                          struct manifest **out_own, struct error *err);
 
+/* The longest header that such a source may have. */
+uint64_t gather_header_limit(const struct gather *gather);
+
 /* Like gather_match, for a blob of this machine's own: a mismatch is STATUS_DAMAGED. */
 enum status gather_match_own(struct gather *gather, const struct blob *source, struct error *err);
 

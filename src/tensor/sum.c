@@ -41,14 +41,26 @@ static uint64_t place(const struct manifest *weights, uint64_t offset, struct su
     return bytes;
 }
 
-static enum status describe(struct manifest *manifest, uint64_t words, uint64_t weight,
-                            const char *label, struct error *err)
+enum status sum_add_notes(struct manifest *manifest, uint64_t weight, const char *label,
+                          struct error *err)
 {
     char text[24] = "";
     text_append(text, sizeof text, "%llu", (unsigned long long)weight);
-    TRY(manifest_add(manifest, SUM_TENSOR, DTYPE_U64, &words, 1, err));
     TRY(manifest_add_note(manifest, "weight", text, err));
-    TRY(manifest_add_note(manifest, "label", label, err));
+    return manifest_add_note(manifest, "label", label, err);
+}
+
+bool sum_read_weight(const struct manifest *manifest, uint64_t *out)
+{
+    const char *weight = manifest_note(manifest, "weight");
+    return weight != NULL && text_to_u64(weight, out) && *out > 0 && *out <= LIMIT_EXAMPLES;
+}
+
+static enum status describe(struct manifest *manifest, uint64_t words, uint64_t weight,
+                            const char *label, struct error *err)
+{
+    TRY(manifest_add(manifest, SUM_TENSOR, DTYPE_U64, &words, 1, err));
+    TRY(sum_add_notes(manifest, weight, label, err));
     return manifest_seal(manifest, err);
 }
 
@@ -72,11 +84,9 @@ static enum status read_header(struct sum *sum, const struct layout *layout, str
         return status == STATUS_INVALID ? STATUS_MISMATCH : status;
     }
     const struct tensor *words = manifest_find(own, SUM_TENSOR);
-    const char *weight = manifest_note(own, "weight");
     bool sound = words != NULL && manifest_count(own) == 1 &&
                  words->bytes == place(layout_weights(layout), words->offset, sum) &&
-                 weight != NULL && text_to_u64(weight, &sum->weight) && sum->weight > 0 &&
-                 sum->weight <= LIMIT_EXAMPLES;
+                 sum_read_weight(own, &sum->weight);
     manifest_destroy(own);
     return sound ? STATUS_OK
                  : FAIL(err, STATUS_MISMATCH, "what the relay sent is no sum of this run's model");

@@ -16,6 +16,11 @@ size_t sum_width(enum dtype dtype);
 enum status sum_manifest(const struct layout *layout, uint64_t weight, const char *label,
                          struct manifest **out, struct error *err);
 
+/* Just those notes, for an unsealed manifest; and the weight, if it is from 1 to LIMIT_EXAMPLES. */
+enum status sum_add_notes(struct manifest *manifest, uint64_t weight, const char *label,
+                          struct error *err);
+bool sum_read_weight(const struct manifest *manifest, uint64_t *out);
+
 struct sum;
 
 /* Like update_open: STATUS_MISMATCH, with a short reason, unless the blob is a sum for `layout`

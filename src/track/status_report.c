@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/cells.h"
+#include "store/traffic.h"
 
 enum status status_report_read(const char *dir, uint32_t first, uint32_t last, uint32_t most,
                                struct status_report *out, struct error *err)
@@ -109,7 +110,19 @@ static enum status write_reasons(FILE *out, json_t *reasons, struct error *err)
     return STATUS_OK;
 }
 
+static void write_traffic(FILE *out, const char *dir, uint32_t round)
+{
+    struct traffic traffic;
+    if (traffic_read(dir, round, &traffic)) {
+        (void)fprintf(out, ", \"bytes\": {\"up\": %llu, \"down\": %llu}",
+                      (unsigned long long)traffic.up_bytes, (unsigned long long)traffic.down_bytes);
+    } else {
+        (void)fprintf(out, ", \"bytes\": null");
+    }
+}
+
 struct listing {
+    const char *dir;
     FILE *out;
     size_t written;
 };
@@ -137,6 +150,7 @@ static enum status write_round(void *context, const struct round_view *round, st
     TRY(json_write_metrics(out, &round->means[1], err));
     (void)fprintf(out, ", \"evaluation_excluded\": ");
     TRY(write_reasons(out, round->excluded[1], err));
+    write_traffic(out, listing->dir, round->number);
     (void)fprintf(out, "}");
     return ferror(out) ? FAIL(err, STATUS_CANCELLED, "nobody reads") : STATUS_OK;
 }
@@ -177,8 +191,10 @@ enum status status_report_write(const struct status_report *report, FILE *out, s
         (void)fprintf(out, ", \"best\": null");
     }
     write_privacy(out, &summary->privacy);
+    write_traffic(out, report->dir, TRAFFIC_WHOLE_RUN);
     (void)fprintf(out, ",\n \"rounds\": [");
-    enum status status = status_report_rounds(report, write_round, &(struct listing){out, 0}, err);
+    enum status status =
+        status_report_rounds(report, write_round, &(struct listing){report->dir, out, 0}, err);
     TRY(ferror(out) ? STATUS_OK : status);
     (void)fprintf(out, "]}\n");
     return STATUS_OK;

@@ -169,13 +169,6 @@ def test_bfloat16_is_rounded_once(fed):
     fed.play({"a": partial(site, 1.0, 1), "b": partial(site, 1.0078125, 3)})
 
 
-@pytest.mark.parametrize("key", [{"compression": "int8"}, {"strategy": "fedgft"}], ids=str)
-def test_what_this_version_lacks_is_refused_at_the_start(fed, key):
-    output = fed.run("-c", "open('started', 'w')", rounds=1, **key).finish(2)
-    assert "job.yaml:" in output and "this version cannot" in output
-    assert not fed.dir.exists() and not (fed.folder / "started").exists()
-
-
 def test_one_nan_excludes_its_update_for_one_round(fed):
     def site(value, join):
         model = {"fc.weight": np.zeros(1_000_003, np.float32)}

@@ -276,19 +276,6 @@ static void trainer_mistakes_name_what_is_allowed(void **state)
     assert_refused(cases, COUNT_OF(cases));
 }
 
-static void missing_features_are_never_ignored(void **state)
-{
-    (void)state;
-    static const char *const lines[] = {
-        "compression: int8",
-    };
-    for (size_t i = 0; i < COUNT_OF(lines); i++) {
-        char text[200];
-        (void)snprintf(text, sizeof text, BASE "%s", lines[i]);
-        assert_refused_bytes(text, strlen(text), 3, ": this version cannot ");
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
