@@ -10,7 +10,7 @@ if(NOT Python_FOUND)
 endif()
 
 # The stable ABI is asked for by hand, because USE_SABI needs a newer CMake than Debian 12's.
-Python_add_library(roundel_python MODULE python/roundel/_native.c)
+Python_add_library(roundel_python MODULE python/roundel/_native.c python/roundel/_native_track.c)
 target_compile_definitions(roundel_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(roundel_python PRIVATE roundel_api)
 set_target_properties(roundel_python PROPERTIES OUTPUT_NAME _native SUFFIX .abi3.so)

@@ -8,7 +8,7 @@ from typing import Any, SupportsFloat, TypedDict, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _link, _site, _values
+from . import _link, _site, _track, _values
 from ._errors import UsageError
 from ._log import logger
 
@@ -102,3 +102,41 @@ class Fit:
     def end(self, error: BaseException | None = None) -> None:
         """Waits for the others and loads the final model, or reports the exception."""
         self.site.__exit__(None, error, None)
+
+
+class Ledger:
+    """Where a framework's metrics go: a run of its own, or somebody else's run or site."""
+
+    def __init__(self, to: str | _track.Logs | Invited, options: _track.TrackOptions) -> None:
+        known = _track.TrackOptions.__annotations__
+        for name in sorted(options.keys() - known.keys()):
+            raise UsageError(f"there is no argument {name}; there are {', '.join(known)}")
+        if not isinstance(to, str) and (options or not isinstance(to, _track.Logs | Invited)):
+            raise UsageError(
+                "pass a run's name with the arguments of roundel.track, "
+                "or alone a Run, a Site or Roundel's Callback"
+            )
+        self.to = to
+        self.options = options
+        self._run: _track.Run | None = None
+
+    def open(self) -> _track.Logs:
+        """A run of its own is continued if it has been closed."""
+        if isinstance(self.to, Invited):
+            return self.to.site or _track.Logs()
+        if not isinstance(self.to, str):
+            return self.to
+        if self._run is None:
+            self._run = _track.track(self.to, **self.options)
+            self.options["dir"] = self._run.dir
+        return self._run
+
+    def close(self, error: BaseException | None = None) -> None:
+        run, self._run = self._run, None
+        if run is not None:
+            run.__exit__(None, error, None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Models hold their callbacks and loggers, and get copied and pickled."""
+        to = self.to if isinstance(self.to, str | Invited) else _track.Logs()
+        return vars(self) | {"to": to, "_run": None}

@@ -96,6 +96,9 @@ class Line(Protocol):
 
     def join(self) -> None: ...
 
+    def tracker(self) -> _native.Tracker | None:
+        """Once it has joined. None if this process does not log."""
+
     def next(self) -> Task:
         """Waits for a task, and loads the model."""
 
@@ -159,6 +162,9 @@ class Link:
             self._site.use_optimizer(self._model.gradients.method)
         with self._model.lent():
             self._site.join(self._options.evaluates)
+
+    def tracker(self) -> _native.Tracker:
+        return self._site.tracking()
 
     def next(self) -> Task:
         if self._task == EVALUATE:  # Ctrl-C or sys.exit cut it short, and the script went on.

@@ -1,12 +1,10 @@
 /* The calls of roundel.h as one Python type. _native.pyi gives the signatures, and the Python side
  * has checked what users passed. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "_native.h"
 
 #include <string.h>
 
 #include "base/limits.h"
-#include "roundel.h"
 
 struct site {
     PyObject ob_base;
@@ -14,11 +12,12 @@ struct site {
     PyObject *pieces;
     PyObject *log;
     PyObject *tick;
+    PyObject *tracker;     /* Once it has been asked for. */
     bool busy;             /* Inside the library. Python's lock guards it. */
     PyThreadState *thread; /* While busy, for callbacks to take Python's lock back with. */
 };
 
-static PyObject *raise_status(enum roundel_status status, const char *message)
+PyObject *raise_status(enum roundel_status status, const char *message)
 {
     PyObject *errors = PyImport_ImportModule("roundel._errors");
     if (errors == NULL) {
@@ -189,6 +188,9 @@ static void destroy_handle(struct site *self)
 {
     struct roundel_site *handle = self->handle;
     self->handle = NULL;
+    if (self->tracker != NULL) {
+        tracking_detach(self->tracker);
+    }
     self->thread = PyEval_SaveThread();
     roundel_site_destroy(handle);
     PyEval_RestoreThread(self->thread);
@@ -199,7 +201,15 @@ static PyObject *site_close(struct site *self, PyObject *Py_UNUSED(args))
     if (self->handle != NULL && is_usable(self)) {
         destroy_handle(self);
     }
-    return none_if(!PyErr_Occurred());
+    return none_if(self->tracker != NULL ? tracking_speak(self->tracker) : !PyErr_Occurred());
+}
+
+static PyObject *site_tracking(struct site *self, PyObject *Py_UNUSED(args))
+{
+    if (self->tracker == NULL && is_usable(self)) {
+        self->tracker = tracking_attach(roundel_site_run(self->handle), self->log);
+    }
+    return Py_XNewRef(self->tracker);
 }
 
 static void site_dealloc(struct site *self)
@@ -212,6 +222,7 @@ static void site_dealloc(struct site *self)
     }
     Py_CLEAR(self->pieces);
     Py_CLEAR(self->tick);
+    Py_CLEAR(self->tracker);
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     PyObject_Free(self);
     Py_DECREF(type);
@@ -524,25 +535,16 @@ static PyObject *site_write(struct site *self, PyObject *args)
 #define METHOD(name, flags) {#name, (PyCFunction)site_##name, flags, NULL}
 
 static PyMethodDef site_methods[] = {
-    METHOD(add_tensor, METH_VARARGS),
-    METHOD(add_tie, METH_VARARGS),
-    METHOD(use_optimizer, METH_VARARGS),
-    METHOD(listen, METH_VARARGS),
-    METHOD(set_privacy, METH_VARARGS),
-    METHOD(facts, METH_NOARGS),
-    METHOD(join, METH_VARARGS),
-    METHOD(next, METH_NOARGS),
-    METHOD(steps_left, METH_VARARGS),
-    METHOD(set_gradient, METH_VARARGS),
-    METHOD(set_steps, METH_VARARGS),
-    METHOD(submit, METH_VARARGS),
-    METHOD(skip, METH_VARARGS),
-    METHOD(fail, METH_VARARGS),
-    METHOD(retire, METH_NOARGS),
-    METHOD(read, METH_VARARGS),
-    METHOD(write, METH_VARARGS),
-    METHOD(close, METH_NOARGS),
-    {NULL, NULL, 0, NULL},
+    METHOD(add_tensor, METH_VARARGS),    METHOD(add_tie, METH_VARARGS),
+    METHOD(use_optimizer, METH_VARARGS), METHOD(listen, METH_VARARGS),
+    METHOD(set_privacy, METH_VARARGS),   METHOD(facts, METH_NOARGS),
+    METHOD(join, METH_VARARGS),          METHOD(next, METH_NOARGS),
+    METHOD(steps_left, METH_VARARGS),    METHOD(set_gradient, METH_VARARGS),
+    METHOD(set_steps, METH_VARARGS),     METHOD(submit, METH_VARARGS),
+    METHOD(skip, METH_VARARGS),          METHOD(fail, METH_VARARGS),
+    METHOD(retire, METH_NOARGS),         METHOD(read, METH_VARARGS),
+    METHOD(write, METH_VARARGS),         METHOD(close, METH_NOARGS),
+    METHOD(tracking, METH_NOARGS),       {NULL, NULL, 0, NULL},
 };
 
 static PyType_Slot site_slots[] = {
@@ -564,7 +566,8 @@ static int module_fill(PyObject *module)
     PyObject *type = PyType_FromSpec(&site_spec);
     int result = PyModule_AddObjectRef(module, "Site", type);
     Py_XDECREF(type);
-    if (result != 0 || PyModule_AddIntConstant(module, "LIMIT_RANK", LIMIT_TENSOR_RANK) != 0) {
+    if (result != 0 || tracking_fill(module) != 0 ||
+        PyModule_AddIntConstant(module, "LIMIT_RANK", LIMIT_TENSOR_RANK) != 0) {
         return -1;
     }
     return PyModule_AddIntConstant(module, "LIMIT_EXAMPLES", (long)LIMIT_EXAMPLES);

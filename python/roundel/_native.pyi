@@ -1,10 +1,12 @@
 from collections.abc import Callable, Iterator
-from typing import Self, TypeAlias, final
+from typing import Any, Self, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
 
+LIMIT_CONFIG_BYTES: int
 LIMIT_EXAMPLES: int
+LIMIT_ITEM_BYTES: int
 LIMIT_RANK: int
 
 # Name, dtype, shape and row-major bytes.
@@ -38,4 +40,20 @@ class Site:
     def retire(self) -> None: ...
     def read(self, shelf: int, /) -> tuple[_Packed, ...]: ...
     def write(self, shelf: int, arrays: tuple[_Packed, ...], /) -> None: ...
+    def tracking(self) -> Tracker: ...
     def close(self) -> None: ...
+
+@final
+class Tracker:
+    def __new__(
+        cls, name: str, dir: bytes | None, options: str, log: Callable[[int, bytes], None], /
+    ) -> Self: ...
+    def log(self, values: object, step: object, /) -> int | None:
+        """None if all is logged; else how many of the first values were plain enough."""
+    def put(self, name: str, step: int | None, kind: int, data: Any, /, *shape: int) -> None: ...
+    def dir(self) -> str | None:
+        """None once it is closed."""
+    def close(self, state: int, reason: str, /) -> None: ...
+
+def read_card(dir: bytes, /) -> bytes: ...
+def read_metrics(dir: bytes, name: str | None, site: str | None, /) -> bytes: ...

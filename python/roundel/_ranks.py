@@ -18,6 +18,7 @@ import torch.distributed as dist
 from ._errors import Error, RunError, UsageError
 from ._link import Answer, Facts, Failure, Link, Options, Skip, Task, Update
 from ._model import Model
+from ._native import Tracker
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -56,6 +57,9 @@ class Ranks:
 
     def join(self) -> None:
         self._together("joining", None, lambda _: self._own().join())
+
+    def tracker(self) -> Tracker | None:
+        return None if self._link is None else self._link.tracker()
 
     def next(self) -> Task:
         task, loaded = self._together(

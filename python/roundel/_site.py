@@ -16,6 +16,7 @@ from ._log import logger
 from ._model import Model
 from ._native import LIMIT_EXAMPLES
 from ._round import Round
+from ._track import Logs
 
 Evaluate: TypeAlias = Callable[[Round], tuple[SupportsInt, Mapping[str, SupportsFloat]]]
 
@@ -103,7 +104,7 @@ def _refuse_reimport() -> None:
         )
 
 
-class Site:
+class Site(Logs):
     """This process's place in a run. `join` makes it."""
 
     def __init__(
@@ -124,12 +125,14 @@ class Site:
         self._steps_left = 0  # Until `step` has more to do than count.
         self._steps_by_then = 0  # Since the last sync.
         self._warned = False
+        self._in_block = False
         self._metrics: Callable[[], Mapping[str, SupportsFloat]] = dict  # Sent with a sync.
         try:
             self._facts = line.open()
             model.share(optimizers, self._facts.averaging)
             self._take_part()
             line.join()
+            self._tracker = line.tracker()
             if self._facts.has_schedule:
                 self._begin_steps()  # The first step comes before the first call of `step`.
         except BaseException as error:
@@ -169,7 +172,7 @@ class Site:
                 if self._round is None or self._round._answered:
                     self._advance()
                 if (rnd := self._round) is None:
-                    self._close()
+                    self._close(keep_line=self._in_block)  # For what the block still logs.
                     return
                 self._clear_optimizer(unless=self._facts.rounds_keep_optimizer)
             yield rnd
@@ -314,6 +317,7 @@ class Site:
 
     def __enter__(self) -> Self:
         with self._guard:
+            self._in_block = True
             return self
 
     def __exit__(
@@ -323,9 +327,12 @@ class Site:
         trace: TracebackType | None,
     ) -> None:
         """Leaves in good order and loads the final model, or reports the exception."""
-        if self._guard.closed or self._guard.forked:
+        if self._guard.forked:
             return
-        if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        self._in_block = False
+        if self._guard.closed:
+            self._line.close()
+        elif error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
             with self._guard:
                 self._retire()
         elif not self._guard.busy:  # Else another thread has the site, and `error` matters more.
@@ -349,12 +356,13 @@ class Site:
         finally:
             self._close()
 
-    def _close(self) -> None:
+    def _close(self, keep_line: bool = False) -> None:
         self._guard.closed = True
         self._steps_left = 0
         self._round = None
         _open_sites.discard(self)
-        self._line.close()
+        if not keep_line:
+            self._line.close()
         gradients, self._model.gradients = self._model.gradients, None
         if gradients is not None:
             gradients.close()

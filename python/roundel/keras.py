@@ -1,6 +1,7 @@
-"""Keras 3's `fit` as a site, on any backend.
+"""Keras 3's `fit` as a site, or as a tracked run, on any backend.
 
 model.fit(x, y, epochs=10, validation_split=0.1, callbacks=[roundel.keras.Callback()])
+model.fit(x, y, epochs=10, callbacks=[roundel.keras.Tracker("baseline")])
 """
 
 import inspect
@@ -11,10 +12,11 @@ from typing import Any, Unpack
 import keras
 
 from . import _arrays, _keras
-from ._fit import Fit, Invited, JoinOptions
+from ._fit import Fit, Invited, JoinOptions, Ledger
 from ._round import Round
+from ._track import Logs, TrackOptions
 
-__all__ = ["Callback"]
+__all__ = ["Callback", "Tracker"]
 
 _DEFAULT_BATCH = 32  # Keras's own.
 
@@ -99,6 +101,49 @@ class Callback(Invited, keras.callbacks.Callback):  # type: ignore[misc]
 
     def _metrics(self) -> dict[str, float]:
         return _numbers(self._logs)
+
+
+class Tracker(keras.callbacks.Callback):  # type: ignore[misc]
+    """Logs the metrics of `fit` after each step, and as epoch/NAME after each epoch.
+
+    to: a name, for a run of its own with the further arguments of `roundel.track`; or a Run, a
+        Site or a Callback to log to.
+    """
+
+    def __init__(self, to: str | Logs | Callback, **options: Unpack[TrackOptions]) -> None:
+        super().__init__()
+        self._ledger = Ledger(to, options)
+        self._steps = 0
+        self._steps_before_epoch = 0
+
+    @property
+    def run(self) -> Logs:
+        """What it logs to, for logging more."""
+        return self._ledger.open()
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._ledger.open()
+        self._steps = max(self._steps, int(self._optimizer_value("iterations") or 0))
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._steps_before_epoch = self._steps
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._steps = self._steps_before_epoch + batch + 1
+        self.run.log(_numbers(logs or {}), self._steps)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        values = _numbers(logs or {})
+        if (rate := self._optimizer_value("learning_rate")) is not None:
+            values.setdefault("learning_rate", rate)
+        self.run.log({f"epoch/{name}": value for name, value in values.items()}, epoch + 1)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._ledger.close()
+
+    def _optimizer_value(self, name: str) -> float | None:
+        value = getattr(self.model.optimizer, name, None)
+        return None if value is None else float(_arrays.to_numpy(value))
 
 
 def _arguments_of_fit(model: Any) -> dict[str, Any]:

@@ -1,17 +1,21 @@
-"""Lightning's `Trainer.fit` as a site.
+"""Lightning's `Trainer.fit` as a site, or as a tracked run.
 
 Trainer(max_epochs=10, callbacks=[roundel.lightning.Callback()]).fit(module, train, validation)
+Trainer(max_epochs=10, logger=roundel.lightning.Logger("baseline")).fit(module, train)
 """
 
 import sys
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import torch
 
-from ._fit import Fit, Invited, JoinOptions
+from . import _media
+from ._fit import Fit, Invited, JoinOptions, Ledger
 from ._round import Round
+from ._track import Logs, TrackOptions
 
 # The library comes under two names, and a Trainer takes only the callbacks of its own.
 if TYPE_CHECKING or "lightning" in sys.modules or "pytorch_lightning" not in sys.modules:
@@ -19,7 +23,7 @@ if TYPE_CHECKING or "lightning" in sys.modules or "pytorch_lightning" not in sys
 else:
     import pytorch_lightning as pl
 
-__all__ = ["Callback"]
+__all__ = ["Callback", "Logger"]
 
 
 class Callback(Invited, pl.Callback):  # type: ignore[misc]
@@ -90,6 +94,56 @@ class Callback(Invited, pl.Callback):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         """A module holds its trainer, which holds this; and modules get copied and pickled."""
         return vars(self) | {"site": None, "_fit": None}
+
+
+class Logger(pl.loggers.Logger):  # type: ignore[misc]
+    """Keeps what the module logs, and its hyperparameters as the config. Only rank 0 logs.
+
+    to: a name, for a run of its own with the further arguments of `roundel.track`; or a Run, a
+        Site or a Callback to log to.
+    """
+
+    def __init__(self, to: str | Logs | Callback, **options: Unpack[TrackOptions]) -> None:
+        super().__init__()
+        self._ledger = Ledger(to, options)
+        self._version = time.strftime("%Y%m%d-%H%M%S")
+
+    @property
+    def name(self) -> str:
+        """With `version`, it names the folder of Lightning's checkpoints."""
+        return "lightning_logs"
+
+    @property
+    def version(self) -> str:
+        return self._version
+
+    @property
+    def experiment(self) -> Logs:
+        """What it logs to, for logging more."""
+        return self._ledger.open() if pl.utilities.rank_zero_only.rank == 0 else Logs()
+
+    def log_hyperparams(self, params: Any, *_: Any, **__: Any) -> None:
+        values = _media.plain(params)
+        if not values:
+            return
+        if isinstance(self._ledger.to, str):
+            self._ledger.close()  # A config is given on opening.
+            options = self._ledger.options
+            options["config"] = values | _media.plain(options.get("config") or {})
+            self.save()
+        else:
+            table = _media.Table(["name", "value"], values.items())
+            self.experiment.log({"hyperparameters": table})
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        self.experiment.log(metrics, step)
+
+    def save(self) -> None:
+        """The trainer calls it before the first step, when the run should begin."""
+        self.experiment.log({})
+
+    def finalize(self, status: str) -> None:
+        self._ledger.close(sys.exception() or RuntimeError(status) if status == "failed" else None)
 
 
 class _Mean:

@@ -14,6 +14,7 @@ extern const struct command command_predict;
 extern const struct command command_check;
 extern const struct command command_import;
 extern const struct command command_partition;
+extern const struct command command_ls;
 extern const struct command command_status;
 extern const struct command command_wait;
 extern const struct command command_stop;

@@ -60,12 +60,15 @@ static enum status run_logs(const struct args *args, struct error *err)
     const char *dir = args_operand(args, 0);
     struct log_listing listing = {.site = args_option(args, "--site")};
     tzset();
-    TRY(folder_check(dir, err));
+    bool tracked;
+    TRY(folder_check_any(dir, &tracked, err));
     TRY(journal_read(dir, print_line, &listing, err));
     if (listing.site == NULL || listing.site_exists) {
         return STATUS_OK;
     }
-    TRY(folder_list_invites(dir, meet_site, &listing, err));
+    if (!tracked) {
+        TRY(folder_list_invites(dir, meet_site, &listing, err));
+    }
     return listing.site_exists ? STATUS_OK
                                : choices_refuse(&listing.sites, dir, "site", listing.site, err);
 }

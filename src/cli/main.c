@@ -8,10 +8,10 @@
 #include "cli/commands.h"
 
 static const struct command *const commands[] = {
-    &command_run,    &command_simulate, &command_serve,   &command_invite, &command_revoke,
-    &command_site,   &command_relay,    &command_predict, &command_check,  &command_partition,
-    &command_import, &command_status,   &command_wait,    &command_stop,   &command_rm,
-    &command_repair, &command_logs,     &command_metrics, &command_ui,
+    &command_run,    &command_simulate, &command_serve,   &command_invite,  &command_revoke,
+    &command_site,   &command_relay,    &command_predict, &command_check,   &command_partition,
+    &command_import, &command_ls,       &command_status,  &command_wait,    &command_stop,
+    &command_rm,     &command_repair,   &command_logs,    &command_metrics, &command_ui,
 };
 
 static void print_overview(void)

@@ -7,15 +7,16 @@
 #include "cli/output.h"
 #include "store/folder.h"
 #include "store/history.h"
+#include "track/series.h"
 
-#define EVALUATION_PREFIX "eval/"
 #define FULL_NAME_SIZE (sizeof EVALUATION_PREFIX + LIMIT_METRIC_NAME_BYTES)
 
 struct record {
     char name[FULL_NAME_SIZE];
-    uint32_t step;
+    long long step;
     double value;
-    const char *site; /* NULL for a mean. */
+    const char *site; /* NULL for a mean, or a tracked script's own. */
+    bool by_round;
     double time_s;
     double simulated_s; /* NAN for a real run. */
 };
@@ -30,7 +31,7 @@ static enum status print_json(const struct record *record, bool first, struct er
 {
     printf("%s{\"name\": ", first ? "" : ",\n ");
     TRY(output_json_text(record->name, err));
-    printf(", \"step\": %u, \"value\": ", record->step);
+    printf(", \"step\": %lld, \"value\": ", record->step);
     output_json_number(record->value);
     printf(", \"site\": ");
     TRY(output_json_text(record->site, err));
@@ -51,7 +52,7 @@ static enum status print_csv(const struct record *record, bool first, struct err
     char value[DOUBLE_TEXT_SIZE];
     char time[DOUBLE_TEXT_SIZE];
     csv_write_text(stdout, record->name);
-    printf(",%u,%s,%s,%s", record->step, output_number(record->value, value),
+    printf(",%lld,%s,%s,%s", record->step, output_number(record->value, value),
            record->site != NULL ? record->site : "", output_number(record->time_s, time));
     if (!isnan(record->simulated_s)) {
         printf(",%s", output_number(record->simulated_s, time));
@@ -68,7 +69,8 @@ static enum status print_text(const struct record *record, bool first, struct er
     if (first) {
         printf("%7s  %-16s  %12s  %s\n", "step", "site", "value", "name");
     }
-    printf("%7u  %-16s  %12.6g  %s\n", record->step, record->site != NULL ? record->site : "(mean)",
+    const char *nobody = record->by_round ? "(mean)" : "-";
+    printf("%7lld  %-16s  %12.6g  %s\n", record->step, record->site != NULL ? record->site : nobody,
            record->value, name);
     return STATUS_OK;
 }
@@ -86,6 +88,9 @@ struct filter {
 };
 
 struct listing {
+    const char *dir;
+    bool tracked;
+    struct record logged; /* The series being printed. */
     const struct format *format;
     struct filter name;
     struct filter site;
@@ -112,6 +117,7 @@ static struct record record_at(const struct past_result *result, size_t index)
     struct record record = {.step = result->round,
                             .value = metric->value,
                             .site = result->site,
+                            .by_round = true,
                             .time_s = result->time_s,
                             .simulated_s = result->simulated_s};
     text_append(record.name, sizeof record.name, "%s%s",
@@ -133,19 +139,35 @@ static enum status survey_result(void *context, const struct past_result *result
     return listing->name.exists && listing->site.exists ? STATUS_CANCELLED : STATUS_OK;
 }
 
+static enum status survey_series(void *context, const struct series_info *info, struct error *err)
+{
+    (void)err;
+    struct listing *listing = context;
+    if (info->key.site != NULL) {
+        filter_meet(&listing->site, info->key.site);
+    }
+    if (info->key.kind == VALUE_SCALAR) {
+        filter_meet(&listing->name, info->key.name);
+    }
+    return STATUS_OK;
+}
+
 /* Before anything is printed, so that a misspelling is an error rather than an empty list. */
 static enum status check_filters(struct listing *listing, const char *dir, struct error *err)
 {
     listing->name.exists = listing->name.wanted == NULL;
     listing->site.exists = listing->site.wanted == NULL;
-    enum status status = history_results(dir, 1, UINT32_MAX, survey_result, listing, err);
+    TRY(series_list(dir, SERIES_LOGGED, survey_series, listing, err));
+    enum status status = listing->tracked
+                             ? STATUS_OK
+                             : history_results(dir, 1, UINT32_MAX, survey_result, listing, err);
     if (status != STATUS_OK) {
         return status == STATUS_CANCELLED ? STATUS_OK : status;
     }
     if (!listing->name.exists) {
         return choices_refuse(&listing->name.seen, dir, "metric", listing->name.wanted, err);
     }
-    if (!listing->site.exists) {
+    if (!listing->site.exists && !listing->tracked) {
         TRY(folder_list_invites(dir, filter_meet, &listing->site, err));
     }
     return listing->site.exists
@@ -168,6 +190,34 @@ static enum status print_result(void *context, const struct past_result *result,
     return output_check(err);
 }
 
+static enum status print_points(void *context, const struct point *points, size_t count,
+                                struct error *err)
+{
+    struct listing *listing = context;
+    struct record *record = &listing->logged;
+    for (const struct point *point = points; point < points + count; point++) {
+        record->step = point->step;
+        record->value = point->value;
+        record->time_s = point->time_s;
+        record->simulated_s = point->simulated_s;
+        TRY(listing->format->print(record, listing->printed++ == 0, err));
+    }
+    return output_check(err);
+}
+
+static enum status print_series(void *context, const struct series_info *info, struct error *err)
+{
+    struct listing *listing = context;
+    const struct series_key *key = &info->key;
+    if (key->kind != VALUE_SCALAR || !filter_passes(&listing->name, key->name) ||
+        !filter_passes(&listing->site, key->site)) {
+        return STATUS_OK;
+    }
+    listing->logged = (struct record){.site = key->site};
+    text_copy(listing->logged.name, sizeof listing->logged.name, key->name);
+    return series_points(listing->dir, key, 0, print_points, listing, err);
+}
+
 static enum status run_metrics(const struct args *args, struct error *err)
 {
     const char *dir = args_operand(args, 0);
@@ -177,13 +227,17 @@ static enum status run_metrics(const struct args *args, struct error *err)
         return FAIL(err, STATUS_INVALID, "--json and --csv are both given; choose one");
     }
     const struct format *table = history_is_simulation(dir) ? &simulated_csv_format : &csv_format;
-    struct listing listing = {.format = json ? &json_format : (csv ? table : &text_format),
+    struct listing listing = {.dir = dir,
+                              .format = json ? &json_format : (csv ? table : &text_format),
                               .name.wanted = args_option(args, "--name"),
                               .site.wanted = args_option(args, "--site")};
-    TRY(folder_check(dir, err));
+    TRY(folder_check_any(dir, &listing.tracked, err));
     TRY(check_filters(&listing, dir, err));
     printf("%s", listing.format->opening);
-    TRY(history_results(dir, 1, UINT32_MAX, print_result, &listing, err));
+    if (!listing.tracked) {
+        TRY(history_results(dir, 1, UINT32_MAX, print_result, &listing, err));
+    }
+    TRY(series_list(dir, SERIES_LOGGED, print_series, &listing, err));
     printf("%s", listing.format->closing);
     if (listing.printed == 0 && listing.format == &text_format) {
         (void)fputs("No metrics so far.\n", stderr);
@@ -201,7 +255,8 @@ const struct command command_metrics = {
                 {.name = "--csv", .help = "Print the same records as CSV."}},
     .description = "Prints the metrics of each committed round of the run in DIR: those of every "
                    "included site, and their means weighted by examples, which have no site. The "
-                   "step is the round. Results of evaluations are named eval/NAME.",
+                   "step is the round. Results of evaluations are named eval/NAME. Then come the "
+                   "scalars that a script or its sites have logged, one name after another.",
     .example = "roundel metrics runs/fashion-mnist --name eval/accuracy --csv",
     .run = run_metrics,
 };

@@ -2,7 +2,9 @@
 
 #include "base/clock.h"
 #include "cli/commands.h"
+#include "store/folder.h"
 #include "store/history.h"
+#include "track/runs.h"
 
 enum {
     POLL_MS = 50,
@@ -35,11 +37,28 @@ static bool is_over(const struct run_summary *summary)
     return summary->state != RUN_WAITING && summary->state != RUN_RUNNING;
 }
 
-static void describe(const char *dir, const struct run_summary *summary, struct error *out)
+/* On success, `out_words` says how the run stands. */
+static enum status look(const char *dir, struct run_summary *out, struct error *out_words)
 {
-    error_format(out, "%s: %s with %u round%s done%s%s", dir, run_state_name(summary->state),
-                 summary->round, summary->round == 1 ? "" : "s",
-                 summary->reason[0] != '\0' ? "; " : "", summary->reason);
+    bool tracked;
+    char progress[48] = "";
+    TRY(folder_check_any(dir, &tracked, out_words));
+    if (tracked) {
+        struct run_card card;
+        enum status status = run_card_read_state(dir, &card, out_words);
+        run_card_clear(&card);
+        TRY(status);
+        *out = (struct run_summary){.state = card.state, .owner = card.owner};
+        text_copy(out->reason, sizeof out->reason, card.reason);
+    } else {
+        TRY(history_summary(dir, out, out_words));
+        run_summary_clear(out);
+        text_append(progress, sizeof progress, " with %u round%s done", out->round,
+                    out->round == 1 ? "" : "s");
+    }
+    error_format(out_words, "%s: %s%s%s%s", dir, run_state_name(out->state), progress,
+                 out->reason[0] != '\0' ? "; " : "", out->reason);
+    return STATUS_OK;
 }
 
 static enum status run_wait(const struct args *args, struct error *err)
@@ -56,13 +75,11 @@ static enum status run_wait(const struct args *args, struct error *err)
         bool timed_out = waited_ms >= timeout_ms;
         bool patient = !timed_out && waited_ms < patience_ms;
         struct run_summary summary;
-        enum status status = history_summary(dir, &summary, err);
+        enum status status = look(dir, &summary, err);
         if (status == STATUS_NOT_FOUND && patient) {
             continue;
         }
         TRY(status);
-        run_summary_clear(&summary);
-        describe(dir, &summary, err);
         bool live = summary.owner.ticket != 0;
         if (summary.kind == FOLDER_INVITER && !live && waited_ms >= GRACE_MS) {
             return FAIL(err, STATUS_INVALID, "%s never ends: " INVITER_ADVICE, dir);

@@ -338,20 +338,20 @@ enum status history_results(const char *dir, uint32_t first, uint32_t last, hist
 enum status history_results_of(const char *dir, const char *site, history_visit *visit,
                                void *context, struct error *err)
 {
-    struct result_walk walk = {.visit = visit, .context = context};
+    struct result_walk walk = {.visit = visit, .context = context, .simulated_s = NAN};
     TRY(path_join(walk.path, dir, RUN_DATABASE, err));
     return db_scan(walk.path,
-                   SELECT_RESULTS " WHERE (round, kind) > (?, ?) AND site = ? AND kind IS NOT ?"
-                                  " ORDER BY round, kind",
-                   DB_ARGS(db_integer(1), db_integer(-1), db_text(site != NULL ? site : ""),
+                   SELECT_RESULTS " WHERE (round, kind, site) > (?, ?, ?) AND +site IN ('', ?)"
+                                  " AND kind IS NOT ? ORDER BY round, kind, site",
+                   DB_ARGS(db_integer(1), db_integer(-1), db_text(""), db_text(site),
                            db_integer(RESULT_DOUBT)),
-                   2, read_result, &walk, err);
+                   3, read_result, &walk, err);
 }
 
 enum status history_last_means(const char *dir, uint32_t round, history_visit *visit, void *context,
                                struct error *err)
 {
-    struct result_walk walk = {.visit = visit, .context = context};
+    struct result_walk walk = {.visit = visit, .context = context, .simulated_s = NAN};
     TRY(path_join(walk.path, dir, RUN_DATABASE, err));
     return db_scan(
         walk.path,

@@ -80,7 +80,7 @@ typedef enum status history_visit(void *context, const struct past_result *resul
 enum status history_results(const char *dir, uint32_t first, uint32_t last, history_visit *visit,
                             void *context, struct error *err);
 
-/* Likewise, but only the results of one site, or only the means if `site` is NULL. */
+/* Likewise, but of all rounds, and only the means and the results of `site`, which may be NULL. */
 enum status history_results_of(const char *dir, const char *site, history_visit *visit,
                                void *context, struct error *err);
 

@@ -1,6 +1,5 @@
 #include "track/rounds.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +8,7 @@
 
 static struct point point_of(const struct past_result *result, double value)
 {
-    return (struct point){result->round, value, result->time_s, NAN};
+    return (struct point){result->round, value, result->time_s, result->simulated_s};
 }
 
 struct census {
@@ -79,7 +78,7 @@ enum status rounds_list(const char *dir, bool with_sites, series_visit *visit, v
 }
 
 struct walk {
-    const char *name;
+    const struct series_key *key;
     uint64_t skip;
     points_visit *visit;
     void *context;
@@ -89,10 +88,11 @@ static enum status pass_result(void *context, const struct past_result *result, 
 {
     struct walk *walk = context;
     size_t prefix = result->evaluation ? strlen(EVALUATION_PREFIX) : 0;
-    if (result->excluded != NULL || strncmp(walk->name, EVALUATION_PREFIX, prefix) != 0) {
+    if (result->excluded != NULL || (result->site == NULL) != (walk->key->site == NULL) ||
+        strncmp(walk->key->name, EVALUATION_PREFIX, prefix) != 0) {
         return STATUS_OK;
     }
-    const struct metric *metric = metrics_find(result->metrics, walk->name + prefix);
+    const struct metric *metric = metrics_find(result->metrics, walk->key->name + prefix);
     if (metric == NULL) {
         return STATUS_OK;
     }
@@ -108,5 +108,5 @@ enum status rounds_points(const char *dir, const struct series_key *key, uint64_
                           points_visit *visit, void *context, struct error *err)
 {
     return history_results_of(dir, key->site, pass_result,
-                              &(struct walk){key->name, skip, visit, context}, err);
+                              &(struct walk){key, skip, visit, context}, err);
 }

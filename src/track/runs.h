@@ -3,6 +3,8 @@
 #ifndef ROUNDEL_TRACK_RUNS_H
 #define ROUNDEL_TRACK_RUNS_H
 
+#include <stdio.h>
+
 #include "base/record.h"
 #include "store/lock.h"
 
@@ -40,6 +42,10 @@ void run_card_clear(struct run_card *card);
 
 /* Like run_card_read, but faster: it leaves out what `last`, `dropped` and `updated_s` need. */
 enum status run_card_read_state(const char *dir, struct run_card *out, struct error *err);
+
+/* One JSON object, as docs/tracking.md gives it. `damage` is why it could not be read, or NULL. */
+enum status run_card_write(FILE *out, const char *dir, const struct run_card *card,
+                           const struct error *damage, struct error *err);
 
 /* A number that changes whenever the card may have, for a few calls of stat. */
 uint64_t run_stamp(const char *dir);
