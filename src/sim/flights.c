@@ -22,6 +22,7 @@ struct assignment *flight_end(struct simulation *sim, struct flight *flight)
     struct assignment *assignment = flight->assignment;
     if (flight->open) {
         int64_t now_ms = sim->driver.now_ms;
+        sim->fetched_bytes += sim->population.fetch_bytes;
         tracing_add_engagement(sim->timeline, &flight->engagement,
                                population_workday(&sim->population, flight->engagement.client),
                                flight->fate == FATE_OFFLINE && flight->end_ms <= now_ms, now_ms);

@@ -129,6 +129,7 @@ static void arrive(struct simulation *sim, uint32_t site, struct assignment *don
         .round = done->task.committed + 1,
         .base = blob_ref(age == 0 ? hub->model.weights : hub->earlier[age - 1])->digest};
     bool good = done->answer == ANSWER_GIVEN && done->upload->status == STATUS_OK;
+    sim->sent_bytes += done->blob.size;
     sim->must_plan |= !good && sim->crowd.overcommit > 1; /* A slower one takes its place. */
     if (good) {
         sim->delivered++;
@@ -212,7 +213,7 @@ static enum status play(struct simulation *sim, struct error *err)
     }
     sim->population.next_online_ms = TIME_NEVER;
     tick(sim, online_ms > sim->driver.now_ms ? online_ms : sim->driver.now_ms);
-    return STATUS_OK;
+    return troubles_check_wait(sim, err);
 }
 
 void *playing_main(void *simulation)
@@ -222,12 +223,8 @@ void *playing_main(void *simulation)
     struct error err;
     pthread_mutex_lock(&hub->lock);
     while (!hub->ended) {
-        enum status status = STATUS_OK;
-        if (coordinator_is_writing(hub->core)) {
-            thread_wait_ms(&sim->desk.news, &hub->lock, LOOK_EVERY_MS);
-        } else {
-            status = play(sim, &err);
-        }
+        enum status status =
+            coordinator_is_writing(hub->core) ? await_news(sim, &err) : play(sim, &err);
         if (status != STATUS_OK) {
             sim->bad_input = status == STATUS_INVALID && hub->model.weights == NULL;
             hub_step(hub,

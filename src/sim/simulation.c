@@ -5,6 +5,7 @@
 #include "job/combinations.h"
 #include "sim/simulation_state.h"
 #include "store/history.h"
+#include "tensor/codec_size.h"
 
 enum status simulation_check(const struct job *job, bool scripted, struct error *err)
 {
@@ -149,6 +150,8 @@ static enum status write_page(struct simulation *sim, const struct commit *commi
         status = population_learn(&sim->population, &page, err);
     }
     sim->delivered = 0;
+    store_count_traffic(sim->hub->store, sim->sent_bytes, sim->fetched_bytes);
+    sim->sent_bytes = sim->fetched_bytes = 0;
     pthread_mutex_unlock(&sim->hub->lock);
     if (status == STATUS_OK) {
         status = logbook_append(sim->logbook, &page, err);
@@ -179,8 +182,12 @@ static void begin_round(struct simulation *sim)
 {
     sim->round_began_ms = clock_now_ms();
     sim->remind_ms = sim->round_began_ms + REMINDER_EVERY_MS / 2;
-    sim->population.fetch_bytes = sim->population.send_bytes =
-        blob_ref(sim->hub->model.weights)->size;
+    /* A client seldom holds the last model, and so fetches a whole one rather than a patch. */
+    const struct global_model *model = &sim->hub->model;
+    if (model->weights != NULL) {
+        sim->population.fetch_bytes = blob_ref(model->weights)->size;
+        sim->population.send_bytes = codec_usual_bytes(sim->job->method.codec, model->layout);
+    }
 }
 
 static void after_commit(void *context, uint32_t round)

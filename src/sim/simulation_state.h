@@ -74,7 +74,9 @@ struct simulation {
     size_t agenda_count;
     size_t agenda_capacity;
     bool must_plan;
-    uint32_t delivered;   /* To the open round. */
+    uint32_t delivered;  /* To the open round. */
+    uint64_t sent_bytes; /* By the flights that have ended in it, as is the next. */
+    uint64_t fetched_bytes;
     struct blob *weights; /* The last that a task was given, in memory. */
 
     struct errand *errands;

@@ -52,7 +52,9 @@ void troubles_explain(void *simulation, struct coordinator_view *view)
     view->answered = view->asked > unfinished ? view->asked - unfinished : 0;
     if (view->waiting_count == 0) {
         text_append(sim->why, sizeof sim->why,
-                    coordinator_is_writing(sim->hub->core) ? " the commit" : " a free worker");
+                    coordinator_is_writing(sim->hub->core)
+                        ? " the strategy, the selector or the disk"
+                        : " a free worker");
     } else if (view->waiting_count > NAMED_IN_WHY) {
         text_append(sim->why, sizeof sim->why, " and more");
     }

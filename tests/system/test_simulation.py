@@ -16,6 +16,7 @@ from outcomes import FULL_SIZE
 SPEECH_SIZES = ROOT.parent / "shared/data/speech_client_sizes.txt"
 PHONES = {"speeds": "synthetic", "availability": "synthetic"}
 HOUR = 3600
+WIDE = {"layers": [{"dense": 60}, "relu", {"dense": 60}, "relu", {"dense": 3}]}
 
 OWN_CODE = """
 import random
@@ -69,8 +70,8 @@ def simulate(lab, dir="run", workers=2, *words, **options):
 
 
 def story(lab, dir="run"):
-    """All of a run's record that may not depend on real time."""
-    return [entry | {"seconds": None} for entry in lab.status(dir)["rounds"]]
+    """All of a run's record that may not depend on real time, or on where a kill fell."""
+    return [entry | {"seconds": None, "bytes": None} for entry in lab.status(dir)["rounds"]]
 
 
 def column(lab, key, dir="run"):
@@ -94,6 +95,9 @@ STRATEGIES += " qfedavg median trimmed_mean geomedian krum"
 FEATURES = {name: {"strategy": name} for name in STRATEGIES.split()} | {
     "kept-optimizer": {"optimizer_state": "keep"},
     "averaged-optimizer": {"optimizer_state": "average"},
+    "f16": {"compression": "f16", "model": WIDE},
+    "int8": {"compression": "int8", "model": WIDE, "strategy": "scaffold"},
+    "topk": {"compression": {"name": "topk", "fraction": 0.1}, "model": WIDE},
     "unweighted": {"sync": {"weights": {}}},
     "own-strategy": {"strategy": {"python": "own.py:Halfway"}},
 }
@@ -139,7 +143,10 @@ LIVES = {
     },
     "async-ties": CROWD | {"async": {"buffer": 3, "concurrency": 7}},
     "central-privacy": CROWD
-    | {"privacy": {"clip": 1, "noise": 1, "sampling": 0.001}, "simulation": PHONES},
+    | {
+        "privacy": {"clip": 1, "noise": 1, "sampling": 0.002, "adaptive": True},
+        "simulation": PHONES,
+    },
     "local-privacy": CROWD | {"per_round": 6, "privacy": {"local": {"clip": 1, "noise": 0.01}}},
     "own-selector": CROWD
     | {"sites": 50, "per_round": 4, "selector": {"python": "own.py:Lots"}, "simulation": PHONES},
@@ -222,6 +229,17 @@ def test_the_clock_is_fedscales(lab):
     assert [float(row["simulated_time"]) for row in rows] == [r["simulated_time"] for r in records]
     assert "simulated" in lab.roundel("status", "run").stdout
     assert "clock" in output
+
+
+@pytest.mark.parametrize("codec", ["none", "bf16", "int8", {"name": "topk", "fraction": 0.1}])
+def test_the_clock_goes_by_the_bytes_that_move(lab, codec):
+    simulation = {"speeds": speeds(lab, 1e-6, kbit=8)}
+    job(lab, data={}, rounds=1, model=WIDE, compression=codec, simulation=simulation)
+    simulate(lab)
+    (entry,) = lab.status()["rounds"]
+    assert entry["bytes"]["down"] == 5 * (lab.dir / "model.safetensors").stat().st_size
+    assert (entry["bytes"]["up"] < 0.6 * entry["bytes"]["down"]) == (codec != "none")
+    assert entry["simulated_time"] == pytest.approx(sum(entry["bytes"].values()) / 5 / 1024, 0.03)
 
 
 def test_drop_outs_and_deadlines(lab):
@@ -334,6 +352,14 @@ def test_a_deadline_that_nobody_meets_ends_the_run(lab):
     assert "missed the deadline" in simulate(lab, status=1).stderr.splitlines()[-1]
 
 
+def test_a_selector_that_never_chooses_ends_the_run(lab):
+    (lab.folder / "own.py").write_text("class No:\n def select(self, *_): return []")
+    for dir, simulation in [("always", None), ("at-times", PHONES)]:
+        job(lab, selector={"python": "own.py:No"}, give_up="1s", simulation=simulation)
+        simulate(lab, dir, status=1)
+        assert lab.status(dir)["state"] == "failed"
+
+
 def test_a_million_clients_take_little_memory(lab):
     job(lab, **CROWD | {"sites": 10**6, "rounds": 10**6}, per_round=100, simulation=PHONES)
     process = lab.start(ROUNDEL, "simulate", "job.yaml", "--dir", "run", "--workers", 2)
@@ -346,12 +372,13 @@ def test_a_million_clients_take_little_memory(lab):
     assert max(int(name[5:]) for name in column(lab, "included")[0]) > 900_000
 
 
-def test_a_long_client_is_named_and_does_not_delay_a_stop(lab):
-    job(lab, sites=1, train={"steps": 10**9, "lr": 1e-9})
-    process = lab.start(ROUNDEL, "simulate", "job.yaml", "--dir", "run")
+def test_the_longest_client_starts_first_is_named_and_does_not_delay_a_stop(lab):
+    (lab.folder / "sizes.txt").write_text("10\n20\n90\n30\n40\n")
+    job(lab, {"name": "iid", "sizes": "sizes.txt"}, train={"epochs": 10**9, "lr": 1e-9})
+    process = lab.start(ROUNDEL, "simulate", "job.yaml", "--dir", "run", "--workers", 1)
     lab.await_round(0)
-    until(lambda: lab.status()["waiting_for"] == ["site-1"], "the client's name")
-    assert "site-1 (training for" in lab.status()["reason"]
+    until(lambda: lab.status()["waiting_for"] == ["site-3"], "the client's name")
+    assert "site-3 (training for" in lab.status()["reason"]
     lab.roundel("stop", "run")
     process.finish()
     said = simulate(lab, "run", 1, "--set", "give_up=300ms", status=1).stderr
