@@ -77,6 +77,14 @@ def test_changes_are_clipped_and_neither_examples_nor_absence_change_the_divisor
     assert lab.status()["epsilon"] == "Infinity"
 
 
+@pytest.mark.parametrize("local", [False, True])
+def test_compression_keeps_the_noise(lab, local):
+    rule = {"clip": 3, "noise": 1.1}
+    lab.job(rounds=2, compression="int8", privacy={"local": rule} if local else rule)
+    lab.run("quiet=1", "add=100", f"elements={MANY}")
+    assert_normal(model(lab) - 2 * 3 / math.sqrt(MANY), 3 * 1.1 * math.sqrt(2))
+
+
 def test_a_server_optimizer_follows_the_noised_mean(lab):
     lab.job(rounds=2, sites=2, strategy="fedavgm", privacy={"clip": 1, "noise": 1})
     lab.run("quiet=1", "add=0", f"elements={MANY}")
