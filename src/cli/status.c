@@ -6,6 +6,8 @@
 #include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/status_tracked.h"
+#include "store/folder.h"
 #include "store/names.h"
 #include "store/traffic.h"
 #include "track/status_report.h"
@@ -190,6 +192,11 @@ static enum status run_status(const struct args *args, struct error *err)
     uint32_t first;
     uint32_t last;
     TRY(parse_range(range != NULL ? range : "all", &first, &last, err));
+    bool tracked;
+    TRY(folder_check_any(args_operand(args, 0), &tracked, err));
+    if (tracked) {
+        return status_print_tracked(args_operand(args, 0), json, err);
+    }
     struct status_report report;
     struct table table = {.report = &report};
     enum status status = status_report_read(args_operand(args, 0), first, last,
@@ -214,7 +221,8 @@ const struct command command_status = {
                  .help = "List rounds A to B, both included. The default is the last 10, or the "
                          "last 100 with --json."}},
     .description = "Shows the state of the run in DIR, whom it waits for, and who took part in "
-                   "each round with what result. It works while the run is live and afterwards.",
+                   "each round with what result; for a tracked script, its config and last "
+                   "metrics. It works while the run is live and afterwards.",
     .example = "roundel status runs/fashion-mnist --json --rounds 1:5",
     .run = run_status,
 };

@@ -141,7 +141,9 @@ void tracker_scalar(struct tracker *tracker, const struct mark *mark, double val
     }
     entry.kind = VALUE_SCALAR;
     entry.point.value = value;
-    tracker_append(tracker, &entry);
+    if (tracker->home != HOME_NONE) {
+        tracker_append(tracker, &entry);
+    }
     entry.site = ""; /* Its batch will name it. */
     if (tracker->feeds && !queue_append(&tracker->outbound, &entry, LIMIT_TRACK_QUEUE_BYTES)) {
         drop(tracker, &tracker->outbound, "the coordinator");
@@ -149,11 +151,19 @@ void tracker_scalar(struct tracker *tracker, const struct mark *mark, double val
     tracker_deliver(tracker);
 }
 
+bool tracker_has_folder(struct tracker *tracker, const char *name)
+{
+    if (tracker->home == HOME_NONE) {
+        tracker_refuse(tracker, name, "only numbers can be logged from here");
+    }
+    return tracker->home != HOME_NONE;
+}
+
 /* False, after a warning, if `mark` is unusable or the body too large. */
 static bool stamp_item(struct tracker *tracker, const struct mark *mark, unsigned kind,
                        struct piece body, struct entry *out)
 {
-    if (!tracker_stamp(tracker, mark, out)) {
+    if (!tracker_stamp(tracker, mark, out) || !tracker_has_folder(tracker, mark->name)) {
         return false;
     }
     if (body.size > LIMIT_TRACK_ITEM_BYTES) {

@@ -213,7 +213,7 @@ void tracker_save(struct tracker *tracker, const struct mark *mark, const char *
     }
     struct entry entry;
     struct error err;
-    if (!tracker_stamp(tracker, &named, &entry)) {
+    if (!tracker_stamp(tracker, &named, &entry) || !tracker_has_folder(tracker, named.name)) {
         return;
     }
     if (queue_file(tracker, &entry, path, &err) != STATUS_OK) {

@@ -92,6 +92,9 @@ void tracker_deliver(struct tracker *tracker);
 /* False, after a warning, if `mark` is unusable. */
 bool tracker_stamp(struct tracker *tracker, const struct mark *mark, struct entry *out);
 
+/* False, after a warning, if there is nowhere to keep anything but scalars. */
+bool tracker_has_folder(struct tracker *tracker, const char *name);
+
 /* Appends, or counts as dropped. */
 void tracker_append(struct tracker *tracker, const struct entry *entry);
 
