@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/array.h"
 #include "base/file.h"
@@ -17,6 +18,7 @@ struct listing {
     uint32_t *owners; /* For each of its rows. */
     size_t owner_capacity;
     size_t label_capacity;
+    size_t label_column;
 };
 
 static enum status add_client(struct listing *listing, uint32_t size, struct error *err)
@@ -81,15 +83,15 @@ static enum status add_row(struct listing *listing, size_t client_column, struct
     list->clients[listing->owners[row]].size++;
     list->row_count++;
     /* Maps of texts have no labels, or a different one in each row. */
-    size_t last = sheet->width - 1;
-    if (last == client_column || csv_cell(&sheet->row, last)[0] == '\0' ||
+    size_t label = listing->label_column;
+    if (label == client_column || csv_cell(&sheet->row, label)[0] == '\0' ||
         json_object_size(list->label_names) > LIMIT_CLASSES) {
         json_decref(list->label_names);
         list->label_names = NULL;
     }
     return list->label_names == NULL
                ? STATUS_OK
-               : sheet_identify(sheet, last, "label", list->label_names, &list->labels[row], err);
+               : sheet_identify(sheet, label, "label", list->label_names, &list->labels[row], err);
 }
 
 static enum status group_rows(const struct listing *listing, struct error *err)
@@ -126,6 +128,8 @@ static enum status read_map(struct listing *listing, struct error *err)
                     "%s has no header; start it with client_id,sample_path,label_name,label_id",
                     sheet->name);
     }
+    size_t named = sheet_column(sheet, "label_id");
+    listing->label_column = named != NO_COLUMN ? named : sheet->width - 1;
     listing->known = json_object();
     listing->list->label_names = json_object();
     if (listing->known == NULL || listing->list->label_names == NULL) {
@@ -137,7 +141,10 @@ static enum status read_map(struct listing *listing, struct error *err)
         if (!found) {
             return group_rows(listing, err);
         }
-        TRY(add_row(listing, column != NO_COLUMN ? column : 0, err));
+        /* Files that were joined repeat their header. */
+        if (strcmp(csv_cell(&sheet->row, column), "client_id") != 0) {
+            TRY(add_row(listing, column != NO_COLUMN ? column : 0, err));
+        }
     }
 }
 

@@ -21,7 +21,7 @@ struct client_list {
     /* Only for a map. */
     size_t row_count;
     uint32_t *rows;      /* Client after client, ascending for each. */
-    uint32_t *labels;    /* For each row, the number of its last cell's text. */
+    uint32_t *labels;    /* For each row, the number of its label's text; or NULL. */
     json_t *label_names; /* From each such text to its number. */
 };
 

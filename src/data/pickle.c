@@ -29,24 +29,21 @@ struct machine {
     struct error *err;
 };
 
-static enum status fail_damaged(const struct machine *m)
-{
-    return FAIL(m->err, STATUS_INVALID,
-                "%s is not a whole pickle of plain data (see byte %td); copy it again, or save it "
-                "as CSV",
-                m->name, m->opcode - m->start);
-}
-
-static enum status fail_large(const struct machine *m)
-{
-    return FAIL(m->err, STATUS_INVALID, "%s holds more than the limit of %d values; use fewer",
-                m->name, LIMIT_PICKLE_VALUES);
-}
+#define FAIL_DAMAGED(m)                                                                            \
+    (error_format((m)->err,                                                                        \
+                  "%s is not a whole pickle of plain data (see byte %td); copy it again, or save " \
+                  "it as CSV",                                                                     \
+                  (m)->name, (m)->opcode - (m)->start),                                            \
+     STATUS_INVALID)
+#define FAIL_LARGE(m)                                                                              \
+    (error_format((m)->err, "%s holds more than the limit of %d values; use fewer", (m)->name,     \
+                  LIMIT_PICKLE_VALUES),                                                            \
+     STATUS_INVALID)
 
 static enum status take(struct machine *m, uint64_t size, const uint8_t **out)
 {
     if (size > (uint64_t)(m->end - m->at)) {
-        return fail_damaged(m);
+        return FAIL_DAMAGED(m);
     }
     *out = m->at;
     m->at += size;
@@ -65,7 +62,7 @@ static enum status take_line(struct machine *m, enum text_form form, struct pick
 {
     const uint8_t *newline = memchr(m->at, '\n', (size_t)(m->end - m->at));
     if (newline == NULL) {
-        return fail_damaged(m);
+        return FAIL_DAMAGED(m);
     }
     *out = (struct pickle_value){
         .kind = PICKLE_TEXT, .form = form, .count = (uint32_t)(newline - m->at), .text = m->at};
@@ -76,7 +73,7 @@ static enum status take_line(struct machine *m, enum text_form form, struct pick
 static enum status push_number(struct machine *m, uint32_t number)
 {
     if (m->depth == LIMIT_PICKLE_VALUES) {
-        return fail_large(m);
+        return FAIL_LARGE(m);
     }
     if (!array_reserve(&m->stack, &m->stack_capacity, m->depth + 1, sizeof *m->stack)) {
         return FAIL_MEMORY(m->err);
@@ -89,7 +86,7 @@ static enum status add_value(struct machine *m, struct pickle_value value, uint3
 {
     struct pickle *pickle = m->pickle;
     if (pickle->value_count > LIMIT_PICKLE_VALUES) {
-        return fail_large(m);
+        return FAIL_LARGE(m);
     }
     if (!array_reserve(&pickle->values, &pickle->value_capacity, pickle->value_count + 1,
                        sizeof value)) {
@@ -102,7 +99,7 @@ static enum status add_value(struct machine *m, struct pickle_value value, uint3
 
 static enum status push(struct machine *m, struct pickle_value value)
 {
-    uint32_t number;
+    uint32_t number = 0;
     TRY(add_value(m, value, &number));
     return push_number(m, number);
 }
@@ -111,7 +108,7 @@ static enum status push(struct machine *m, struct pickle_value value)
 static enum status peek(const struct machine *m, size_t below, struct pickle_value **out)
 {
     if (below >= m->depth || m->stack[m->depth - 1 - below] == MARK) {
-        return fail_damaged(m);
+        return FAIL_DAMAGED(m);
     }
     *out = &m->pickle->values[m->stack[m->depth - 1 - below]];
     return STATUS_OK;
@@ -190,7 +187,7 @@ static enum status push_line(struct machine *m, enum text_form form)
     TRY(take_line(m, form, &value));
     if (form == TEXT_BYTE_ESCAPES) { /* Python 2 puts it in quotes. */
         if (value.count < 2) {
-            return fail_damaged(m);
+            return FAIL_DAMAGED(m);
         }
         value.text++;
         value.count -= 2;
@@ -206,7 +203,7 @@ static enum status take_mark(struct machine *m, size_t *out)
         count++;
     }
     if (count == m->depth) {
-        return fail_damaged(m);
+        return FAIL_DAMAGED(m);
     }
     m->depth--;
     memmove(m->stack + m->depth - count, m->stack + m->depth - count + 1, count * sizeof *m->stack);
@@ -219,10 +216,10 @@ static enum status move_items(struct machine *m, struct pickle_value *container,
 {
     struct pickle *pickle = m->pickle;
     if (count > m->depth || (container->kind == PICKLE_DICT && count % 2 != 0)) {
-        return fail_damaged(m);
+        return FAIL_DAMAGED(m);
     }
     if (pickle->link_count + count > LIMIT_PICKLE_VALUES) {
-        return fail_large(m);
+        return FAIL_LARGE(m);
     }
     if (!array_reserve(&pickle->links, &pickle->link_capacity, pickle->link_count + count,
                        sizeof *pickle->links)) {
@@ -233,7 +230,7 @@ static enum status move_items(struct machine *m, struct pickle_value *container,
         uint32_t link = (uint32_t)pickle->link_count++;
         pickle->links[link] = (struct pickle_link){.value = m->stack[m->depth + i]};
         if (pickle->links[link].value == MARK) {
-            return fail_damaged(m);
+            return FAIL_DAMAGED(m);
         }
         *(container->count++ == 0 ? &container->items.first
                                   : &pickle->links[container->items.last].next) = link;
@@ -261,7 +258,7 @@ static enum status extend(struct machine *m, enum pickle_kind kind, size_t count
     }
     struct pickle_value *container;
     TRY(peek(m, count, &container));
-    return container->kind == kind ? move_items(m, container, count) : fail_damaged(m);
+    return container->kind == kind ? move_items(m, container, count) : FAIL_DAMAGED(m);
 }
 
 /* Of `size` bytes, or a line if that is 0. */
@@ -273,7 +270,7 @@ static enum status take_memo_key(struct machine *m, size_t size, uint64_t *out)
     struct pickle_value key;
     TRY(take_decimal(m, false, &key));
     *out = (uint64_t)key.integer;
-    return key.kind == PICKLE_INTEGER ? STATUS_OK : fail_damaged(m);
+    return key.kind == PICKLE_INTEGER ? STATUS_OK : FAIL_DAMAGED(m);
 }
 
 /* Picklers count keys up from 0 or 1, so a key is never above the bytes read so far. */
@@ -282,7 +279,7 @@ static enum status remember(struct machine *m, uint64_t key)
     struct pickle_value *top;
     TRY(peek(m, 0, &top));
     if (key > (uint64_t)(m->at - m->start) || key > LIMIT_PICKLE_VALUES) {
-        return key > (uint64_t)(m->at - m->start) ? fail_damaged(m) : fail_large(m);
+        return key > (uint64_t)(m->at - m->start) ? FAIL_DAMAGED(m) : FAIL_LARGE(m);
     }
     if (!array_reserve(&m->memo, &m->memo_capacity, key + 1, sizeof *m->memo)) {
         return FAIL_MEMORY(m->err);
@@ -306,7 +303,7 @@ static enum status get(struct machine *m, size_t key_bytes)
     uint64_t key;
     TRY(take_memo_key(m, key_bytes, &key));
     return key < m->memo_count && m->memo[key] != 0 ? push_number(m, m->memo[key])
-                                                    : fail_damaged(m);
+                                                    : FAIL_DAMAGED(m);
 }
 
 static enum status push_callable(struct machine *m, const struct pickle_value *module,
@@ -314,7 +311,7 @@ static enum status push_callable(struct machine *m, const struct pickle_value *m
 {
     struct pickle_value callable;
     if (module->kind != PICKLE_TEXT || name->kind != PICKLE_TEXT) {
-        return fail_damaged(m);
+        return FAIL_DAMAGED(m);
     }
     if (pickle_name_callable(module, name, &callable)) {
         return push(m, callable);
@@ -344,14 +341,14 @@ static enum status combine(struct machine *m, uint8_t opcode)
     TRY(peek(m, 0, &upper));
     if (opcode == 'b') {
         m->depth--;
-        return pickle_set_state(m->pickle, lower, upper) ? STATUS_OK : fail_damaged(m);
+        return pickle_set_state(m->pickle, lower, upper) ? STATUS_OK : FAIL_DAMAGED(m);
     }
     m->depth -= 2;
     if (opcode != 'R') {
         return push_callable(m, lower, upper);
     }
     struct pickle_value result;
-    return pickle_apply(m->pickle, lower, upper, &result) ? push(m, result) : fail_damaged(m);
+    return pickle_apply(m->pickle, lower, upper, &result) ? push(m, result) : FAIL_DAMAGED(m);
 }
 
 static enum status drop(struct machine *m, size_t count)
@@ -437,8 +434,8 @@ static enum status step(struct machine *m, uint8_t opcode)
     case 'b':  return combine(m, opcode);                      /* BUILD */
     case 'i':                                                  /* INST, which is only named */
         TRY(name_by_lines(m));
-        return fail_damaged(m);
-    default:   return fail_damaged(m);
+        return FAIL_DAMAGED(m);
+    default:   return FAIL_DAMAGED(m);
     }
     /* clang-format on */
 }
@@ -458,11 +455,11 @@ static enum status run(struct machine *m)
         TRY(step(m, *opcode));
     }
     if (m->depth != 1 || m->stack[0] == MARK) {
-        return fail_damaged(m);
+        return FAIL_DAMAGED(m);
     }
     m->pickle->root = m->stack[0];
     m->opcode = m->at;
-    return m->at == m->end ? STATUS_OK : fail_damaged(m);
+    return m->at == m->end ? STATUS_OK : FAIL_DAMAGED(m);
 }
 
 bool pickle_is_likely(const uint8_t *bytes, size_t size)
@@ -478,7 +475,7 @@ enum status pickle_parse(const char *name, const uint8_t *bytes, size_t size, st
 {
     struct machine m = {.name = name, .start = bytes, .at = bytes, .end = bytes + size, .err = err};
     if (size > UINT32_MAX) {
-        return fail_large(&m);
+        return FAIL_LARGE(&m);
     }
     m.pickle = calloc(1, sizeof *m.pickle);
     enum status status = m.pickle != NULL ? run(&m) : FAIL_MEMORY(err);

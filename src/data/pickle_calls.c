@@ -58,13 +58,18 @@ int64_t pickle_signed(uint64_t bits, size_t size)
     return (int64_t)(negative ? bits | UINT64_MAX << 8 * size : bits);
 }
 
+static const char *find_letter(const char *letters, int letter)
+{
+    return letter != '\0' ? strchr(letters, letter) : NULL;
+}
+
 /* The byte that so many hexadecimal digits spell, or -1. */
 static int take_hex(const uint8_t **at, const uint8_t *end, int digits)
 {
     static const char hex[] = "0123456789abcdef";
     int value = 0;
     for (; digits > 0; digits--) {
-        const char *digit = *at < end ? memchr(hex, *(*at)++, 16) : NULL;
+        const char *digit = *at < end ? find_letter(hex, *(*at)++) : NULL;
         if (digit == NULL) {
             return -1;
         }
@@ -98,7 +103,7 @@ static bool make_dtype(const struct pickle_value *code, struct pickle_value *out
         code->text[0] == 'V') {
         return false;
     }
-    bool plain = code->count == 2 && memchr("1248", code->text[1], 4) != NULL;
+    bool plain = code->count == 2 && find_letter("1248", code->text[1]) != NULL;
     *out = (struct pickle_value){.kind = PICKLE_DTYPE,
                                  .count = plain ? (uint32_t)(code->text[1] - '0') : 0,
                                  .integer = code->text[0]};
@@ -114,7 +119,7 @@ static bool make_scalar(const struct pickle_value *dtype, const struct pickle_va
     size_t width = dtype->count;
     bool real = dtype->integer == 'f' && width >= sizeof(float);
     *out = (struct pickle_value){.kind = PICKLE_OTHER};
-    if (!real && (width == 0 || memchr("iub", (int)dtype->integer, 3) == NULL)) {
+    if (!real && (width == 0 || find_letter("iub", (int)dtype->integer) == NULL)) {
         return true;
     }
     uint8_t bytes[SCALAR_BYTES_MAX] = {0};

@@ -29,9 +29,11 @@ size_t shares_size(const struct shares *shares, uint32_t client)
     if (shares->list.count > 0) {
         return shares->list.clients[client % shares->list.count].size;
     }
-    return shares->spec->size > 0
-               ? shares->spec->size
-               : shares->parts->starts[client + 1] - shares->parts->starts[client];
+    if (shares->spec->size > 0) {
+        return shares->spec->size;
+    }
+    assert(shares->parts != NULL);
+    return shares->parts->starts[client + 1] - shares->parts->starts[client];
 }
 
 uint32_t shares_origin(const struct shares *shares, uint32_t client)

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "data/csv_columns.h"
 #include "data/csv_header.h"
+#include "data/csv_summary.h"
 #include "data/format.h"
 #include "data/gzip.h"
 #include "data/number.h"
@@ -108,6 +109,12 @@ enum status sheet_next(struct sheet *sheet, bool *out_found, struct error *err)
                     "%s: line %zu has more cells than the table has columns; put a cell that holds "
                     "\"%c\" in quotes",
                     sheet->name, row->line, row->separator);
+    }
+    if (*out_found && (row->count < sheet->width || summary_is_caption(csv_cell(row, 0)))) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: line %zu lacks cells, or is a footer or a row of totals; complete or "
+                    "delete it",
+                    sheet->name, row->line);
     }
     return STATUS_OK;
 }

@@ -36,7 +36,7 @@ size_t sheet_column(const struct sheet *sheet, const char *key);
 enum status sheet_columns(const struct sheet *sheet, const char *const *keys, size_t count,
                           size_t *out, struct error *err);
 
-/* Skips empty rows and comments, and refuses a row that is longer than the header. */
+/* Skips empty rows and comments, and refuses totals and a row that does not fit the header. */
 enum status sheet_next(struct sheet *sheet, bool *out_found, struct error *err);
 
 /* A finite number that is not negative. `what` names the column in messages. */

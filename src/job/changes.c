@@ -123,7 +123,7 @@ static enum status descend(struct change *change, const char *path, unsigned dep
         return FAIL_MEMORY(change->err);
     }
     struct node *copy;
-    size_t index;
+    size_t index = 0;
     TRY(open_copy(change, *node, section, &copy));
     TRY(find_entry(change, copy, key->text, &index));
     struct entry *entry = &copy->entries[index];

@@ -92,6 +92,9 @@ void draft_name(struct draft *draft, const char *name)
         }
         valid[length] = '\0';
     }
+    if (!name_is_valid(name) && length > 0 && valid[length - 1] == '-') {
+        valid[length - 1] = '\0';
+    }
     const char *chosen = length > 0 ? valid : "imported";
     if (strcmp(chosen, name) != 0) {
         draft_note(draft, "differs: the name \"%.80s\" becomes %s", name, chosen);

@@ -126,7 +126,8 @@ static void take_clients(struct conversion *job)
     if (!take_file(job, "data_map_file", "data.partition.file", path)) {
         draft_set(draft, "sites", json_integer(job->participants));
         leave_out(draft, job->conf, KEYS("filter_less", "filter_more"),
-                  "without a client map there is nothing to filter");
+                  "without a client map there is nothing to filter; with one, they are "
+                  "data.partition.min_examples and max_examples");
         if (path[0] == '\0') {
             draft_note(draft,
                        "to do: FedScale cuts the data into num_participants equal parts; let "
@@ -385,7 +386,7 @@ void draft_from_fedscale(struct draft *draft, json_t *document)
     char path[PATH_MAX];
     (void)take_file(&job, "device_conf_file", "simulation.speeds", path);
     if (path[0] == '\0') {
-        draft_note(draft, "differs: without device_conf_file, work takes no simulated time");
+        draft_note(draft, "differs: without device_conf_file, every client takes 1 s");
     }
     (void)take_file(&job, "device_avail_file", "simulation.availability", path);
     if (!job.async) {

@@ -140,7 +140,7 @@ static void set_sites(struct draft *draft, const struct topology *topology, json
         draft_note(draft,
                    "to do: the file does not say how many trainers there are; set \"sites\"");
     }
-    if (json_array_size(groups_of(draft, topology, NULL, 0)) > 1) {
+    if (json_array_size(groups_of(draft, topology, NULL, DUTY_UP)) > 1) {
         draft_note(draft, "differs: the groups of groupBy train together; to keep them apart, run "
                           "the job once for each");
     }

@@ -198,8 +198,12 @@ static void take_sampler(struct draft *draft, const struct choice *sampler)
 /* The script gets them under Flame's names. */
 static void take_config(struct draft *draft, json_t *hyperparameters)
 {
-    draft_set(draft, "config.epochs", json_integer(1));
-    draft_set(draft, "config.batchSize", json_integer(16));
+    static const struct renaming numbers[] = {{"epochs", "config.epochs", 1},
+                                              {"batchSize", "config.batchSize", 16},
+                                              {"learningRate", "config.learningRate", NAN},
+                                              {"weightDecay", "config.weightDecay", NAN},
+                                              {0}};
+    take_renamed(draft, hyperparameters, numbers);
     const char *key;
     json_t *value;
     json_object_foreach (hyperparameters, key, value) {

@@ -41,10 +41,14 @@ static enum status load(const char *path, bool or_yaml, json_t **out, struct err
     enum status status = source_decode(&tree, bytes, size, &text, err);
     if (status == STATUS_OK) {
         char first = text[strspn(text, " \t\n")];
-        if (!or_yaml || first == '{' || first == '[' || first == '\0') {
+        if (first == '\0') {
+            status =
+                FAIL(err, STATUS_INVALID, "%s is empty; check that it is the right file", path);
+        } else if (!or_yaml || first == '{' || first == '[' || first == '/') {
             status = parse_json(&tree, text, out, err);
-        } else if ((status = tree_from_yaml(&tree, bytes, size, err)) == STATUS_OK) {
-            status = node_to_json(&tree, tree.root, out, err);
+        } else {
+            status = tree_from_yaml(&tree, bytes, size, err);
+            status = status == STATUS_OK ? node_to_json(&tree, tree.root, out, err) : status;
         }
     }
     tree_clear(&tree);

@@ -83,6 +83,7 @@ static enum status select_even_share(const struct job *job, uint32_t part,
 
 static enum status hold_out(const struct job *job, struct site_data *data, struct error *err)
 {
+    assert(data->train != NULL);
     size_t count = data->train->count;
     if (count < 2) {
         return STATUS_OK;

@@ -186,6 +186,8 @@ SPEEDS = pickle.dumps({0: {"computation": 1, "communication": 2}})
         ("speeds", b"computation,communication\n1,2\n3,0\n", "line 3: communication cannot be 0"),
         ("speeds", b"computation,communication\n1,5,2\n", "line 2 has more cells"),
         ("speeds", b"computation;communication\n1;2.000\n", "decimals or for thousands"),
+        ("availability", b"client,active,inactive\na,1,2\nTotal,1,2\n", "line 3 lacks cells, or"),
+        ("availability", b"client,active,inactive\na,1,2\nthe end\n", "line 3 lacks cells, or"),
         ("availability", SPEEDS, "entry 1 is no device's availability"),
         ("availability", b"client,active,inactive\na,5,1\n", "line 2: the window ends before"),
         ("availability", b"client,active,inactive,finish_time\na,1,2,9\na,3,4,8\n", "line 3"),

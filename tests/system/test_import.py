@@ -137,7 +137,7 @@ def test_nothing_is_dropped_unsaid_and_text_stays_text(lab):
         **{"novel\x1b": 1},
     )
     job, notes = convert(lab, path)
-    assert job["name"] == "my-job-" and job["config"] == {"epochs": 1, "batchSize": 16} | odd
+    assert job["name"] == "my-job" and job["config"] == {"epochs": 1, "batchSize": 16} | odd
     for name in "optimizer.kwargs.speed", "baseModel resnet", "registry mlflow", "novel":
         assert f"left out: {name}" in notes
     assert "\x1b" not in notes + (lab.folder / "job.yaml").read_text()
@@ -183,7 +183,7 @@ def test_a_job_of_flames_control_plane(lab):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", "in.txt:1: this is not valid JSON"),
+        ("", "in.txt is empty"),
         ('{\n"a": 1,\n}', "in.txt:3: this is not valid JSON"),
         ("name: a\nrounds: 1\n", "a Roundel job already"),
         ("hello", "neither a FedScale job"),

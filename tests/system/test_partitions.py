@@ -3,10 +3,12 @@
 import csv
 import io
 import json
+import os
+import sys
 
 import numpy as np
 import pytest
-from harness import ROOT
+from harness import BUILD, ROOT
 from safetensors.numpy import load_file
 
 SPEECH = ROOT.parent / "shared/data/speech_client_sizes.txt"
@@ -193,3 +195,21 @@ def test_every_command_with_a_job_takes_set(lab):
     usages = [lab.roundel(line.split()[0], "--help").stdout.splitlines()[0] for line in names]
     with_job = [usage for usage in usages if " JOB" in usage]
     assert len(with_job) >= 5 and all("--set KEY=VALUE" in usage for usage in with_job)
+
+
+def test_the_example_that_compares_strategies(lab, split):
+    split("iid")
+    changes = [f"data.path={lab.folder}/data.npz", "data.holdout=0.2", "model.layers=[dense: 5]"]
+    changes += ["data.partition.sizes=20", "rounds=2", "evaluate_every=1"]
+    words = [word for change in changes for word in ("--set", change)]
+    path = {"PATH": f"{BUILD}{os.pathsep}{os.environ['PATH']}"}
+    output = lab.start(
+        sys.executable, ROOT / "examples/compare/compare.py", *words, env=path
+    ).finish()
+    rows = {name: list(map(float, rest)) for name, *rest in map(str.split, output.splitlines()[1:])}
+    assert list(rows) == ["fedavg", "fedadam", "scaffold"]
+    for name, (*results, mean, _) in rows.items():
+        last = lab.status(f"runs/compare-{name}-3")["rounds"][-1]["evaluation"]["accuracy"]
+        assert (results[2], mean) == pytest.approx((last, np.mean(results)), abs=2e-4)
+    runs = list(lab.folder.glob("runs/*/model.safetensors"))
+    assert len({path.read_bytes() for path in runs}) == 9
