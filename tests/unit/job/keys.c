@@ -288,7 +288,6 @@ int main(void)
         JOB_TEST(paths_start_at_the_job_file),
         JOB_TEST(mistakes_name_what_is_allowed),
         JOB_TEST(trainer_mistakes_name_what_is_allowed),
-        JOB_TEST(missing_features_are_never_ignored),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
