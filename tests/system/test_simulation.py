@@ -1,21 +1,25 @@
 """`roundel simulate` with the built-in trainer: its bytes, its clock and its endings."""
 
 import csv
+import errno
 import io
 import json
 import math
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from harness import FASHION_MNIST, ROOT, ROUNDEL, until
 from outcomes import FULL_SIZE
+from sabotage import STRUCK, counted, in_turn, sabotage
 
 SPEECH_SIZES = ROOT.parent / "shared/data/speech_client_sizes.txt"
 PHONES = {"speeds": "synthetic", "availability": "synthetic"}
 HOUR = 3600
+COMMAND = (ROUNDEL, "simulate", "job.yaml", "--dir", "run", "--workers", 3)
 WIDE = {"layers": [{"dense": 60}, "relu", {"dense": 60}, "relu", {"dense": 3}]}
 
 OWN_CODE = """
@@ -31,6 +35,11 @@ class Lots:
     def select(self, candidates, count, state, seed):
         return random.Random(seed).sample(list(candidates), count)
 """
+
+
+@pytest.fixture(autouse=True)
+def without_syncs(lab):
+    lab.env |= sabotage()
 
 
 def write_rows(lab, name, count, seed=0, scale=1):
@@ -154,16 +163,14 @@ LIVES = {
 
 
 @pytest.mark.parametrize("life", LIVES)
-def test_workers_kills_and_stops_leave_no_mark(lab, life):
+def test_workers_and_kills_leave_no_mark(lab, life):
     (lab.folder / "own.py").write_text(OWN_CODE)
     job(lab, **LIVES[life])
     simulate(lab, "unbroken", 1)
     simulate(lab, "run", 8, "--set", "rounds=5")
-    for number in [signal.SIGKILL, signal.SIGKILL, signal.SIGINT]:
-        process = lab.start(ROUNDEL, "simulate", "job.yaml", "--dir", "run", "--workers", 3)
-        until(lambda: "/24" in process.output or not process.running, "a round")  # noqa: B023
-        process.signal(number)
-        process.popen.wait()
+    for number in range(14, 24) if FULL_SIZE else (14, 17, 19):
+        lab.start(*COMMAND, env=sabotage("sync", number, -signal.SIGKILL)).popen.wait()
+        assert STRUCK in lab.processes[-1].output or number > 19
     simulate(lab, "run", 8)
     unbroken, broken = story(lab, "unbroken"), story(lab)
     # The run that ended at round 5 had that round's own clients evaluate it.
@@ -176,6 +183,35 @@ def test_workers_kills_and_stops_leave_no_mark(lab, life):
     ]
     assert states[0] == states[1]
     assert bool(states[0]) == (life in ("state", "async"))
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    ("what", "deed", "stride"),
+    [("disk", -signal.SIGKILL, 29), ("disk", errno.ENOSPC, 23), ("allocation", errno.ENOMEM, 701)],
+)
+def test_each_call_fails_in_turn(lab, what, deed, stride):
+    keys = {"async": {"buffer": 2, "concurrency": 3}, "optimizer_state": "keep"}
+    job(lab, data={"holdout": 0.2}, best="loss", simulation={"speeds": "synthetic"}, **keys)
+    count = counted(lab.start(*COMMAND, env=sabotage(what)).finish())
+    expected = story(lab)
+
+    def attempt(number):
+        dir = f"run-{number}"
+        first = subprocess.run(
+            [ROUNDEL, "simulate", "job.yaml", "--dir", dir],
+            cwd=lab.folder,
+            env=lab.env | sabotage(what, number, deed),
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert first.returncode in (0, deed if deed < 0 else 1), (number, first.stderr)
+        simulate(lab, dir)
+        assert story(lab, dir) == expected, (number, first.stderr)
+        return STRUCK in first.stderr
+
+    in_turn(attempt, count, 1 if FULL_SIZE else stride)
 
 
 def test_another_seed_picks_other_clients(lab):
