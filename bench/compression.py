@@ -15,7 +15,7 @@ from harness import ROOT  # isort: skip
 
 sys.path.insert(0, str(ROOT / "tests" / "python"))
 
-from bottleneck import Bottleneck
+from narrows import Bottleneck
 
 DEMO = (ROOT / "examples/fashion-mnist/job.yaml").read_text()
 ROUNDS = 3

@@ -132,7 +132,9 @@ def main():
         medians = {}
         for name in "roundel", "clearml", "tensorboard", "mlflow":
             medians[name], rare, worst = apart(lab, time_calls, name)
-            print(f"{name}: median {medians[name]:.2f} us, 99.9% {rare:.1f} us, most {worst:.0f} us")
+            print(
+                f"{name}: median {medians[name]:.2f} us, 99.9% {rare:.1f} us, most {worst:.0f} us"
+            )
         own = medians.pop("roundel")
         verdicts.at_most("a scalar", own, 2, "us")
         verdicts.at_most("against the fastest other", own / min(medians.values()), 0.05, "times")
@@ -142,10 +144,14 @@ def main():
         for what, env in ("", None), (" on a stalled disk", stalling):
             low, median, high, others = apart(lab, time_steps, env is not None, env=env)
             verdicts.at_most(f"10 scalars slow a 10 ms step{what} by", median, 1, "%")
-            print(f"  quartiles {low:.2f} and {high:.2f}%; other threads use {others:.2f}% of a core")
+            print(
+                f"  quartiles {low:.2f} and {high:.2f}%; other threads use {others:.2f}% of a core"
+            )
 
         logging_s, closing_s, wrong, megabytes = apart(lab, time_million)
-        print(f"a million: {logging_s:.2f} s to log, {closing_s:.2f} s to close, {megabytes:.0f} MB")
+        print(
+            f"a million: {logging_s:.2f} s to log, {closing_s:.2f} s to close, {megabytes:.0f} MB"
+        )
         verdicts.at_most("of which lost", wrong, 0, "scalars")
     verdicts.exit()
 

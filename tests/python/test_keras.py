@@ -232,3 +232,24 @@ def test_an_exception_in_fit_is_reported_and_propagates(fed):
     sites = {"a": partial(fit, regression(0), seed=0, count=8, epochs=1), "b": failing}
     fed.play(sites, tool=roundel.keras.Callback, quorum=1)
     assert "ZeroDivisionError" in fed.rounds()[0]["excluded"]["b"]
+
+
+def test_the_tracker_keeps_steps_and_epochs_alone_and_as_a_site(fed):
+    model, tracker = regression(0), roundel.keras.Tracker("fit", dir="alone", record=False)
+    options = {"batch_size": 8, "verbose": 0, "validation_data": data(1, 4)}
+    first = model.fit(*data(0, 20), epochs=2, callbacks=[tracker], **options).history
+    again = model.fit(*data(0, 20), epochs=3, initial_epoch=2, callbacks=[tracker], **options)
+    results = roundel.read("alone")
+    assert results.state == "finished"
+    assert list(results.metrics("loss")["step"]) == list(range(1, 10))
+    assert list(results.metrics("epoch/mae")["step"]) == [1, 2, 3]
+    expected = first["val_loss"] + again.history["val_loss"]
+    assert list(results.metrics("epoch/val_loss")["value"]) == expected
+    assert results.last["epoch/learning_rate"] == pytest.approx(0.05)
+
+    def site(callback):
+        site = callback()
+        regression(0).fit(*data(0, 20), callbacks=[site, roundel.keras.Tracker(site)], **options)
+
+    fed.play({"a": site}, tool=roundel.keras.Callback)
+    assert list(roundel.read("run").metrics("mae", "a")["step"]) == [1, 1, 2, 3]  # First by round.

@@ -145,3 +145,33 @@ def test_two_ranks_are_one_site(fed):
     output = ranks.finish(timeout=240)
     assert "rank 0 has 8.0" in output and "rank 1 has 8.0" in output
     assert [r["evaluation"] for r in fed.rounds()] == [{"w": 2}, {"w": 6}, {"w": 8}]
+
+
+def test_the_logger_keeps_metrics_and_hyperparameters_alone_and_as_a_site(fed):
+    module = Regression(0)
+    module.save_hyperparameters({"width": 4, "lr": 1})
+    logger = roundel.lightning.Logger("fit", dir="alone", config={"lr": 0.05}, record=False)
+    options = {"max_epochs": 2, "log_every_n_steps": 1}
+    trainer = fit(
+        module, lightning.Callback, data(0, 20), logger=logger, enable_checkpointing=True, **options
+    )
+    (validated,) = trainer.validate(module, DataLoader(data(1, 4), 8), verbose=False)
+    results = roundel.read("alone")
+    assert (results.state, results.config) == ("finished", {"width": 4, "lr": 0.05})
+    assert list(results.metrics("train_loss_step")["value"]) == module.losses
+    assert results.last["val_loss"] == validated["val_loss"]
+    assert list(fed.folder.glob("lightning_logs/*/checkpoints/*.ckpt"))
+    copy.deepcopy(logger)
+
+    module.training_step = lambda batch: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        fit(module, lightning.Callback, data(0, 20), logger=logger, **options)
+    assert fed.status("alone")["reason"] == "ZeroDivisionError: division by zero"
+
+    def site(callback):
+        site, module = callback(), Regression(0)
+        fit(module, lambda: site, data(0, 20), logger=roundel.lightning.Logger(site), **options)
+        return module.losses
+
+    losses = fed.play({"a": site}, tool=roundel.lightning.Callback, rounds=2)["a"]
+    assert list(roundel.read("run").metrics("train_loss_step", "a")["value"]) == losses

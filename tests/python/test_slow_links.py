@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 import torch
-from bottleneck import Bottleneck
 from federation import FULL_SIZE, SCRIPTS, Federation, in_thread
 from harness import ROUNDEL, until
 from middleboxes import Forwarder
+from narrows import Bottleneck
 
 # Each transfer and each hold on Python's lock outlasts the 12 s of silence that mean death.
 MODEL, BYTES, SECONDS = ("resnet50", 102_400_000, 60) if FULL_SIZE else ("8000000", 8_000_000, 14)

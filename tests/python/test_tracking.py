@@ -143,7 +143,9 @@ def test_runs_are_new_unless_a_folder_continues_one(fed):
         roundel.track("../<b>", record=False) as second,
     ):
         first.log({"loss": 1})
-        assert first.dir != second.dir and first.dir.parent == second.dir.parent == Path.cwd() / "runs"
+        assert (
+            first.dir != second.dir and first.dir.parent == second.dir.parent == Path.cwd() / "runs"
+        )
         assert "live" in fed.roundel("rm", first.dir, status=2).stderr
         fed.roundel("wait", first.dir, "--timeout", "0", status=3)
         assert fed.status(first.dir)["state"] == "running"
@@ -194,7 +196,9 @@ def test_a_million_scalars_from_several_threads_are_all_kept(fed):
         for thread in threads:
             thread.join()
     for name in "abcd":
-        np.testing.assert_array_equal(roundel.read("run").metrics(name)["value"], np.arange(250_000))
+        np.testing.assert_array_equal(
+            roundel.read("run").metrics(name)["value"], np.arange(250_000)
+        )
 
 
 @pytest.mark.parametrize(
@@ -280,7 +284,9 @@ def test_the_log_holds_a_bars_last_state_and_the_console_everything(fed):
         print("afterwards")
     """
     output = start(fed, script).finish()
-    assert output.count("/200000") == 200_000 and output.endswith("done\nfrom a child\nafterwards\n")
+    assert output.count("/200000") == 200_000 and output.endswith(
+        "done\nfrom a child\nafterwards\n"
+    )
     lines = [line.split(maxsplit=4)[4] for line in fed.logs().splitlines()]
     assert lines == ["200000/200000", "done", "from a child"]
     assert sum(path.stat().st_size for path in Path("run").glob("track.db*")) < 100_000
@@ -295,7 +301,9 @@ def test_a_terminal_stays_one_and_hears_a_crash(fed):
         os.kill(os.getpid(), 9)
     """
     master, slave = pty.openpty()
-    done = subprocess.run([sys.executable, fed.script(script)], stdout=slave, stderr=subprocess.PIPE)
+    done = subprocess.run(
+        [sys.executable, fed.script(script)], stdout=slave, stderr=subprocess.PIPE
+    )
     assert (done.returncode, done.stderr) == (-signal.SIGKILL, b"crashing")
     shown = b""
     while b"\n" not in shown:
