@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 import pytest
 import roundel
+import torch
 from brokers import Mosquitto
 from federation import FULL_SIZE, Federation, in_thread
 from harness import ROOT, ROUNDEL, free_port
@@ -23,6 +24,7 @@ WHOLE = {"geomedian", "krum", "fednova", "qfedavg"}
 NO_SUMS = WHOLE | {"scaffold", "feddyn", "median", "trimmed_mean", "own_strategy"}
 NOISE = {"clip": 10, "noise": 1e-4}
 LAYERS = [{"dense": 3}]
+VALUES = 2048
 
 # Each feature's keys. Those of one row are alternatives, such as the values of one key.
 CHOICES = [
@@ -52,6 +54,10 @@ CHOICES = [
     {
         "central": {"privacy": NOISE},
         "adaptive_clip": {"privacy": NOISE | {"adaptive": {"deviation": 1}}},
+    },
+    {
+        "int8": {"compression": "int8"},
+        "topk": {"compression": {"name": "topk", "fraction": 0.1}},
     },
     {"local": {"privacy": {"local": NOISE}}},
     {"weights": {"sync": {"weights": {"a": 3, "site-1": 3}}}},
@@ -109,7 +115,9 @@ MEANINGS = {
 }
 NEED_AN_OPTIMIZER = {"fedprox", "scaffold", "feddyn", "fednova", "qfedavg"}
 NEED_AN_OPTIMIZER |= {"keep", "average", "gradients"}
+DENSER = {"relays", "swarm", "async", "scaffold", "average"}  # More than 4 models may go up.
 USUAL = [("fedadam", "relays"), ("every", "async"), ("own_selector", "simulation")]
+USUAL += [("own_strategy", "int8")]
 ROWS = [row | {"mass": f"{float(row['mass']) / 1e4:.2f}"} for row in animals(30)]
 
 ALGO = """
@@ -150,7 +158,7 @@ def reasons_against(pair):
 
 
 def uses_the_trainer(pair):
-    """It spares a simulation's workers the import of torch."""
+    """In a simulation wherever it can, as a script's process takes seconds to start."""
     script_only = {"gradients", *CHOICES[2]} & {*pair}
     return bool(TRAINER & {*pair}) or ("simulation" in pair and not script_only)
 
@@ -163,7 +171,7 @@ def write_job(fed, pair, **more):
         del job["per_round"]
     if uses_the_trainer(pair):
         job.setdefault("model", {"layers": LAYERS})
-        job["data"] = {"path": write_csv(fed, "data.csv", ROWS), "classes": CLASSES}
+        job["data"] = {"path": write_csv(fed, "data.csv", ROWS), "classes": CLASSES, "holdout": 0.2}
         job["train"] = {"lr": 0.05, "batch": 10} | job.get("train", {})
     if "swarm" in pair:
         job["swarm"] = {"peers": {name: f"127.0.0.1:{free_port()}" for name in "abcd"}}
@@ -220,16 +228,14 @@ def test_each_row_is_refused_with_its_reason(fed):
 
 
 def python_site(pair, name, join):
-    """Moves 64 weights toward a target near 1, and gives the final ones."""
+    """Moves the weights toward a target near 1, and gives the final ones."""
     target = 1 + ord(name) % 8 / 100
     if NEED_AN_OPTIMIZER & {*pair}:
-        import torch
-
-        model = torch.nn.ParameterDict({"w": torch.zeros(64)})
+        model = torch.nn.ParameterDict({"w": torch.zeros(VALUES)})
         optimizer = torch.optim.SGD(model.parameters(), 0.05, 0.5)
         weights = model["w"].detach().numpy()
     else:
-        weights, optimizer = np.zeros(64, np.float32), None
+        weights, optimizer = np.zeros(VALUES, np.float32), None
         model = {"w": weights}
 
     def step():
@@ -326,6 +332,8 @@ def check_outcome(fed, pair, models):
         assert included[0] == everyone[:3]
     if "async" not in pair and "swarm" not in pair:
         assert [one["excluded"] for one in rounds] == [{}] * 3
+    if {"int8", "topk"} & {*pair} and "w" in final and not DENSER & {*pair}:
+        assert 0 < rounds[1]["bytes"]["up"] < 4 * final["w"].nbytes / 2
     assert bool(status.get("epsilon")) == bool(CENTRAL & {*pair})
     assert (fed.dir / "best.safetensors").exists() == ("best" in pair)
     assert "own_strategy" not in pair or fed.logs().count("aggregated") == 3
@@ -351,6 +359,6 @@ def test_every_other_pair_runs(fed, first):
     """A run mostly waits, so several go at once."""
     pairs = [pair for pair in WORKING if pair[0] == first] if FULL_SIZE else USUAL
     assert set(pairs) <= set(WORKING)
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(6) as pool:
         failures = [text for text in pool.map(partial(attempt, fed.folder), pairs) if text]
     assert not failures, "\n\n".join(failures)
