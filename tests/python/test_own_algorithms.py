@@ -204,13 +204,19 @@ def test_fedbalancer_chooses_samples(fitting, threshold, share, above, below):
     assert ((rows >= threshold).sum(), (rows < threshold).sum()) == (above, below)
 
 
-@pytest.mark.parametrize("example", ["fedgft", "fedbalancer"] if FULL_SIZE else ["fedgft"])
-def test_the_packages_command_runs_the_example_with_its_own_python(fed, example):
-    """PATH has no Python."""
+def test_the_packages_command_uses_its_own_python(fed):
     del fed.env["ROUNDEL_PYTHON"]
+    command, job = Path(sys.executable).with_name("roundel"), EXAMPLES / "fedgft/job.yaml"
+    output = fed.start(command, "check", job, env={"PATH": os.devnull}).finish()
+    assert "20 rounds of algo.py:FedGFT" in output
+
+
+@pytest.mark.skipif(not FULL_SIZE, reason="set ROUNDEL_FULL_SIZE=1")
+@pytest.mark.parametrize("example", ["fedgft", "fedbalancer"])
+def test_the_example_runs_as_its_job_says(fed, example):
     folder, command = EXAMPLES / example, Path(sys.executable).with_name("roundel")
     words = [command, "run", folder / "job.yaml", "--dir", "run", "--", sys.executable]
-    fed.start(*words, folder / "train.py", env={"PATH": os.devnull}).finish()
+    fed.start(*words, folder / "train.py").finish()
     last = fed.rounds()[-1]["evaluation"]
     assert last["accuracy"] > 0.75
     if example == "fedgft":
