@@ -1,51 +1,56 @@
 """What a codec saves on a slow link, and what it costs in accuracy.
 
-The upload is timed from the start of a site's round, which only adds noise to its model, until the
+The upload is timed from the start of a site's round, which only adds 1 to its model, until the
 link has carried the update. So packing counts. The accuracy is the demo's after its last round.
 """
 
 import argparse
 import statistics
-import sys
 import time
 
 from measure import Verdicts, scratch_lab
+from namespaces import Network
 
+<<<<<<< Updated upstream
 from harness import ROOT  # isort: skip
 
 sys.path.insert(0, str(ROOT / "tests" / "python"))
 
 from narrows import Bottleneck
+=======
+from harness import ROOT, ROUNDEL  # isort: skip
+>>>>>>> Stashed changes
 
 DEMO = (ROOT / "examples/fashion-mnist/job.yaml").read_text()
 ROUNDS = 3
 
 
-def time_upload(lab, link, server, number):
-    before, began, seen = link.up.bytes, time.monotonic(), []
+def time_upload(lab, host, server, number):
+    before, began, seen = host.received_bytes(), time.monotonic(), []
     (lab.folder / "steps").write_bytes(bytes(number))
     while f"round {number}/" not in server.output:
         assert server.running, server.output
         time.sleep(0.005)
-        seen.append((time.monotonic(), link.up.bytes - before))
-    sent = lab.status()["rounds"][number - 1]["bytes"]["up"]
-    return next(at for at, carried in seen if carried >= sent) - began
+        seen.append((time.monotonic(), host.received_bytes() - before))
+    # Only messages and acknowledgements follow the update.
+    return next(at for at, carried in seen if carried >= 0.995 * seen[-1][1]) - began
 
 
 def upload_seconds(codec, options):
-    with scratch_lab() as lab:
-        lab.job(rounds=ROUNDS, sites=1, compression=codec)
-        link = Bottleneck(lab.port, options.mbits * 1e6 / 8)
-        lab.invite("a", "--address", link.address)
-        server = lab.serve()
-        site = lab.puppet("a", elements=int(options.mb * 1e6 / 4), noise=1, steps="steps")
+    with Network() as network, scratch_lab() as lab:
+        near, far = network.host(), network.host()
+        near.throttle(int(options.mbits * 1e6 / 8))
+        lab.job(rounds=ROUNDS, sites=1, compression=codec, address=f"https://{far.address}:7443")
+        lab.invite("a")
         (lab.folder / "steps").touch()
+        server = lab.start(*far.prefix, ROUNDEL, "serve", "job.yaml", "--dir", "run")
+        elements = int(options.mb * 1e6 / 4)
+        site = lab.puppet("a", near.prefix, elements=elements, add=1, steps="steps")
         seconds = []
         for number in range(1, ROUNDS + 1):
             site.await_output(f"train {number}", 600)
-            seconds.append(time_upload(lab, link, server, number))
+            seconds.append(time_upload(lab, far, server, number))
         server.finish()
-        link.close()
         return statistics.median(seconds)
 
 
@@ -63,20 +68,20 @@ def main():
     parser.add_argument("--codecs", nargs="*", default=[], help="beside none and int8")
     parser.add_argument("--mbits", type=float, default=100, help="the link's Mbit/s")
     parser.add_argument("--mb", type=float, default=40, help="the size of the timed model")
-    parser.add_argument("--rounds", type=int, default=12, help="of the demo")
+    parser.add_argument("--rounds", type=int, default=12, help="of the demo; 0 leaves it out")
     options = parser.parse_args()
-    seconds, accuracy = {}, {}
-    for codec in ["none", "int8", *options.codecs]:
+    codecs = ["none", "int8", *options.codecs]
+    seconds, accuracy, verdicts = {}, {}, Verdicts()
+    for codec in codecs:
         seconds[codec] = upload_seconds(codec, options)
-        accuracy[codec], moved = demo(codec, options)
-        print(
-            f"{codec}: upload {seconds[codec]:.2f} s; the demo reaches {accuracy[codec]:.2%} with "
-            f"{moved['up'] / 1e6:.2f} MB up and {moved['down'] / 1e6:.2f} MB down",
-            flush=True,
-        )
-    verdicts = Verdicts()
+        print(f"{codec}: the upload takes {seconds[codec]:.2f} s", flush=True)
     verdicts.at_most("int8's upload time", seconds["int8"] / seconds["none"], 1 / 3, "times")
-    verdicts.at_most("its loss", 100 * (accuracy["none"] - accuracy["int8"]), 1, "points")
+    if options.rounds > 0:
+        for codec in codecs:
+            accuracy[codec], moved = demo(codec, options)
+            up, down = moved["up"] / 1e6, moved["down"] / 1e6
+            print(f"{codec}: {accuracy[codec]:.2%}, {up:.2f} MB up, {down:.2f} MB down", flush=True)
+        verdicts.at_most("int8's loss", 100 * (accuracy["none"] - accuracy["int8"]), 1, "points")
     verdicts.exit()
 
 

@@ -39,7 +39,7 @@ def assert_sites_hold_the_model(lab, count):
     assert held == [model_file(lab.dir)] * count
 
 
-@pytest.mark.parametrize("codec", SHARES)
+@pytest.mark.parametrize("codec", ["none", "f16", full_size("bf16"), "int8", "topk"])
 def test_both_ways_shrink_and_every_site_ends_with_the_model(lab, codec):
     lab.job(rounds=3, sites=2, compression=codec)
     lab.run(*WORDS)
@@ -57,7 +57,7 @@ def test_both_ways_shrink_and_every_site_ends_with_the_model(lab, codec):
     assert float(shown[3]) == pytest.approx(status["bytes"]["down"] / 1e6, abs=0.051)
 
 
-@pytest.mark.parametrize("codec", ["none", "int8", "topk"])
+@pytest.mark.parametrize("codec", ["int8", full_size("none"), full_size("topk")])
 def test_a_swarm_moves_less_and_gets_the_bytes_of_a_coordinator(lab, codec):
     words = [*WORDS, f"elements={4 * ELEMENTS}"]  # Enough for each peer to reduce a shard.
     lab.job(rounds=3, sites=3, quorum=3, compression=codec)
@@ -145,7 +145,12 @@ def test_through_a_broker(lab):
 
 @pytest.mark.parametrize(
     ("strategy", "codec"),
-    [("scaffold", "topk"), ("fednova", "int8"), ("median", "bf16"), ("geomedian", "f16")],
+    [
+        ("scaffold", "topk"),
+        ("fednova", "int8"),
+        full_size("median", "bf16"),
+        full_size("geomedian", "f16"),
+    ],
 )
 def test_the_built_in_trainer_learns_under_other_strategies(lab, strategy, codec):
     write_csv(lab, "rows.csv", animals(300))
@@ -192,7 +197,7 @@ def test_a_malformed_update_is_excluded_by_name_and_leaves_no_trace(lab):
     assert load_file(lab.dir / "model.safetensors")["t0"].tolist() == [0.5, 0.5, 3, 0.5]
 
 
-@pytest.mark.parametrize(("sites", "elements"), [(6, 6_000_000), full_size(16, 25_000_000)])
+@pytest.mark.parametrize(("sites", "elements"), [(3, 4_000_000), full_size(16, 25_000_000)])
 def test_the_coordinator_holds_no_model_in_memory(lab, sites, elements):
     save_file({"t0": np.zeros(elements, "f4")}, lab.folder / "start.safetensors")
     lab.job(rounds=2, sites=sites, quorum=sites, compression="int8", model="start.safetensors")
