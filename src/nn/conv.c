@@ -3,22 +3,9 @@
  * With lanes innermost, a row of output pixels is one run of floats, and what each weight
  * multiplies is a run of the input, just as long. So the layer is a matrix product whose second
  * operand has overlapping rows, and no patch is ever copied. With a stride, a run is one pixel. */
-#include "nn/layer.h"
+#include "nn/conv.h"
 
 #include <string.h>
-
-/* Distances are in floats. The input's are those of its padded form. */
-struct geometry {
-    size_t kernel;
-    size_t stride;
-    size_t lanes;
-    size_t in_height;
-    size_t in_row;
-    size_t in_plane;
-    size_t out_row;
-    size_t out_plane;
-    size_t run_pixels;
-};
 
 static struct shape padded_shape(const struct layer *layer)
 {
@@ -28,7 +15,7 @@ static struct shape padded_shape(const struct layer *layer)
     return shape;
 }
 
-static struct geometry geometry_of(const struct layer *layer, size_t lanes)
+struct geometry conv_geometry(const struct layer *layer, size_t lanes)
 {
     struct shape padded = padded_shape(layer);
     return (struct geometry){
@@ -65,7 +52,7 @@ static float *padded_row(const struct layer *layer, const struct geometry *g, si
     return layer->scratch + channel * g->in_plane + (y + padding) * g->in_row + padding * g->lanes;
 }
 
-static void pad(struct layer *layer, const struct geometry *g, const float *in)
+void conv_pad(struct layer *layer, const struct geometry *g, const float *in)
 {
     size_t row = layer->in.width * g->lanes;
     float *done = layer->scratch;
@@ -81,7 +68,7 @@ static void pad(struct layer *layer, const struct geometry *g, const float *in)
     memset(done, 0, (size_t)(end - done) * sizeof *done);
 }
 
-static void unpad(const struct layer *layer, const struct geometry *g, float *out)
+void conv_unpad(const struct layer *layer, const struct geometry *g, float *out)
 {
     size_t row = layer->in.width * g->lanes;
     for (size_t channel = 0; channel < layer->in.channels; channel++) {
@@ -91,8 +78,7 @@ static void unpad(const struct layer *layer, const struct geometry *g, float *ou
     }
 }
 
-/* For each weight of a filter, how far its input is from the window's corner. */
-static const struct term *list_taps(struct layer *layer, const struct geometry *g)
+const struct term *conv_taps(struct layer *layer, const struct geometry *g)
 {
     uint32_t count = 0;
     for (size_t channel = 0; channel < layer->in.channels; channel++) {
@@ -124,15 +110,15 @@ static const struct term *list_runs(struct layer *layer, const struct geometry *
 
 static void conv_forward(struct layer *layer, const struct pass *pass, const float *in, float *out)
 {
-    struct geometry g = geometry_of(layer, pass->lanes);
+    struct geometry g = conv_geometry(layer, pass->lanes);
     if (layer->spec->padding > 0) {
-        pad(layer, &g, in);
+        conv_pad(layer, &g, in);
         in = layer->scratch;
     }
     struct product product = {
         .rows = layer->out.channels,
         .columns = g.run_pixels * g.lanes,
-        .terms = list_taps(layer, &g),
+        .terms = conv_taps(layer, &g),
         .term_count = layer->fan_in,
         .a = layer->weights,
         .a_stride = layer->fan_in,
@@ -196,7 +182,7 @@ static void spread_gradient(struct layer *layer, const struct pass *pass, const 
 static void conv_backward(struct layer *layer, const struct pass *pass, const float *in,
                           const float *out_gradient, float *in_gradient)
 {
-    struct geometry g = geometry_of(layer, pass->lanes);
+    struct geometry g = conv_geometry(layer, pass->lanes);
     bool padded = layer->spec->padding > 0;
     layer_bias_gradients(layer, pass, out_gradient);
     if (!pass->accumulate) {
@@ -205,7 +191,7 @@ static void conv_backward(struct layer *layer, const struct pass *pass, const fl
     struct correlation correlation = {
         .rows = layer->out.channels,
         .columns = layer->fan_in,
-        .taps = list_taps(layer, &g),
+        .taps = conv_taps(layer, &g),
         .run_length = g.run_pixels * g.lanes,
         .a = out_gradient,
         .a_stride = g.out_plane,
@@ -220,7 +206,7 @@ static void conv_backward(struct layer *layer, const struct pass *pass, const fl
     /* The padded input has served, so its gradient can take its place. */
     spread_gradient(layer, pass, &g, out_gradient, padded ? layer->scratch : in_gradient);
     if (padded) {
-        unpad(layer, &g, in_gradient);
+        conv_unpad(layer, &g, in_gradient);
     }
 }
 

@@ -58,6 +58,60 @@ struct pooling {
     float *winners;
 };
 
+/* A product whose results are pooled 2x2 before they leave the registers. Window w, of `lanes`
+ * floats, is the largest of four such products, with b moved on by 2 * w * lanes and then by 0,
+ * `lanes`, `b_row`, or both. Term t multiplies weights[i * term_count + t]. */
+struct pooled_product {
+    size_t rows;
+    size_t windows;
+    size_t lanes;
+    const struct term *terms;
+    size_t term_count;
+    const float *weights;
+    const float *bias;
+    const float *b; /* From floats_create. */
+    size_t b_row;
+    float *c;
+    float *winners; /* As in struct pooling, and laid out like c. */
+    size_t c_stride;
+};
+
+/* The gradients of one channel after 2x2 pooling, for a vector's worth of lanes at most. */
+struct pooled_gradients {
+    size_t windows;
+    size_t lanes;
+    size_t stride; /* Between windows, in both arrays. */
+    const float *gradients;
+    const float *winners;
+    const uint32_t *corners; /* A place is its window's corner, plus these three as they apply. */
+    uint32_t right;
+    uint32_t down;
+    uint32_t next_lane;
+};
+
+/* Factors that are not zero, each with the place in an array of the patch that it goes with. A
+ * patch is `strip_count` vectors, which start strips[s] floats from its place. */
+struct patches {
+    size_t count;
+    float *factors;
+    uint32_t *places;
+    const uint32_t *strips;
+    size_t strip_count;
+};
+
+/* Loops that skip zeros. Their vectors are at most SPARSE_WIDTH_MAX wide, as patches are small. */
+struct sparse_kernels {
+    size_t width;
+    /* Sets count, factors and places, and may write a vector past their ends. */
+    void (*list)(const struct pooled_gradients *from, struct patches *to);
+    /* packed += the sum of factor * patch, with the strips end to end. */
+    void (*gather)(const struct patches *patches, const float *array, float *packed);
+    /* Each patch += factor * packed. */
+    void (*scatter)(const struct patches *patches, const float *packed, float *array);
+};
+
+enum { SPARSE_WIDTH_MAX = 8 };
+
 /* Zeroes a value if a hash of `key` and its position is below `threshold`, else scales it. */
 struct thinning {
     uint64_t key;
@@ -84,7 +138,10 @@ struct descent {
 
 struct kernels {
     const char *name;
+    size_t width; /* Floats in a vector. */
+    const struct sparse_kernels *sparse;
     void (*multiply)(const struct product *product);
+    void (*multiply_pooled)(const struct pooled_product *product);
     void (*correlate)(const struct correlation *correlation);
     float (*sum)(const float *values, size_t count);
     /* out = 0 where gate <= 0, else in. That is ReLU, and its gradient too. */
@@ -104,6 +161,8 @@ const struct kernels *kernels_at(size_t index);
 extern const struct kernels kernels_avx512;
 extern const struct kernels kernels_avx2;
 extern const struct kernels kernels_portable;
+extern const struct sparse_kernels sparse_avx2;
+extern const struct sparse_kernels sparse_portable;
 
 /* The floats in the widest vector, which is also a cache line. */
 enum { FLOATS_PER_LINE = 16 };
@@ -113,6 +172,14 @@ float *floats_create(size_t count);
 
 /* out[j * rows + i] = in[i * columns + j] */
 void floats_transpose(const float *in, size_t rows, size_t columns, float *out);
+
+/* Rows that start at the given places, of which there are a multiple of 4, against their transpose:
+ * flat[j * count + i] is rows[places[i] + j]. Collecting rounds `columns` up to 4. Dealing goes
+ * backward, so the first of equal places wins. */
+void floats_collect(const float *rows, const uint32_t *places, size_t count, size_t columns,
+                    float *flat);
+void floats_deal(const float *flat, const uint32_t *places, size_t count, size_t columns,
+                 float *rows);
 
 /* Momentum decays into denormal numbers, which many processors handle a hundred times slower.
  * Between these two calls, the calling thread takes them for zero. */

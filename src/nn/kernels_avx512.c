@@ -5,6 +5,7 @@
 
 #define KERNELS kernels_avx512
 #define KERNELS_NAME "AVX-512"
+#define SPARSE sparse_avx2
 #define TARGET __attribute__((target("avx512f")))
 
 enum { WIDTH = 16, REGISTERS = 32 };
@@ -13,6 +14,11 @@ typedef float vector __attribute__((vector_size(64)));
 static inline TARGET vector multiply_add(vector a, vector b, vector c)
 {
     return _mm512_fmadd_ps(a, b, c);
+}
+
+static inline TARGET vector larger(vector a, vector b)
+{
+    return _mm512_max_ps(a, b);
 }
 
 static inline TARGET vector root(vector a)

@@ -2,9 +2,11 @@
  * first defines:
  *
  *   KERNELS, KERNELS_NAME   what the set is called
+ *   SPARSE                  its struct sparse_kernels
  *   TARGET                  the attribute that allows its instructions
  *   vector, WIDTH           a register of WIDTH floats, and REGISTERS, how many there are
  *   multiply_add, root      by element
+ *   larger                  a > b ? a : b by element, but for NaN
  *   total                   the sum of a vector's elements
  *   load_few, store_few     for 1 to WIDTH - 1 floats; loading fills up with zeros */
 #include <string.h>
@@ -84,6 +86,7 @@ INLINE size_t tile_extent(size_t left, size_t most)
         SIZE_CASE(6, most, function, __VA_ARGS__)                                                  \
         SIZE_CASE(7, most, function, __VA_ARGS__)                                                  \
         SIZE_CASE(8, most, function, __VA_ARGS__)                                                  \
+        SIZE_CASE(9, most, function, __VA_ARGS__)                                                  \
     default:                                                                                       \
         break;                                                                                     \
     }
@@ -92,6 +95,9 @@ INLINE size_t tile_extent(size_t left, size_t most)
 enum {
     PRODUCT_ROWS = REGISTERS / 4,
     PRODUCT_VECTORS = 3,
+    TALL_ROWS = REGISTERS == 32 ? 8 : 6,
+    TALL_VECTORS = 2,
+    POOLED_ROWS = REGISTERS == 32 ? 6 : 3,
     CORRELATION_ROWS = REGISTERS == 32 ? 4 : 3,
     CORRELATION_COLUMNS = REGISTERS == 32 ? 6 : 4,
 };
@@ -104,7 +110,7 @@ TILE void multiply_tile(const struct product *p, size_t row, size_t column, size
     float *c = p->c + row * p->c_stride + column;
     size_t c_stride = p->c_stride;
     size_t last = p->columns - column - (vectors - 1) * WIDTH;
-    vector sums[PRODUCT_ROWS][PRODUCT_VECTORS];
+    vector sums[TALL_ROWS][PRODUCT_VECTORS];
 #pragma GCC unroll 8
     for (size_t i = 0; i < rows; i++) {
         vector start = splat(p->start == START_BIAS ? p->bias[row + i] : 0);
@@ -142,20 +148,96 @@ TILE void multiply_tile(const struct product *p, size_t row, size_t column, size
     }
 }
 
-INLINE void multiply_band(const struct product *p, size_t row, size_t rows)
+INLINE void multiply_band(const struct product *p, size_t row, bool tall, size_t rows)
 {
+    size_t most_vectors = tall ? TALL_VECTORS : PRODUCT_VECTORS;
     size_t count = (p->columns + WIDTH - 1) / WIDTH;
     for (size_t done = 0, vectors; done < count; done += vectors) {
-        vectors = tile_extent(count - done, PRODUCT_VECTORS);
-        WITH_CONSTANT(vectors, PRODUCT_VECTORS, multiply_tile, p, row, done * WIDTH, rows)
+        vectors = tile_extent(count - done, most_vectors);
+        if (vectors == 1) {
+            multiply_tile(p, row, done * WIDTH, rows, 1);
+        } else if (vectors == TALL_VECTORS) {
+            multiply_tile(p, row, done * WIDTH, rows, TALL_VECTORS);
+        } else {
+            multiply_tile(p, row, done * WIDTH, rows, PRODUCT_VECTORS);
+        }
     }
 }
 
 static TARGET void multiply(const struct product *p)
 {
+    /* Where wide tiles would be cut short, tall ones keep as many sums going. */
+    size_t count = (p->columns + WIDTH - 1) / WIDTH;
+    bool tall = TALL_ROWS > PRODUCT_ROWS &&
+                (count == 1 || count == 2 || count == 4 || p->rows == TALL_ROWS);
     for (size_t row = 0, rows; row < p->rows; row += rows) {
-        rows = tile_extent(p->rows - row, PRODUCT_ROWS);
-        WITH_CONSTANT(rows, PRODUCT_ROWS, multiply_band, p, row)
+        rows = tile_extent(p->rows - row, tall ? TALL_ROWS : PRODUCT_ROWS);
+        if (tall) {
+            WITH_CONSTANT(rows, TALL_ROWS, multiply_band, p, row, true)
+        } else {
+            WITH_CONSTANT(rows, PRODUCT_ROWS, multiply_band, p, row, false)
+        }
+    }
+}
+
+TILE void pooled_tile(const struct pooled_product *p, size_t row, size_t window, size_t lane,
+                      size_t rows)
+{
+    size_t count = p->term_count;
+    size_t right = p->lanes;
+    const float *weights = p->weights + row * count;
+    const float *b = p->b + 2 * window * right + lane;
+    const float *pixels[4] = {b, b + right, b + p->b_row, b + p->b_row + right};
+    /* Left to itself, GCC adds these up again for each term. */
+    __asm__("" : "+r"(pixels[0]), "+r"(pixels[1]), "+r"(pixels[2]), "+r"(pixels[3]));
+    vector sums[POOLED_ROWS][4];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < rows; i++) {
+        sums[i][0] = sums[i][1] = sums[i][2] = sums[i][3] = splat(p->bias[row + i]);
+    }
+    for (size_t t = 0; t < count; t++) {
+        vector factors[POOLED_ROWS];
+#pragma GCC unroll 8
+        for (size_t i = 0; i < rows; i++) {
+            factors[i] = splat(weights[i * count + t]);
+        }
+#pragma GCC unroll 8
+        for (size_t k = 0; k < 4; k++) {
+            vector pixel = load(pixels[k] + p->terms[t].b, WIDTH);
+            IN_REGISTER(pixel);
+#pragma GCC unroll 8
+            for (size_t i = 0; i < rows; i++) {
+                sums[i][k] = multiply_add(factors[i], pixel, sums[i][k]);
+            }
+        }
+    }
+    size_t at = row * p->c_stride + window * right + lane;
+    size_t c_stride = p->c_stride;
+    float *c = p->c + at;
+    float *winners = p->winners + at;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < rows; i++) {
+        vector upper = larger(sums[i][1], sums[i][0]);
+        vector lower = larger(sums[i][3], sums[i][2]);
+        bits down = (bits)(lower > upper);
+        bits across =
+            (down & (bits)(sums[i][3] > sums[i][2])) | (~down & (bits)(sums[i][1] > sums[i][0]));
+        store(c + i * c_stride, larger(lower, upper), right - lane);
+        /* A comparison that holds is -1. */
+        store(winners + i * c_stride, (vector) - (down + down + across), right - lane);
+    }
+}
+
+static TARGET void multiply_pooled(const struct pooled_product *product)
+{
+    struct pooled_product p = *product;
+    for (size_t window = 0; window < p.windows; window++) {
+        for (size_t lane = 0; lane < p.lanes; lane += WIDTH) {
+            for (size_t row = 0, rows; row < p.rows; row += rows) {
+                rows = tile_extent(p.rows - row, POOLED_ROWS);
+                WITH_CONSTANT(rows, POOLED_ROWS, pooled_tile, &p, row, window, lane)
+            }
+        }
     }
 }
 
@@ -244,12 +326,21 @@ static TARGET float sum(const float *values, size_t count)
     return total(even + odd);
 }
 
+INLINE void gate_vector(const float *gates, const float *in, float *out, size_t left)
+{
+    bits shut = (bits)(load(gates, left) <= splat(0)); /* NaN passes, to be noticed. */
+    store(out, keep(~shut, load(in, left)), left);
+}
+
 static TARGET void gate(const float *gates, const float *in, float *out, size_t count)
 {
-    for (size_t at = 0; at < count; at += WIDTH) {
-        size_t left = count - at;
-        bits shut = (bits)(load(gates + at, left) <= splat(0)); /* NaN passes, to be noticed. */
-        store(out + at, keep(~shut, load(in + at, left)), left);
+    size_t at = 0;
+#pragma GCC unroll 2
+    for (; at + WIDTH <= count; at += WIDTH) {
+        gate_vector(gates + at, in + at, out + at, WIDTH);
+    }
+    if (at < count) {
+        gate_vector(gates + at, in + at, out + at, count - at);
     }
 }
 
@@ -345,7 +436,10 @@ static TARGET void adam(const struct descent *descent)
 
 const struct kernels KERNELS = {
     .name = KERNELS_NAME,
+    .width = WIDTH,
+    .sparse = &SPARSE,
     .multiply = multiply,
+    .multiply_pooled = multiply_pooled,
     .correlate = correlate,
     .sum = sum,
     .gate = gate,

@@ -12,6 +12,7 @@ enum { WIDTH = 4, REGISTERS = 16 };
 
 #define KERNELS kernels_portable
 #define KERNELS_NAME "portable"
+#define SPARSE sparse_portable
 #define TARGET
 
 typedef float vector __attribute__((vector_size(16)));
@@ -22,6 +23,16 @@ static inline vector multiply_add(vector a, vector b, vector c)
     return (vector)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
 #else
     return a * b + c;
+#endif
+}
+
+static inline vector larger(vector a, vector b)
+{
+#if defined(__aarch64__)
+    return (vector)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
+#else
+    __typeof__(a > b) wins = a > b;
+    return (vector)((wins & (__typeof__(wins))a) | (~wins & (__typeof__(wins))b));
 #endif
 }
 
@@ -56,3 +67,17 @@ static inline void store_few(float *to, vector values, size_t count)
 }
 
 #include "nn/kernels_body.h"
+
+INLINE size_t append_nonzero(vector factors, bits places, float *to_factors, uint32_t *to_places)
+{
+    size_t count = 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < WIDTH; i++) {
+        to_factors[count] = factors[i];
+        to_places[count] = places[i];
+        count += factors[i] != 0;
+    }
+    return count;
+}
+
+#include "nn/kernels_sparse.h"

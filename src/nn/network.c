@@ -117,6 +117,15 @@ static enum status allocate(struct network *network, struct error *err)
     for (size_t i = 0; i < network->layer_count; i++) {
         TRY(layer_open(&network->layers[i], network->lanes, err));
     }
+    for (size_t i = 0; i + 1 < network->layer_count; i++) {
+        struct layer *layer = &network->layers[i];
+        if (conv_pool_suits(layer, layer + 1)) {
+            network->pairs[i] = conv_pool_create(layer, layer + 1);
+            if (network->pairs[i] == NULL) {
+                return FAIL_MEMORY(err);
+            }
+        }
+    }
     network->flows[0] = floats_create(widest * network->lanes);
     network->flows[1] = floats_create(widest * network->lanes);
     network->parameters = floats_create(network->parameter_count);
@@ -134,7 +143,8 @@ enum status network_open(struct network *network, const struct network_spec *spe
     *network = (struct network){.inputs = shape_size(in)};
     network->layers = calloc(spec->layer_count + 1, sizeof *network->layers);
     network->values = calloc(spec->layer_count + 1, sizeof *network->values);
-    if (network->layers == NULL || network->values == NULL) {
+    network->pairs = calloc(spec->layer_count + 1, sizeof(struct conv_pool *));
+    if (network->layers == NULL || network->values == NULL || network->pairs == NULL) {
         return FAIL_MEMORY(err);
     }
     size_t activations;
@@ -150,12 +160,14 @@ enum status network_open(struct network *network, const struct network_spec *spe
 void network_close(struct network *network)
 {
     for (size_t i = 0; i < network->layer_count; i++) {
+        conv_pool_destroy(network->pairs[i]);
         layer_close(&network->layers[i]);
     }
     for (size_t i = 0; network->values != NULL && i <= network->layer_count; i++) {
         free(network->values[i]);
     }
     free(network->layers);
+    free(network->pairs);
     free(network->values);
     free(network->flows[0]);
     free(network->flows[1]);
@@ -168,22 +180,33 @@ const float *network_forward(struct network *network, const struct pass *pass, c
     floats_transpose(rows, pass->lanes, network->inputs, network->values[0]);
     for (size_t i = 0; i < network->layer_count; i++) {
         struct layer *layer = &network->layers[i];
-        layer->type->forward(layer, pass, network->values[i], network->values[i + 1]);
+        float **values = &network->values[i];
+        if (network->pairs[i] != NULL) {
+            conv_pool_forward(network->pairs[i++], pass, values[0], values[1], values[2]);
+        } else {
+            layer->type->forward(layer, pass, values[0], values[1]);
+        }
     }
     return network->values[network->layer_count];
 }
 
 float *network_output_gradient(struct network *network)
 {
-    return network->flows[network->layer_count % 2];
+    return network->flows[0];
 }
 
 void network_backward(struct network *network, const struct pass *pass)
 {
-    for (size_t i = network->layer_count; i-- > network->lowest_trained;) {
+    for (size_t i = network->layer_count, turn = 0; i-- > network->lowest_trained; turn ^= 1) {
+        i -= i > 0 && network->pairs[i - 1] != NULL;
         struct layer *layer = &network->layers[i];
-        float *in_gradient = i > network->lowest_trained ? network->flows[i % 2] : NULL;
-        layer->type->backward(layer, pass, network->values[i], network->flows[(i + 1) % 2],
-                              in_gradient);
+        const float *out_gradient = network->flows[turn];
+        float *in_gradient = i > network->lowest_trained ? network->flows[turn ^ 1] : NULL;
+        if (network->pairs[i] != NULL) {
+            conv_pool_backward(network->pairs[i], pass, network->values[i], out_gradient,
+                               in_gradient);
+        } else {
+            layer->type->backward(layer, pass, network->values[i], out_gradient, in_gradient);
+        }
     }
 }

@@ -2,11 +2,13 @@
 #ifndef ROUNDEL_NN_NETWORK_H
 #define ROUNDEL_NN_NETWORK_H
 
+#include "nn/conv_pool.h"
 #include "nn/layer.h"
 
 struct network {
     struct layer *layers; /* Those that move values, in the order in which they run. */
     size_t layer_count;
+    struct conv_pool **pairs; /* For each layer: NULL, or it and the next as one. */
     size_t inputs;
     size_t outputs;
     size_t lanes; /* The most examples in one pass. */
