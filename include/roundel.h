@@ -265,6 +265,11 @@ ROUNDEL_API const char *roundel_site_name(const struct roundel_site *site);
 /* The site's number from 0 under `roundel run`, else -1. */
 ROUNDEL_API int64_t roundel_site_index(const struct roundel_site *site);
 
+/* Whether `roundel simulate` has started the program. It then plays many clients: the name, index,
+ * indices, state and local tensors are those of the latest task's. Before the first task and after
+ * the last, the name is "worker-N", and there is no index. */
+ROUNDEL_API bool roundel_site_is_simulated(const struct roundel_site *site);
+
 /* Whether the job's `sync` section says when steps make a round. */
 ROUNDEL_API bool roundel_site_has_schedule(const struct roundel_site *site);
 

@@ -46,7 +46,17 @@ class Invited:
     @cached_property
     def _facts(self) -> _link.Facts:
         invite = self._options.get("invite")
-        return _link.read_facts(None if invite is None else _values.path(invite, "invite"))
+        if self.site is not None:
+            facts = self.site._facts
+        else:
+            facts = _link.read_facts(None if invite is None else _values.path(invite, "invite"))
+        if facts.simulated:
+            raise UsageError(
+                "a worker of a simulation plays many clients, so the callback has no one name, "
+                "index or indices; choose each batch by callback.site.round, loop over "
+                "site.rounds(), or use `roundel run`"
+            )
+        return facts
 
     @property
     def name(self) -> str:

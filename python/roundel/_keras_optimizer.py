@@ -8,9 +8,10 @@ import keras
 import numpy as np
 
 from . import _arrays, _keras
+from ._arrays import Packed
 from ._errors import UsageError
 from ._model import SLOT, Found
-from ._optimizer import Gradient, Gradients, NameOf, Optimizer
+from ._optimizer import Gradient, Gradients, NameOf, Optimizer, pack_slot, unpack_slot
 
 
 class KerasOptimizer(Optimizer):
@@ -21,11 +22,36 @@ class KerasOptimizer(Optimizer):
         super().__init__(getattr(optimizer, "inner_optimizer", optimizer))
         self._outer = optimizer
         self._model = model
+        self._averaged: set[int] = set()  # The ids of the variables that travel with the model.
 
     def clear(self) -> None:
         if self._user.built:
             _keras.reattach(self._model)
             for variable, first in zip(_state(self._user), self._first_values, strict=True):
+                variable.assign(keras.ops.full(variable.shape, first, variable.dtype))
+
+    def save(self) -> list[Packed]:
+        if not self._user.built:
+            return []
+        _keras.reattach(self._model)
+        return [
+            pack_slot(str(index), _arrays.to_numpy(variable))
+            for index, variable in enumerate(_state(self._user))
+            if id(variable) not in self._averaged
+        ]
+
+    def restore(self, saved: list[Packed]) -> None:
+        if saved:
+            self._build()
+        if not self._user.built:
+            return
+        _keras.reattach(self._model)
+        values = dict(map(unpack_slot, saved))
+        for index, variable in enumerate(_state(self._user)):
+            if str(index) in values:
+                variable.assign(values[str(index)])
+            elif id(variable) not in self._averaged:
+                first = self._first_values[index]
                 variable.assign(keras.ops.full(variable.shape, first, variable.dtype))
 
     @cached_property
@@ -39,7 +65,9 @@ class KerasOptimizer(Optimizer):
 
     def slots(self, name_of: NameOf) -> "_Slots":
         self._build()
-        return _Slots(self._user, name_of)
+        slots = _Slots(self._user, name_of)
+        self._averaged = set(map(id, slots.variables()))
+        return slots
 
     def gradients(self, name_of: NameOf) -> Gradients:
         self._build()
@@ -68,6 +96,9 @@ class _Slots:
                     self._variables[f"{name}/{key}"] = variable
             elif variable is not self._iterations:
                 self._variables[str(index)] = variable
+
+    def variables(self) -> list[Any]:
+        return [self._iterations, *self._variables.values()]
 
     def look(self) -> dict[str, Found]:
         found = {name: Found(_keras.held(one), SLOT, None) for name, one in self._variables.items()}

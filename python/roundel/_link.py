@@ -30,7 +30,7 @@ class Options(NamedTuple):
 
 
 class Facts(NamedTuple):
-    """What the invite says."""
+    """What the invite says. In a simulation, each task has its own."""
 
     name: str
     position: int  # Under `roundel run`, else -1.
@@ -42,6 +42,7 @@ class Facts(NamedTuple):
     strategy: str
     part: int  # What the strategy asks of this site.
     pull: float
+    simulated: bool
 
     def site_index(self) -> int | None:
         return self.position if self.position >= 0 else None
@@ -60,6 +61,7 @@ class Task(NamedTuple):
     state: tuple[Packed, ...] = ()
     extra: tuple[Packed, ...] = ()
     corrections: tuple[Packed, ...] = ()
+    facts: Facts | None = None  # In a simulation.
 
 
 class Update(NamedTuple):
@@ -142,6 +144,7 @@ class Link:
         self._options = options
         self._site = _native.Site(invite, options.dir, model.pieces, _log.from_library, tick)
         self._shares_errors = False
+        self._simulated = False
         self._task = DONE  # The kind that awaits an answer, if any.
 
     def open(self) -> Facts:
@@ -150,7 +153,8 @@ class Link:
             self._site.set_privacy(*self._options.privacy)
         facts = Facts(*self._site.facts())
         chosen = self._options.share_errors
-        self._shares_errors = facts.position >= 0 if chosen is None else chosen
+        self._shares_errors = facts.position >= 0 or facts.simulated if chosen is None else chosen
+        self._simulated = facts.simulated
         return facts
 
     def join(self) -> None:
@@ -172,6 +176,8 @@ class Link:
         with self._model.lent():
             task = Task(*self._site.next())
         self._task = task.kind
+        if self._simulated:
+            task = task._replace(facts=Facts(*self._site.facts()))
         if task.kind == DONE:
             return task
         return task._replace(

@@ -315,11 +315,12 @@ static PyObject *site_facts(struct site *self, PyObject *Py_UNUSED(args))
     double pull;
     enum roundel_part part = roundel_site_part(site, &pull);
     return Py_BuildValue(
-        "sLNiNNy#sid", roundel_site_name(site), (long long)roundel_site_index(site),
+        "sLNiNNy#sidN", roundel_site_name(site), (long long)roundel_site_index(site),
         PyBool_FromLong(roundel_site_has_schedule(site)), (int)roundel_site_averaging(site),
         PyBool_FromLong(roundel_site_keeps_optimizer(site, false)),
         PyBool_FromLong(roundel_site_keeps_optimizer(site, true)), (const char *)indices,
-        (Py_ssize_t)(count * sizeof *indices), roundel_site_strategy(site), (int)part, pull);
+        (Py_ssize_t)(count * sizeof *indices), roundel_site_strategy(site), (int)part, pull,
+        PyBool_FromLong(roundel_site_is_simulated(site)));
 }
 
 static PyObject *site_join(struct site *self, PyObject *args)

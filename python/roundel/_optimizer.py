@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, MutableMapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
-from . import _values
+from . import _arrays, _values
 from ._arrays import Array, Packed
 from ._errors import UsageError
 
@@ -104,6 +104,16 @@ class Optimizer:
     def clear(self) -> None:
         self._user.state.clear()
 
+    def save(self) -> list[Packed]:
+        """The state that is this site's own: all but what `slots` has put into the model."""
+        state = _values.named(self._user.state, "optimizer.state")
+        return [pack_slot(key, value) for key, value in state.items()]
+
+    def restore(self, saved: list[Packed]) -> None:
+        """Replaces that state with what `save` gave; with nothing, makes it as new."""
+        self.clear()
+        self._user.state.update(map(unpack_slot, saved))
+
     def slots(self, name_of: NameOf) -> Slots:
         raise self._foreign("optimizer_state: average")
 
@@ -122,6 +132,26 @@ class Optimizer:
             f"the job has `{key}`, and optimizer is {_values.describe(self._user)}; "
             "pass a torch.optim.Optimizer or a Keras optimizer"
         )
+
+
+def pack_slot(key: str, value: object) -> Packed:
+    """One value of an optimizer's state, under a name that also tells its type."""
+    if type(value) in (bool, int, float):
+        kind = "number"
+    elif _arrays.fault(value) is None:
+        kind = "tensor" if _arrays.is_tensor(value) else "array"
+    else:
+        raise UsageError(
+            f'a simulation keeps each client\'s optimizer state, and "{key}" is '
+            f"{_values.describe(value)}; add `optimizer_state: reset` to the job"
+        )
+    return _arrays.pack(f"{kind}:{key}", value, "optimizer.state")
+
+
+def unpack_slot(packed: Packed) -> tuple[str, Any]:
+    kind, key = packed[0].split(":", 1)
+    value = _arrays.unpack(packed, as_tensor=kind == "tensor")
+    return key, value.item() if kind == "number" else value
 
 
 def adapt(optimizer: Any, model: Any) -> Optimizer:

@@ -51,7 +51,13 @@ class Ranks:
         def act(_: list[None]) -> Facts:
             this = weakref.proxy(self)  # The collector cannot see through the native site.
             self._link = Link(self._model, self._options, lambda: this._beat())
-            return self._link.open()
+            facts = self._link.open()
+            if facts.simulated:
+                raise UsageError(
+                    "a worker of a simulation is one process, and the model is a "
+                    "DistributedDataParallel of several; use more workers instead"
+                )
+            return facts
 
         return self._together("joining", None, act)
 

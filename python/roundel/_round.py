@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from . import _arrays, _values
 from ._arrays import Packed
+from ._clients import Clients
 from ._errors import UsageError
 from ._guard import Guard
 from ._link import EVALUATE, Facts, Line, Skip, Task, Update
@@ -43,28 +44,46 @@ class Round:
     """The job's `config`."""
     seed: int
     """Fixed by the job's seed, the round and the site's name. Below 2**32."""
-    client: str
-    """The site's name."""
-    index: int | None
-    """The site's number from 0 under `roundel run`, else None."""
 
-    def __init__(self, task: Task, facts: Facts, line: Line, guard: Guard, torch: bool) -> None:
+    def __init__(
+        self,
+        task: Task,
+        facts: Facts,
+        line: Line,
+        guard: Guard,
+        torch: bool,
+        clients: Clients | None = None,
+    ) -> None:
         self.number = task.number
         self.config = json.loads(task.config)
         self.seed = task.seed
-        self.client = facts.name
-        self.index = facts.site_index()
         self._task = task
         self._facts = facts
         self._line = line
         self._guard = guard
         self._uses_torch = torch
+        self._clients = clients  # For training in a simulation.
         self._answered = False
+
+    @property
+    def client(self) -> str:
+        """The site's name, or in a simulation the client's."""
+        return self._identity().name
+
+    @property
+    def index(self) -> int | None:
+        """Its number from 0 under `roundel run` and `roundel simulate`, else None."""
+        return self._identity().site_index()
+
+    def _identity(self) -> Facts:
+        if self._clients is not None:
+            self._clients.note_question()
+        return self._facts
 
     @cached_property
     def indices(self) -> NDArray[np.int64] | None:
         """This site's examples, ascending, where the job partitions a data set; else None."""
-        return self._facts.site_indices()
+        return self._identity().site_indices()
 
     @cached_property
     def state(self) -> dict[str, Any]:
@@ -123,6 +142,10 @@ class Round:
             )
 
     def _pack_state(self) -> tuple[Packed, ...] | None:
+        own = self._pack_own_state()
+        return own if self._clients is None else self._clients.state_to_keep(own)
+
+    def _pack_own_state(self) -> tuple[Packed, ...] | None:
         if "state" not in vars(self):  # Never looked at, so unchanged.
             return None
         result = []
@@ -135,7 +158,7 @@ class Round:
         return tuple(result)
 
     def __repr__(self) -> str:
-        return f"<roundel.Round {self.number} of {self.client}>"
+        return f"<roundel.Round {self.number} of {self._facts.name}>"
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("a Round cannot be pickled or copied; pass on its values, like rnd.seed")

@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, Literal, NoReturn, Self, SupportsFloat, SupportsInt, TypeAlias
 
 from . import _optimizer, _values
+from ._clients import Clients
 from ._errors import UsageError
 from ._guard import Guard
 from ._link import DONE, EVALUATE, TRAIN, Failure, Line, Link, Options, Task, Update
@@ -45,7 +46,7 @@ def join(
     dir: the site's own folder; by default runs/JOB-SITE.
     local: patterns, such as "*.bn.*", for tensors that are neither sent nor overwritten.
     share_errors: whether an exception's text and traceback may leave this machine, beside its
-        type. By default only under `roundel run`.
+        type. By default only under `roundel run` and `roundel simulate`.
     listen: in a swarm, the HOST:PORT on which this peer takes connections.
     advertise: in a swarm, the HOST:PORT that other peers dial.
     privacy: {"clip": C, "noise": Z} insists on local privacy, whatever the job says: each change is
@@ -129,6 +130,7 @@ class Site(Logs):
         self._metrics: Callable[[], Mapping[str, SupportsFloat]] = dict  # Sent with a sync.
         try:
             self._facts = line.open()
+            self._clients = Clients(optimizers) if self._facts.simulated else None
             model.share(optimizers, self._facts.averaging)
             self._take_part()
             line.join()
@@ -152,7 +154,9 @@ class Site(Logs):
 
     @property
     def name(self) -> str:
-        """The name in the invite."""
+        """The name in the invite. In a simulation, that of the client being played."""
+        if self._clients is not None and not self._guard.closed:
+            self._clients.note_name_asked(self._facts.name)
         return self._facts.name
 
     @property
@@ -270,9 +274,10 @@ class Site(Logs):
         """Evaluates as asked until there is a round to train, or the final model."""
         if self._model.part is not None:
             self._model.part.pause()
-        while (task := self._line.next()).kind != DONE:
+        while (task := self._next()).kind != DONE:
             corrections, task = task.corrections, task._replace(corrections=())
-            rnd = Round(task, self._facts, self._line, self._guard, self._model.uses_torch)
+            clients = self._clients if task.kind == TRAIN else None
+            rnd = Round(task, self._facts, self._line, self._guard, self._model.uses_torch, clients)
             if task.kind == TRAIN:
                 self._round = rnd
                 if self._model.gradients is not None:
@@ -282,6 +287,11 @@ class Site(Logs):
                 return
             self._serve_evaluation(rnd)
         self._round = None
+
+    def _next(self) -> Task:
+        task = self._line.next()
+        self._facts = task.facts or self._facts
+        return task if self._clients is None else self._clients.begin(task)
 
     def _loss_before(self, task: Task) -> float:
         if self._facts.part != _optimizer.LOSS:
@@ -312,6 +322,8 @@ class Site(Logs):
             self._line.answer(_failed_evaluation(rnd, error))
 
     def _clear_optimizer(self, unless: bool) -> None:
+        if self._clients is not None:
+            self._clients.keeps_optimizer = unless
         for optimizer in () if unless else self._optimizers:
             optimizer.clear()
 
@@ -343,6 +355,8 @@ class Site(Logs):
         self._steps_left = 0
         try:
             unsent = self._examples and self._round is not None and not self._round._answered
+            if self._clients is not None and self._clients.trained > 1:
+                unsent = False  # Earlier clients have used up the loop; this one starts again.
             self._line.retire(self._update() if unsent else Update(0, {}))
             self._advance()
         except BaseException as error:
@@ -371,7 +385,7 @@ class Site(Logs):
             part.close()
 
     def __repr__(self) -> str:
-        return f"<roundel.Site {self.name}>"
+        return f"<roundel.Site {self._facts.name}>"
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("a Site cannot be pickled or copied; pass on its values, like site.name")

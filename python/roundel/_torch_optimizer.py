@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from . import _arrays, _values
+from ._arrays import Packed
 from ._errors import UsageError
 from ._model import SLOT, Found
-from ._optimizer import Duty, Gradient, Gradients, NameOf, Optimizer, Part
+from ._optimizer import Duty, Gradient, Gradients, NameOf, Optimizer, Part, pack_slot, unpack_slot
 from ._torch_part import TorchPart
 
 # The library's method for each optimizer, and further keys of a parameter group that it takes.
@@ -25,17 +26,54 @@ _METHODS: dict[type, tuple[str, tuple[str, ...]]] = {
 
 
 class TorchOptimizer(Optimizer):
+    _averaged: NameOf | None = None  # Names the parameters whose state travels with the model.
+
     def clear(self) -> None:
         if not isinstance(self._user, torch.optim.Adagrad):
             self._user.state.clear()
             return
-        # Adagrad alone makes its state when it is constructed, and some versions never again.
         for group, parameter in _parameters(self._user):
-            if state := self._user.state.get(parameter):
-                state["step"].zero_()
-                state["sum"].fill_(group["initial_accumulator_value"])
+            self._clear_one(group, parameter)
+
+    def _clear_one(self, group: dict[str, Any], parameter: torch.Tensor) -> None:
+        if not isinstance(self._user, torch.optim.Adagrad):
+            self._user.state.pop(parameter, None)
+        # Adagrad alone makes its state when it is constructed, and some versions never again.
+        elif state := self._user.state.get(parameter):
+            state["step"].zero_()
+            state["sum"].fill_(group["initial_accumulator_value"])
+
+    def _is_own(self, parameter: torch.Tensor) -> bool:
+        return self._averaged is None or self._averaged(parameter) is None
+
+    def save(self) -> list[Packed]:
+        return [
+            # Some values, such as Adam's count of steps, stay on the processor.
+            pack_slot(f"{index}/{int(getattr(value, 'is_cpu', True))}/{key}", value)
+            for index, (_, parameter) in enumerate(_parameters(self._user))
+            if self._is_own(parameter)
+            for key, value in self._user.state.get(parameter, {}).items()
+            if value is not None
+        ]
+
+    def restore(self, saved: list[Packed]) -> None:
+        parameters = list(_parameters(self._user))
+        for group, parameter in parameters:
+            parameter.grad = None  # The last client's.
+            if self._is_own(parameter):
+                self._clear_one(group, parameter)
+        for name, value in map(unpack_slot, saved):
+            index, on_cpu, key = name.split("/", 2)
+            parameter = parameters[int(index)][1]
+            if isinstance(value, torch.Tensor):
+                device = torch.device("cpu") if int(on_cpu) else parameter.device
+                # With the parameter's strides, which fused optimizers insist on.
+                form = parameter if value.shape == parameter.shape else value
+                value = torch.empty_like(form, dtype=value.dtype, device=device).copy_(value)
+            self._user.state[parameter][key] = value
 
     def slots(self, name_of: NameOf) -> "_Slots":
+        self._averaged = name_of
         return _Slots(self._user, name_of)
 
     def gradients(self, name_of: NameOf) -> Gradients:

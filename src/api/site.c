@@ -396,6 +396,11 @@ int64_t roundel_site_index(const struct roundel_site *site)
     return site_index(site->site);
 }
 
+bool roundel_site_is_simulated(const struct roundel_site *site)
+{
+    return site_is_simulated(site->site);
+}
+
 bool roundel_site_has_schedule(const struct roundel_site *site)
 {
     const struct sync_rule *sync = &site_job(site->site)->rules.sync;

@@ -166,6 +166,8 @@
 /* In a row, without a good update between them, and beyond those that a round asks. */
 #define LIMIT_CLIENT_FAILURES 20
 #define LIMIT_CLIENT_MISSES 10000
+#define LIMIT_FALSE_STARTS                                                                         \
+    3 /* In a row, of a worker's processes that end before their first task. */
 
 /* The dashboard */
 #define LIMIT_UI_RUNS 100000

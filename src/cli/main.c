@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "sim/process.h"
 
 static const struct command *const commands[] = {
     &command_run,    &command_simulate, &command_serve,   &command_invite,  &command_revoke,
@@ -101,6 +102,9 @@ static int exit_status(enum status status)
 
 int main(int argc, char **argv)
 {
+    if (argc > 1 && strcmp(argv[0], PROCESS_KEEPER_NAME) == 0) {
+        process_keep(argv + 1);
+    }
     hold_standard_descriptors();
     struct error err = {{0}};
     enum status status = dispatch(argc, argv, &err);

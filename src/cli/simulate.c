@@ -1,18 +1,37 @@
+#include "base/clock.h"
 #include "base/thread.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/job_args.h"
 #include "cli/progress.h"
 #include "sim/simulation.h"
-#include "sim/threads.h"
+#include "sim/staff.h"
 #include "store/folder.h"
 
-enum { UPDATE_EVERY_MS = 100 };
+enum { UPDATE_EVERY_MS = 20 };
 
-static enum status count_workers(const struct args *args, uint32_t *out, struct error *err)
+/* The terminal, which the threads that look after scripts share with this one. */
+struct screen {
+    pthread_mutex_t mutex;
+    struct progress progress;
+};
+
+static void print_output(void *context, const char *name, bool is_error, const char *line)
+{
+    struct screen *screen = context;
+    pthread_mutex_lock(&screen->mutex);
+    progress_print_output(&screen->progress, name, is_error, line);
+    pthread_mutex_unlock(&screen->mutex);
+}
+
+static enum status count_workers(const struct args *args, const struct job *job, uint32_t *out,
+                                 struct error *err)
 {
     const char *text = args_option(args, "--workers");
     uint64_t count = thread_processors() < LIMIT_WORKERS ? thread_processors() : LIMIT_WORKERS;
+    if (args_command(args) != NULL && count > job->rules.sites && !job->sites_left_out) {
+        count = job->rules.sites; /* Each process costs a model, and more could find no work. */
+    }
     if (text != NULL && (!text_to_u64(text, &count) || count < 1 || count > LIMIT_WORKERS)) {
         return FAIL(err, STATUS_INVALID, "--workers cannot be \"%.80s\"; use a number from 1 to %d",
                     text, LIMIT_WORKERS);
@@ -21,25 +40,45 @@ static enum status count_workers(const struct args *args, uint32_t *out, struct 
     return STATUS_OK;
 }
 
-static enum status hire(const struct args *args, const struct job *job, struct workforce *out,
-                        struct error *err)
+static enum status read_watchdog(const struct args *args, int64_t *out_ms, struct error *err)
 {
-    uint32_t count;
-    TRY(count_workers(args, &count, err));
-    TRY(simulation_check(job, false, err));
-    return threads_create(job, count, out, err);
+    const char *text = args_option(args, "--watchdog");
+    if (text != NULL && args_command(args) == NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "--watchdog is for scripts, and the built-in trainer needs none; leave it out");
+    }
+    if (text != NULL && (!duration_parse(text, out_ms) || *out_ms == 0)) {
+        return FAIL(err, STATUS_INVALID,
+                    "--watchdog cannot be \"%.80s\"; use a duration, such as 30s or 10m", text);
+    }
+    return STATUS_OK;
+}
+
+static enum status hire(const struct args *args, const struct job *job, struct screen *screen,
+                        struct workforce *out, struct error *err)
+{
+    struct staff_options options = {job, args_command(args),
+                                    .terminal = {print_output, interrupt_pending, screen}};
+    TRY(count_workers(args, job, &options.count, err));
+    TRY(read_watchdog(args, &options.watchdog_ms, err));
+    TRY(simulation_check(job, options.command != NULL, err));
+    return staff_create(&options, out, err);
 }
 
 static enum status watch(struct simulation *simulation, const struct host *host,
-                         struct progress *progress, struct error *err)
+                         struct screen *screen, struct error *err)
 {
+    struct progress *progress = &screen->progress;
     progress_introduce(progress, host, host->where);
     TRY(simulation_start(simulation, err));
     do {
         if (interrupt_pending()) {
             host->calls->suspend(host->self);
         }
-        progress_update(progress, UPDATE_EVERY_MS);
+        clock_sleep_ms(UPDATE_EVERY_MS);
+        pthread_mutex_lock(&screen->mutex);
+        progress_update(progress, 0);
+        pthread_mutex_unlock(&screen->mutex);
     } while (!progress->status.ended);
     return STATUS_OK;
 }
@@ -47,22 +86,23 @@ static enum status watch(struct simulation *simulation, const struct host *host,
 static enum status simulate(const struct args *args, struct job *job, const char *dir,
                             struct error *err)
 {
-    struct progress progress;
+    struct screen screen = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+    struct progress *progress = &screen.progress;
     struct simulation_options options = {job, dir, .logger = {progress_log, NULL}};
     struct simulation *simulation;
     prepare_to_coordinate();
-    progress_init(&progress, job, dir);
-    TRY(hire(args, job, &options.workforce, err));
+    progress_init(progress, job, dir);
+    TRY(hire(args, job, &screen, &options.workforce, err));
     TRY(simulation_open(&options, &simulation, err));
     interrupt_watch();
     struct host host = simulation_host(simulation);
-    enum status status = watch(simulation, &host, &progress, err);
+    enum status status = watch(simulation, &host, &screen, err);
     if (status == STATUS_OK && simulation_had_bad_input(simulation)) {
-        status = FAIL(err, STATUS_INVALID, "%s", progress.status.why);
+        status = FAIL(err, STATUS_INVALID, "%s", progress->status.why);
     }
     simulation_close(simulation);
     if (status == STATUS_OK) {
-        status = progress_conclude(&progress, err);
+        status = progress_conclude(progress, err);
     } else if (host.made_folder) {
         struct error ignored;
         (void)folder_remove(dir, &ignored);
@@ -84,12 +124,18 @@ const struct command command_simulate = {
                 SET_OPTION,
                 {.name = "--workers",
                  .value = "N",
-                 .help = "How many clients train at once. The default is one for each processor."}},
+                 .help = "How many clients train at once. The default is one for each processor."},
+                {.name = "--watchdog",
+                 .value = "DURATION",
+                 .help = "How long COMMAND may take over one client, in real time. The default "
+                         "follows the other clients' times."}},
+    .takes_command = true,
     .description =
         "Plays the job's sites as clients named site-1, site-2 and so on, on a simulated clock. "
-        "The "
-        "result does not depend on the number of workers. After Ctrl-C or a crash the same command "
+        "Each worker is COMMAND, which plays many clients in turn, or else the built-in trainer. "
+        "The result does not depend on the number of workers. After Ctrl-C or a crash the same "
+        "command "
         "carries on.",
-    .example = "roundel simulate job.yaml --workers 8",
+    .example = "roundel simulate job.yaml --workers 8 -- python train.py",
     .run = execute,
 };

@@ -11,6 +11,7 @@
 #include "node/site_data.h"
 
 static const char invite_prefix[] = "ROUNDEL_INVITE=";
+static const char worker_prefix[] = "ROUNDEL_WORKER=";
 static const char no_proxy_prefix[] = "no_proxy=";
 
 static bool is_program(const char *path)
@@ -19,7 +20,7 @@ static bool is_program(const char *path)
     return stat(path, &info) == 0 && S_ISREG(info.st_mode) && access(path, X_OK) == 0;
 }
 
-static enum status check_command(const char *name, struct error *err)
+enum status crew_check_command(const char *name, struct error *err)
 {
     bool found = strchr(name, '/') != NULL && is_program(name);
     const char *rest = getenv("PATH") != NULL ? getenv("PATH") : "/bin:/usr/bin";
@@ -59,7 +60,7 @@ enum status crew_check(const struct crew_options *options, const struct logger *
                     "\"selector\", or use `roundel invite --tag` and `roundel serve`");
     }
     if (options->command != NULL) {
-        TRY(check_command(options->command[0], err));
+        TRY(crew_check_command(options->command[0], err));
     } else if (job->network.layer_count == 0) {
         return FAIL(err, STATUS_INVALID,
                     "the job has no \"model: {layers: [...]}\" for the built-in trainer; add some, "
@@ -74,6 +75,20 @@ enum status crew_check(const struct crew_options *options, const struct logger *
 static bool assigns(const char *variable, const char *prefix)
 {
     return strncmp(variable, prefix, strlen(prefix)) == 0;
+}
+
+/* A worker is no rank. If it thought so, a library such as Lightning would look for the others. */
+static bool is_for_ranks(const char *variable)
+{
+    static const char *const prefixes[] = {
+        worker_prefix,         "OMPI_", "PMIX_", "PMI_", "SLURM_NTASKS", "SLURM_PROCID",
+        "SLURM_STEP_NUM_TASKS"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        if (assigns(variable, prefixes[i])) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* A proxy that the user needs for the internet cannot reach this machine's loopback. libcurl
@@ -103,18 +118,23 @@ static enum status plan_environment(struct crew_plan *plan, uint32_t sites, stru
     while (environ[inherited] != NULL) {
         inherited++;
     }
-    plan->environment = (char **)calloc(inherited + THREAD_VARIABLES + 4, sizeof(char *));
+    plan->environment = (char **)calloc(inherited + THREAD_VARIABLES + 5, sizeof(char *));
     if (plan->environment == NULL) {
         return FAIL_MEMORY(err);
     }
     char **next = plan->environment;
+    bool is_worker = plan->worker_variable[0] != '\0';
     for (size_t i = 0; i < inherited; i++) {
-        if (!assigns(environ[i], invite_prefix) && !assigns(environ[i], no_proxy_prefix)) {
+        if (!assigns(environ[i], invite_prefix) && !assigns(environ[i], no_proxy_prefix) &&
+            !(is_worker && is_for_ranks(environ[i]))) {
             *next++ = environ[i];
         }
     }
     *next++ = plan->invite_variable;
     *next++ = plan->no_proxy_variable;
+    if (is_worker) {
+        *next++ = plan->worker_variable;
+    }
     if (getenv("PYTHONUNBUFFERED") == NULL) {
         *next++ = "PYTHONUNBUFFERED=1";
     }
@@ -161,6 +181,18 @@ enum status crew_plan_init(struct crew_plan *plan, const struct crew_options *op
     TRY(plan_no_proxy(plan, err));
     TRY(plan_environment(plan, options->job->rules.sites, err));
     return options->command != NULL ? STATUS_OK : plan_trainer(plan, options->job, index, err);
+}
+
+/* One thread each, however few the workers: sums in several threads would give other bytes. */
+enum status crew_plan_worker(struct crew_plan *plan, const char *address, uint32_t number,
+                             struct error *err)
+{
+    *plan = (struct crew_plan){0};
+    text_append(plan->invite_variable, sizeof plan->invite_variable, "%s%s", invite_prefix,
+                address);
+    text_append(plan->worker_variable, sizeof plan->worker_variable, "%s%u", worker_prefix, number);
+    TRY(plan_no_proxy(plan, err));
+    return plan_environment(plan, UINT32_MAX, err);
 }
 
 void crew_plan_clear(struct crew_plan *plan)

@@ -54,6 +54,9 @@ static enum status set_up(struct site *site, const char *invite_path, const char
 enum status site_create(const char *invite_path, const char *dir, struct site **out,
                         struct error *err)
 {
+    if (site_worker_is_address(invite_path)) {
+        return site_worker_create_site(invite_path, out, err);
+    }
     struct site *site = calloc(1, sizeof *site);
     if (site == NULL) {
         return FAIL_MEMORY(err);
@@ -90,7 +93,7 @@ static void close_tracker(struct site *site)
 
 struct tracker *site_tracker(const struct site *site)
 {
-    return site->network != NULL ? site->tracker : NULL;
+    return site->network != NULL || site_is_fed(site) ? site->tracker : NULL;
 }
 
 void site_destroy(struct site *site)
@@ -123,6 +126,7 @@ void site_destroy(struct site *site)
     metrics_clear(&site->result_metrics);
     metrics_clear(&site->evaluation_metrics);
     site_model_clear(&site->model);
+    site_feed_clear(site);
     job_destroy(site_is_fed(site) ? NULL : site->job);
     invite_destroy(site->invite);
     free(site->indices);
@@ -342,8 +346,7 @@ static enum status start(struct site *site, struct error *err)
     }
     TRY(site_model_hash_frozen(&site->model, &site->frozen, err));
     if (site_is_fed(site)) {
-        site->joined = true;
-        return STATUS_OK;
+        return site_feed_join(site, err);
     }
     if (site->tracker == NULL) {
         TRY(open_tracker(site, err));
@@ -441,6 +444,11 @@ const char *site_name(const struct site *site)
     return site_is_fed(site) ? site->fed.name : invite_terms(site->invite)->name;
 }
 
+bool site_is_simulated(const struct site *site)
+{
+    return site_is_fed(site);
+}
+
 const char *site_dir(const struct site *site)
 {
     return site->dir;
@@ -463,9 +471,9 @@ const char *site_config(const struct site *site)
 enum status site_indices(struct site *site, const uint32_t **out, size_t *out_count,
                          struct error *err)
 {
-    if (site->fed.task != NULL) {
-        *out = site->fed.task->indices;
-        *out_count = site->fed.task->index_count;
+    if (site_is_fed(site)) {
+        *out = site->fed.task != NULL ? site->fed.task->indices : NULL;
+        *out_count = site->fed.task != NULL ? site->fed.task->index_count : 0;
         return STATUS_OK;
     }
     const char *path = json_string_value(detail(site, "data"));

@@ -80,6 +80,7 @@ enum status site_write(struct site *site, enum shelf_kind shelf, const struct na
 /* The job as the invite has it, without paths. */
 const struct job *site_job(const struct site *site);
 const char *site_name(const struct site *site);
+bool site_is_simulated(const struct site *site);
 const char *site_dir(const struct site *site);
 int64_t site_index(const struct site *site);
 enum status site_indices(struct site *site, const uint32_t **out, size_t *out_count,

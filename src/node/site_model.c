@@ -289,6 +289,40 @@ enum status site_model_copy_out(const struct site_model *model, const struct ten
     return copy_at(model, tensor, find(model, tensor)->data, false, bytes, err);
 }
 
+/* 0 also for one that the program has only named. */
+static size_t local_bytes(const struct site_model *model, const struct declared *entry)
+{
+    bool reached = entry->data != NULL || model->hooks->copy != NULL;
+    size_t bytes = entry->role == ROLE_LOCAL && reached ? dtype_width(entry->dtype) : 0;
+    for (size_t i = 0; i < entry->rank; i++) {
+        bytes *= entry->shape[i];
+    }
+    return bytes;
+}
+
+size_t site_model_local_bytes(const struct site_model *model)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < model->name_count; i++) {
+        total += local_bytes(model, &model->names[i]);
+    }
+    return total;
+}
+
+enum status site_model_copy_locals(const struct site_model *model, bool load, void *bytes,
+                                   struct error *err)
+{
+    for (size_t i = 0; i < model->name_count; i++) {
+        const struct declared *entry = &model->names[i];
+        struct tensor tensor = {.name = entry->name, .bytes = local_bytes(model, entry)};
+        if (tensor.bytes > 0) {
+            TRY(copy_at(model, &tensor, entry->data, load, bytes, err));
+        }
+        bytes = (char *)bytes + tensor.bytes;
+    }
+    return STATUS_OK;
+}
+
 /* Where gradients are averaged, they take the parameters' place in an update. */
 static enum status copy_to_update(const struct site_model *model, const struct tensor *tensor,
                                   void *bytes, struct error *err)

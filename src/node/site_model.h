@@ -44,6 +44,11 @@ void *site_model_data(const struct site_model *model, const struct tensor *tenso
 enum status site_model_copy_out(const struct site_model *model, const struct tensor *tensor,
                                 void *bytes, struct error *err);
 
+/* The local tensors, one after another in name order: their size, and a copy to or from them. */
+size_t site_model_local_bytes(const struct site_model *model);
+enum status site_model_copy_locals(const struct site_model *model, bool load, void *bytes,
+                                   struct error *err);
+
 /* What the frozen tensors would be called as a blob, found without copying them all at once. */
 enum status site_model_hash_frozen(const struct site_model *model, struct blob_ref *out,
                                    struct error *err);

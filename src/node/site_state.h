@@ -9,6 +9,7 @@
 #include "node/site_network.h"
 #include "node/site_privacy.h"
 #include "node/site_strategy.h"
+#include "node/site_worker.h"
 
 /* See node/site_feed.h. All zero for a site that has an invite. */
 struct feeding {
@@ -17,6 +18,11 @@ struct feeding {
     struct blob *frozen;            /* Borrowed from the last task. */
     uint32_t client;
     char name[NAME_SIZE];
+
+    /* Only for a user's program. */
+    struct site_worker *worker;
+    char worker_name[NAME_SIZE];
+    void *first_locals; /* What a client's local tensors start as; NULL if there are none. */
 };
 
 struct site {
@@ -89,5 +95,12 @@ enum status site_feed_take(struct site *site, enum duty_task *out_task, struct o
 enum status site_feed_load_frozen(struct site *site, struct error *err);
 enum status site_feed_load_state(struct site *site, struct error *err);
 void site_feed_hand_in(struct site *site, struct client_result result);
+
+/* The site takes over `worker`, and goes by `name` while it plays no client. */
+void site_feed_employ(struct site *site, struct site_worker *worker, const char *name);
+enum status site_feed_join(struct site *site, struct error *err);
+enum status site_feed_keep_locals(struct site *site, struct error *err); /* In the state. */
+void site_feed_retire(struct site *site);
+void site_feed_clear(struct site *site);
 
 #endif

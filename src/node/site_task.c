@@ -307,9 +307,12 @@ static enum status pack_update(struct site *site, struct blob **out, struct erro
     const struct bundle *written = &site->written[SHELF_STATE];
     const struct bundle *state = written->blob != NULL ? written : &site->shelves[SHELF_STATE];
     struct receipt receipt = {site->round, blob_ref(*out)->digest};
-    enum status status = state->count > 0 && !site_is_fed(site)
-                             ? site_folder_save_state(&site->folder, &receipt, state->blob, err)
-                             : STATUS_OK;
+    enum status status = STATUS_OK;
+    if (site_is_fed(site)) {
+        status = site_feed_keep_locals(site, err);
+    } else if (state->count > 0) {
+        status = site_folder_save_state(&site->folder, &receipt, state->blob, err);
+    }
     if (status != STATUS_OK) {
         blob_release(*out);
     }
@@ -450,7 +453,8 @@ void site_retire(struct site *site)
         return;
     }
     if (site_is_fed(site)) {
-        (void)site_skip(site, "its program has left", &ignored);
+        site_feed_retire(site);
+        close_task(site);
         return;
     }
     step(site, SITE_EVENT_RETIRE);

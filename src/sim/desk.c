@@ -24,6 +24,11 @@ struct arena *desk_arena(struct desk *desk)
     return &desk->arena;
 }
 
+struct tracker *desk_tracker(struct desk *desk)
+{
+    return desk->hub->tracker;
+}
+
 struct logger desk_logger(struct desk *desk, bool shown)
 {
     return (struct logger){shown ? hub_log : hub_log_quietly, desk->hub};
@@ -60,6 +65,7 @@ struct assignment *desk_assign(struct desk *desk, const struct client_task *task
         return NULL;
     }
     assignment->task = *task;
+    assignment->task.simulated_ms = desk->hub->driver->now_ms;
     assignment->state_round = state_round;
     blob_retain(task->frozen);
     blob_retain(task->weights);
@@ -96,13 +102,22 @@ void desk_close(struct desk *desk)
     const struct hub *hub = desk->hub;
     (void)pop_wanted(desk);
     desk->closed = true;
-    desk->ending = (struct client_task){.duty = CLIENT_END, .client = NO_CLIENT};
+    desk->ending = (struct client_task){
+        .duty = CLIENT_END, .client = NO_CLIENT, .simulated_ms = hub->driver->now_ms};
     if (hub->ended && hub->end_state != RUN_FAILED) {
         desk->ending.committed = coordinator_view(hub->core).committed;
         desk->ending.frozen = hub->model.frozen;
         desk->ending.weights = hub->model.weights;
     }
     pthread_cond_broadcast(&desk->work);
+}
+
+const struct client_task *desk_ending(struct desk *desk)
+{
+    pthread_mutex_lock(&desk->hub->lock);
+    bool closed = desk->closed;
+    pthread_mutex_unlock(&desk->hub->lock);
+    return closed ? &desk->ending : NULL;
 }
 
 bool desk_wants(const struct client_task *task)

@@ -15,6 +15,9 @@ const struct client_task *desk_take(struct desk *desk, int64_t timeout_ms);
 void desk_hand_in(struct desk *desk, const struct client_task *task,
                   const struct client_result *result);
 
+/* The CLIENT_END that desk_take would give, or NULL while the run goes on. */
+const struct client_task *desk_ending(struct desk *desk);
+
 /* False once nobody will look at the result. */
 bool desk_wants(const struct client_task *task);
 
@@ -23,6 +26,9 @@ void desk_abort(struct desk *desk, enum status status, const char *reason);
 
 /* Memory for updates. It outlives every blob that has been handed in. */
 struct arena *desk_arena(struct desk *desk);
+
+/* For what clients log. */
+struct tracker *desk_tracker(struct desk *desk);
 
 /* To the run's log, and with `shown` to the terminal too. */
 struct logger desk_logger(struct desk *desk, bool shown);

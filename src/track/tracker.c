@@ -246,6 +246,7 @@ enum status tracker_open(const struct tracker_options *options, struct tracker *
                                 .feeds = options->feeds,
                                 .patient = options->patient,
                                 .complaints = options->complaints,
+                                .diversion = options->diversion,
                                 .generation = generation,
                                 .references = 1,
                                 .lock_fd = -1,

@@ -29,12 +29,22 @@ enum tracker_home {
     HOME_NONE,    /* Nothing is stored; for a relay. */
 };
 
+struct entry;
+
+/* Takes each value in the place of the queue, on the thread that logs it, and returns false if it
+ * cannot. An artifact's body is its path, with a NUL. */
+struct diversion {
+    bool (*take)(void *context, const struct entry *entry, struct error *err);
+    void *context;
+};
+
 struct tracker_options {
     enum tracker_home home;
     const char *dir;
-    struct run_label label; /* For HOME_TRACKED and HOME_SITE. */
-    bool feeds;             /* Scalars also wait to be passed on; see feed.h. */
-    bool patient;           /* For imports: calls wait for room, as long as the disk works. */
+    struct run_label label;     /* For HOME_TRACKED and HOME_SITE. */
+    bool feeds;                 /* Scalars also wait to be passed on; see feed.h. */
+    bool patient;               /* For imports: calls wait for room, as long as the disk works. */
+    struct diversion diversion; /* With HOME_NONE, for a worker of a simulation. */
     /* Called only from within the calls below, on their thread and with no lock held. */
     struct logger complaints;
 };

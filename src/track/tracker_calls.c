@@ -121,6 +121,13 @@ static void drop(struct tracker *tracker, struct queue *queue, const char *holdu
 
 void tracker_append(struct tracker *tracker, const struct entry *entry)
 {
+    struct error why;
+    if (tracker->diversion.take != NULL) {
+        if (!tracker->diversion.take(tracker->diversion.context, entry, &why)) {
+            tracker_note_refusal(tracker, entry->name, why.message);
+        }
+        return;
+    }
     tracker_wake(tracker, false);
     while (!queue_append(&tracker->queue, entry, LIMIT_TRACK_QUEUE_BYTES)) {
         if (!tracker->patient || tracker->failing || is_stalled(tracker) ||
@@ -133,6 +140,11 @@ void tracker_append(struct tracker *tracker, const struct entry *entry)
     }
 }
 
+static bool keeps_values(const struct tracker *tracker)
+{
+    return tracker->home != HOME_NONE || tracker->diversion.take != NULL;
+}
+
 void tracker_scalar(struct tracker *tracker, const struct mark *mark, double value)
 {
     struct entry entry;
@@ -141,7 +153,7 @@ void tracker_scalar(struct tracker *tracker, const struct mark *mark, double val
     }
     entry.kind = VALUE_SCALAR;
     entry.point.value = value;
-    if (tracker->home != HOME_NONE) {
+    if (keeps_values(tracker)) {
         tracker_append(tracker, &entry);
     }
     entry.site = ""; /* Its batch will name it. */
@@ -153,10 +165,10 @@ void tracker_scalar(struct tracker *tracker, const struct mark *mark, double val
 
 bool tracker_has_folder(struct tracker *tracker, const char *name)
 {
-    if (tracker->home == HOME_NONE) {
+    if (!keeps_values(tracker)) {
         tracker_refuse(tracker, name, "only numbers can be logged from here");
     }
-    return tracker->home != HOME_NONE;
+    return keeps_values(tracker);
 }
 
 /* False, after a warning, if `mark` is unusable or the body too large. */

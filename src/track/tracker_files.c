@@ -216,7 +216,11 @@ void tracker_save(struct tracker *tracker, const struct mark *mark, const char *
     if (!tracker_stamp(tracker, &named, &entry) || !tracker_has_folder(tracker, named.name)) {
         return;
     }
-    if (queue_file(tracker, &entry, path, &err) != STATUS_OK) {
+    if (tracker->diversion.take != NULL) {
+        entry.kind = VALUE_ARTIFACT;
+        entry.body = (struct piece){path, strlen(path) + 1};
+        tracker_append(tracker, &entry);
+    } else if (queue_file(tracker, &entry, path, &err) != STATUS_OK) {
         tracker_note_refusal(tracker, named.name, err.message);
     }
     tracker_deliver(tracker);

@@ -32,6 +32,7 @@ struct tracker {
     bool patient;
     char dir[PATH_MAX];
     struct logger complaints;
+    struct diversion diversion;
     unsigned generation; /* Of the process; a fork makes another. */
     uint64_t id;         /* Random, and never 0. */
     _Atomic unsigned references;

@@ -8,6 +8,8 @@
  *   stride=N              changes only every Nth value
  *   noise=1               also add numbers drawn from the round's seed
  *   examples=N sleep=MS   what each round claims (1) and takes (0)
+ *   jitter=MS             also sleeps up to so long, at random
+ *   pid=1                 prints its process's id when it joins and trains
  *   evaluate=1            evaluates "distance", of the first value from `target` (0)
  *   metrics=N             sends that many more metrics
  *   infinite=NAME         sends a metric of that name
@@ -180,9 +182,17 @@ static const char *gate_of_round(const char *key)
     return setting("gated") == NULL || cue("gated") ? setting(key) : NULL;
 }
 
+static void tell_pid(void)
+{
+    if (number("pid", 0) != 0) {
+        printf("pid %d\n", (int)getpid());
+    }
+}
+
 static void train(void)
 {
     static bool skipped;
+    tell_pid();
     const char *gate = gate_of_round("gate");
     if (number("quiet", 0) == 0) {
         printf("train %u %.9g %s\n", roundel_site_round(site), values[0],
@@ -195,7 +205,8 @@ static void train(void)
                            info.st_size < roundel_site_round(site);) {
         clock_sleep_ms(5);
     }
-    clock_sleep_ms((int64_t)number("sleep", 0));
+    struct rng chance = {(uint64_t)(clock_wall_s() * 1e6)};
+    clock_sleep_ms((int64_t)(number("sleep", 0) + number("jitter", 0) * rng_uniform(&chance)));
     if (cue("kill")) {
         (void)raise(SIGKILL);
     } else if (cue("fail")) {
@@ -243,6 +254,7 @@ int main(int argc, char **argv)
         roundel_site_offer_evaluation(site);
     }
     check(roundel_site_join(site, &err));
+    tell_pid();
     if (number("quiet", 0) == 0) {
         printf("joined\n");
     }

@@ -1,0 +1,139 @@
+"""Python scripts under `roundel simulate`. The reference is what real sites do with them."""
+
+import json
+import sys
+
+import pytest
+from federation import FULL_SIZE
+
+NUMPY = """
+    import sys
+    import numpy as np
+    import roundel
+
+    class Momentum:
+        state = {}
+
+    model = {"w": np.zeros(4), "head": np.ones(2)}
+    optimizer = Momentum()
+
+    def learn(rnd):
+        pull = np.random.default_rng(rnd.seed).normal(size=4) + rnd.indices.mean() + rnd.index
+        optimizer.state["v"] = 0.9 * optimizer.state.get("v", 0) + pull - model["w"]
+        optimizer.state["steps"] = optimizer.state.get("steps", 0) + 1
+        model["head"] += rnd.index
+        model["w"] += 0.1 * optimizer.state["v"] + model["head"][0] / optimizer.state["steps"]
+
+    def test(rnd):
+        return len(rnd.indices), {"head": model["head"][0], "seen": rnd.state.get("seen", 0)}
+
+    with roundel.join(model, optimizer=optimizer, local=["head"], evaluate=test) as site:
+        if sys.argv[1] == "rounds":
+            for rnd in site.rounds():
+                assert set(rnd.state) <= {"seen"} and site.name == rnd.client
+                learn(rnd)
+                rnd.state["seen"] = rnd.state.get("seen", 0) + 1
+                site.log({"seen": rnd.state["seen"], "who": rnd.client})
+                rnd.submit(examples=len(rnd.indices), extra={"note": np.ones(1)})
+        else:
+            for _ in range(int(sys.argv[2])):
+                if site.round is None:
+                    break
+                learn(site.round)
+                site.step(examples=2)
+    print("final", model["w"].tolist())
+"""
+
+TORCH = """
+    import torch
+    import roundel
+
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4))
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+    with roundel.join(model, optimizer=optimizer, local=["1.*"]) as site:
+        for rnd in site.rounds():
+            torch.manual_seed(rnd.seed)
+            for _ in range(2):
+                optimizer.zero_grad()
+                error = model(torch.randn(8, 3) + rnd.index) - torch.randn(8, 4)
+                error.square().mean().backward()
+                optimizer.step()
+            rnd.submit(examples=8)
+"""
+
+
+def start(fed, how, dir, *argv, workers=2, status=0):
+    options = ["--workers", workers] if how == "simulate" else []
+    words = how, "job.yaml", "--dir", dir, *options, "--", sys.executable, "train.py", *argv
+    return fed.roundel(*words, status=status, timeout=240)
+
+
+def figures(fed, dir):
+    return [(one["sha256"], one["evaluation"]) for one in fed.status(dir)["rounds"]]
+
+
+def job(fed, **keys):
+    (fed.folder / "rows.csv").write_text("x,label\n" + "1,0\n2,1\n" * 30)
+    data = {"path": "rows.csv", "partition": "iid"}
+    fed.job(**{"rounds": 3, "sites": 3, "data": data} | keys)
+
+
+def test_a_loop_over_rounds_does_what_real_sites_do(fed):
+    fed.script(NUMPY)
+    job(fed, optimizer_state="keep")
+    real = start(fed, "run", "real", "rounds")
+    simulated = start(fed, "simulate", "run", "rounds")
+    assert figures(fed, "run") == figures(fed, "real")
+    assert real.stdout.split("final")[1][:40] in simulated.stdout
+    assert "warning" not in simulated.stderr
+
+    def logged(dir):
+        records = json.loads(fed.roundel("metrics", dir, "--name", "seen", "--json").stdout)
+        return [record for record in records if record["site"]]
+
+    assert sorted((r["site"], r["step"], r["value"]) for r in logged("run")) == [
+        (f"site-{k}", step, step + 1) for k in (1, 2, 3) for step in range(3)
+    ]
+    assert {record["simulated_time"] for record in logged("run")} == {0, 1, 2}
+
+
+def test_a_loop_of_steps_does_too_even_if_a_worker_runs_out_of_them(fed):
+    fed.script(NUMPY)
+    job(fed, sync={"every": 4}, rounds=2)
+    start(fed, "run", "real", "steps", 14)
+    start(fed, "simulate", "run", "steps", 14, workers=1)
+    assert figures(fed, "run") == figures(fed, "real")
+
+
+def test_an_exception_loses_its_client_and_data_chosen_once_is_warned_of(fed):
+    fed.script("""
+        import pathlib
+        import numpy as np
+        import roundel
+
+        with roundel.join({"w": np.zeros(1)}) as site:
+            print("I am", site.name)
+            for rnd in site.rounds():
+                pathlib.Path("note.txt").write_text("kept")
+                site.save("note.txt")
+                rnd.submit(examples=1, metrics={"share": 1 / (rnd.index - 1)})
+    """)
+    fed.job(rounds=1, sites=3)
+    errors = start(fed, "simulate", "run", workers=1).stderr
+    assert fed.status()["rounds"][0]["excluded"] == {
+        "site-2": "failed with ZeroDivisionError: division by zero"
+    }
+    assert errors.count("Traceback") == 1
+    assert 'site.name was read before the first round, when it is "worker-1"' in errors
+    assert any(path.read_bytes() == b"kept" for path in fed.dir.rglob("*") if path.is_file())
+
+
+@pytest.mark.skipif(not FULL_SIZE, reason="each process imports torch")
+@pytest.mark.parametrize("state", ["reset", "keep", "average"])
+def test_torch_modules_and_optimizers_keep_clients_apart(fed, state):
+    fed.script(TORCH)
+    fed.job(rounds=3, sites=2, optimizer_state=state)
+    start(fed, "run", "real")
+    start(fed, "simulate", "run", workers=1)
+    assert figures(fed, "run") == figures(fed, "real")
