@@ -128,30 +128,11 @@ static enum status write_entry(const char *dir, const char *name, const char *te
 }
 
 struct findings {
-    char *record;
+    json_t *record;
     char *diff;
     size_t diff_bytes;
     bool written;
 };
-
-static struct findings gather(const struct recorder *recorder)
-{
-    struct findings findings = {0};
-    json_t *record = json_object();
-    if ((recorder->parts & RECORD_COMMAND) != 0) {
-        add_command(recorder, record);
-    }
-    if ((recorder->parts & RECORD_GIT) != 0) {
-        json_object_set_new(record, "git",
-                            git_describe(&recorder->git, &findings.diff, &findings.diff_bytes));
-    }
-    if ((recorder->parts & RECORD_PACKAGES) != 0) {
-        add_packages(recorder, record);
-    }
-    findings.record = json_object_size(record) > 0 ? json_print(record, JSON_INDENT(1)) : NULL;
-    json_decref(record);
-    return findings;
-}
 
 static void write_findings(struct tracker *tracker, struct findings *findings)
 {
@@ -159,13 +140,34 @@ static void write_findings(struct tracker *tracker, struct findings *findings)
     if (findings->written || !tracker->settled || tracker->abandoned) {
         return;
     }
-    findings->written =
-        write_entry(tracker->dir, RUN_DIFF, findings->diff, findings->diff_bytes, &err) ==
-            STATUS_OK &&
-        write_entry(tracker->dir, RUN_RECORD, findings->record,
-                    findings->record != NULL ? strlen(findings->record) : 0, &err) == STATUS_OK;
+    char *text = json_object_size(findings->record) > 0
+                     ? json_print(findings->record, JSON_INDENT(1))
+                     : NULL;
+    findings->written = write_entry(tracker->dir, RUN_DIFF, findings->diff, findings->diff_bytes,
+                                    &err) == STATUS_OK &&
+                        write_entry(tracker->dir, RUN_RECORD, text, text != NULL ? strlen(text) : 0,
+                                    &err) == STATUS_OK;
+    free(text);
     if (!findings->written) {
         tracker_trouble(tracker, "cannot be saved for now", err.message);
+    }
+}
+
+static void gather(const struct recorder *recorder, struct findings *findings)
+{
+    if ((recorder->parts & RECORD_COMMAND) != 0) {
+        add_command(recorder, findings->record);
+    }
+    if ((recorder->parts & RECORD_PACKAGES) != 0) {
+        add_packages(recorder, findings->record);
+    }
+    write_findings(recorder->tracker, findings); /* Already, since git may take long. */
+    json_t *git = (recorder->parts & RECORD_GIT) != 0
+                      ? git_describe(&recorder->git, &findings->diff, &findings->diff_bytes)
+                      : NULL;
+    if (json_object_set_new(findings->record, "git", git) == 0) {
+        findings->written = false;
+        write_findings(recorder->tracker, findings);
     }
 }
 
@@ -195,8 +197,8 @@ static void *recorder_main(void *argument)
 {
     struct recorder *recorder = argument;
     struct usage *usage = (recorder->parts & RECORD_USAGE) != 0 ? usage_create() : NULL;
-    struct findings findings = gather(recorder);
-    write_findings(recorder->tracker, &findings);
+    struct findings findings = {.record = json_object()};
+    gather(recorder, &findings);
     for (int64_t pause_ms = FIRST_SAMPLE_MS; !await_flag(recorder, &recorder->stopping, pause_ms);
          pause_ms = SAMPLE_EVERY_MS) {
         write_findings(recorder->tracker, &findings);
@@ -205,7 +207,7 @@ static void *recorder_main(void *argument)
         }
     }
     write_findings(recorder->tracker, &findings);
-    free(findings.record);
+    json_decref(findings.record);
     free(findings.diff);
     usage_destroy(usage);
 
@@ -261,7 +263,9 @@ void recorder_stop(struct recorder *recorder)
     pthread_cond_broadcast(&recorder->changed);
     pthread_mutex_unlock(&recorder->mutex);
     console_stop(recorder->console);
-    (void)await_flag(recorder, &recorder->done, LIMIT_TRACK_FLUSH_MS);
+    if (!await_flag(recorder, &recorder->done, LIMIT_TRACK_FLUSH_MS)) {
+        tracker_trouble(recorder->tracker, "may lack its record", "git or a disk does not answer");
+    }
 
     pthread_mutex_lock(&recorder->mutex);
     bool done = recorder->done;

@@ -13,6 +13,8 @@
 
 /* The writer looks for work by the clock, so that no call has to wake it. */
 enum { GATHER_MS = 250, RETRY_MS = 1000, LOOK_EVERY_MS = 100 };
+/* For the writer, when an artifact has used up the patience that they share. */
+enum { LAST_CHANCE_MS = 1000 };
 
 /* Cheaper to ask for than the process's id. */
 static _Atomic unsigned generation;
@@ -46,15 +48,21 @@ void tracker_retain(struct tracker *tracker)
     tracker->references++;
 }
 
+static void let_go(struct tracker *tracker)
+{
+    journal_close(atomic_exchange(&tracker->journal, NULL));
+    if (tracker->lock_fd >= 0) {
+        lock_release(tracker->lock_fd);
+        tracker->lock_fd = -1;
+    }
+}
+
 void tracker_release(struct tracker *tracker)
 {
     if (--tracker->references > 0) {
         return;
     }
-    journal_close(tracker->journal);
-    if (tracker->lock_fd >= 0) {
-        lock_release(tracker->lock_fd);
-    }
+    let_go(tracker);
     tracker_drop_files(tracker);
     queue_clear(&tracker->queue);
     queue_clear(&tracker->outbound);
@@ -319,8 +327,13 @@ bool tracker_close(struct tracker *tracker, const struct tracker_ending *ending)
     }
     int64_t stirred_ms = clock_now_ms();
     bool copied = finish(tracker, &tracker->copier, &tracker->draining, &stirred_ms);
-    tracker->abandoned =
-        !finish(tracker, &tracker->writer, &tracker->closing, &stirred_ms) || !copied;
+    int64_t floor_ms = clock_now_ms() - LIMIT_TRACK_FLUSH_MS + LAST_CHANCE_MS;
+    stirred_ms = stirred_ms > floor_ms ? stirred_ms : floor_ms;
+    bool written = finish(tracker, &tracker->writer, &tracker->closing, &stirred_ms);
+    tracker->abandoned = true;
+    if (copied && written) {
+        let_go(tracker); /* Now, since another thread may retain the tracker for long. */
+    }
     tracker_deliver(tracker);
     pthread_mutex_lock(&tracker->mutex);
     size_t files = tracker->file_count;

@@ -96,7 +96,7 @@ void tracker_pixels(struct tracker *tracker, const struct mark *mark, const uint
 void tracker_samples(struct tracker *tracker, const struct mark *mark, const double *values,
                      size_t count);
 
-/* Opens the file, which another thread copies; so it may be removed at once. `mark->name` is a
+/* Reads a small file and opens a large one, so it may be removed at once. `mark->name` is a
  * file's name without a folder, or NULL for that of `path`. */
 void tracker_save(struct tracker *tracker, const struct mark *mark, const char *path);
 

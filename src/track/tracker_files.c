@@ -18,15 +18,19 @@ enum { COPY_BYTES = 1 << 20, ATTEMPTS = 3, LOOK_EVERY_MS = 20, REWRITE_MS = 500 
 
 struct file_job {
     struct file_job *next;
-    int fd;
+    int fd; /* Of a large file; else -1, and the file is in `bytes`. */
+    size_t size;
     struct point point;
     char name[LIMIT_METRIC_NAME_BYTES + 1];
     char site[NAME_SIZE];
+    char bytes[];
 };
 
 static void job_destroy(struct file_job *job)
 {
-    close(job->fd);
+    if (job->fd >= 0) {
+        close(job->fd);
+    }
     free(job);
 }
 
@@ -45,6 +49,11 @@ static enum status copy_once(struct tracker *tracker, struct file_job *job, int 
 {
     struct stat before;
     struct stat after;
+    if (job->fd < 0) {
+        tracker->progress++;
+        job->point.value = (double)job->size;
+        return file_write_at(to, path, 0, job->bytes, job->size, err);
+    }
     if (fstat(job->fd, &before) != 0 || ftruncate(to, 0) != 0) {
         return FAIL_ERRNO(err, "cannot write %s", path);
     }
@@ -84,7 +93,9 @@ static enum status copy(struct tracker *tracker, struct file_job *job, struct er
     enum status status = to >= 0 ? STATUS_MISMATCH : FAIL_ERRNO(err, "cannot write %s", draft);
     char *buffer = malloc(COPY_BYTES);
     for (int attempt = 0; status == STATUS_MISMATCH && attempt < ATTEMPTS; attempt++) {
-        clock_sleep_ms(attempt > 0 ? REWRITE_MS : 0);
+        if (attempt > 0) {
+            clock_sleep_ms(REWRITE_MS);
+        }
         status =
             buffer != NULL ? copy_once(tracker, job, to, draft, buffer, err) : FAIL_MEMORY(err);
     }
@@ -135,13 +146,16 @@ static void *copier_main(void *argument)
         pthread_mutex_lock(&tracker->mutex);
         tracker->files = job->next;
         tracker->file_count--;
+        tracker->open_file_count -= job->fd >= 0 ? 1 : 0;
+        tracker->file_bytes -= sizeof *job + job->size;
         pthread_mutex_unlock(&tracker->mutex);
     }
     tracker_retire(tracker, &tracker->copier);
     return NULL;
 }
 
-static enum status open_source(const char *path, int *out_fd, struct error *err)
+/* A small file is read at once, so that the program may also overwrite it. */
+static enum status job_create(const char *path, struct file_job **out, struct error *err)
 {
     struct stat info;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
@@ -153,21 +167,37 @@ static enum status open_source(const char *path, int *out_fd, struct error *err)
         return FAIL(err, STATUS_INVALID, "%s is not a file; save a folder's files one by one",
                     path);
     }
-    *out_fd = fd;
+    bool small = (uint64_t)info.st_size <= LIMIT_TRACK_SMALL_FILE_BYTES;
+    size_t size = small ? (size_t)info.st_size : 0;
+    struct file_job *job = malloc(sizeof *job + size);
+    enum status status = job != NULL ? STATUS_OK : FAIL_MEMORY(err);
+    if (status == STATUS_OK) {
+        *job = (struct file_job){.fd = small ? -1 : fd, .size = size};
+        status = file_read_at(fd, path, 0, job->bytes, size, err);
+    }
+    if (small || status != STATUS_OK) {
+        close(fd);
+    }
+    if (status != STATUS_OK) {
+        free(job);
+        return status;
+    }
+    *out = job;
     return STATUS_OK;
 }
 
 static bool add_job(struct tracker *tracker, struct file_job *job)
 {
     pthread_mutex_lock(&tracker->mutex);
-    bool fits = tracker->file_count < LIMIT_TRACK_FILES;
+    size_t open_count = tracker->open_file_count + (job->fd >= 0 ? 1 : 0);
+    uint64_t bytes = tracker->file_bytes + sizeof *job + job->size;
+    bool fits = open_count <= LIMIT_TRACK_FILES && bytes <= LIMIT_TRACK_QUEUE_BYTES;
     if (fits) {
-        struct file_job **end = &tracker->files;
-        while (*end != NULL) {
-            end = &(*end)->next;
-        }
-        *end = job;
+        *(tracker->files != NULL ? &tracker->last_file->next : &tracker->files) = job;
+        tracker->last_file = job;
         tracker->file_count++;
+        tracker->open_file_count = open_count;
+        tracker->file_bytes = bytes;
         pthread_cond_broadcast(&tracker->changed);
     }
     pthread_mutex_unlock(&tracker->mutex);
@@ -177,17 +207,12 @@ static bool add_job(struct tracker *tracker, struct file_job *job)
 static enum status queue_file(struct tracker *tracker, const struct entry *entry, const char *path,
                               struct error *err)
 {
-    int fd;
+    struct file_job *job;
     if (!place_is_file_name(entry->name)) {
         return FAIL(err, STATUS_INVALID, "an artifact's name is that of a file, without a folder");
     }
-    TRY(open_source(path, &fd, err));
-    struct file_job *job = malloc(sizeof *job);
-    if (job == NULL) {
-        close(fd);
-        return FAIL_MEMORY(err);
-    }
-    *job = (struct file_job){.fd = fd, .point = entry->point};
+    TRY(job_create(path, &job, err));
+    job->point = entry->point;
     text_copy(job->name, sizeof job->name, entry->name);
     text_copy(job->site, sizeof job->site, entry->site);
     tracker_wake(tracker, !tracker->settled);
@@ -196,8 +221,8 @@ static enum status queue_file(struct tracker *tracker, const struct entry *entry
         if (!tracker->patient || tracker->failing || !copying) {
             job_destroy(job);
             tracker->queue.dropped++;
-            return FAIL(err, STATUS_BUSY, "%d artifacts already wait for the disk",
-                        LIMIT_TRACK_FILES);
+            tracker_trouble(tracker, "is partly dropped", "too many artifacts wait for the disk");
+            break;
         }
         clock_sleep_ms(LOOK_EVERY_MS);
     }

@@ -59,7 +59,10 @@ struct tracker {
     struct worker writer;
     struct worker copier;
     struct file_job *files; /* The first is being copied. */
+    struct file_job *last_file;
     size_t file_count;
+    size_t open_file_count;
+    uint64_t file_bytes; /* Of those that wait in memory. */
     bool hurried;
     bool draining; /* No more artifacts will come. */
     bool closing;  /* Nor anything else. */

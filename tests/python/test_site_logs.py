@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import roundel
+from brokers import Mosquitto
 from federation import in_thread
 from harness import until
 from test_relays import Tree
@@ -89,6 +90,20 @@ def test_scalars_pass_two_relays_once_each_through_kills(fed):
         process.finish()
     assert logged("run", "count", "a") == list(range(1, count + 1))
     assert not Path("upper/metrics.db").exists()
+
+
+def test_scalars_pass_a_broker_that_caps_messages(fed):
+    broker = Mosquitto(fed, "max_packet_size 70000")
+    fed.job(rounds=1, sites=1, address=broker.address)
+    fed.invite("a")
+    coordinator = fed.serve()
+    with fed.join("a", weights()) as site:
+        for rnd in site.rounds():
+            for step in range(20_000):
+                site.log({"count": step})
+            rnd.submit(examples=1)
+    coordinator.finish()
+    assert logged("run", "count", "a") == list(range(20_000))
 
 
 def test_logging_goes_on_while_the_disk_stalls_and_the_coordinator_is_away(fed):

@@ -77,6 +77,9 @@ def test_every_kind_of_value_is_kept(fed):
         run.log({"frame": pandas.DataFrame({"class": ["cat"], "recall": [0.5]})})
         run.log({"f32": np.float32(0.5), "array": np.array([3]), "flag": True}, np.int64(4))
         run.save("notes.txt")
+        for size in [*range(300), 3_000_000]:
+            Path("notes.txt").write_text("x" * size)
+            run.save("notes.txt", f"{size}.txt")
         Path("notes.txt").unlink()
 
     kept = items(run.dir)
@@ -102,6 +105,8 @@ def test_every_kind_of_value_is_kept(fed):
     assert json.loads(kept["frame"]) == {"columns": ["class", "recall"], "rows": [["cat", 0.5]]}
     assert roundel.read("run").last == {"f32": 0.5, "array": 3, "flag": 1}
     assert (run.dir / "artifacts/notes.txt").read_text() == "first"
+    for size in [*range(300), 3_000_000]:
+        assert (run.dir / f"artifacts/{size}.txt").read_text() == "x" * size
 
 
 def test_an_unloggable_value_warns_once_and_spares_its_neighbours(fed, caplog):
