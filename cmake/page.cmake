@@ -2,9 +2,9 @@
 if(NOT ROUNDEL_CHART_JS AND DEFINED ENV{ROUNDEL_CHART_JS})
   set(ROUNDEL_CHART_JS $ENV{ROUNDEL_CHART_JS} CACHE FILEPATH "" FORCE)
 endif()
-find_file(ROUNDEL_CHART_JS NAMES chart.min.js chart.umd.min.js chart.umd.js
+find_file(ROUNDEL_CHART_JS chart.min.js
           PATHS /usr/share/javascript/chart.js /usr/local/share/javascript/chart.js NO_DEFAULT_PATH
-          DOC "The minified bundle of Chart.js 3 or 4")
+          DOC "The minified bundle of Chart.js 3.9")
 if(NOT EXISTS "${ROUNDEL_CHART_JS}")
   message(FATAL_ERROR "Roundel needs Chart.js for its dashboard. On Debian or Ubuntu:\n"
                       "  apt-get install libjs-chart.js\n"

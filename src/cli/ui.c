@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -11,7 +12,6 @@
 #include "cli/output.h"
 #include "ui/dashboard.h"
 
-#define USUAL_ROOT "runs"
 #define USUAL_ADDRESS "127.0.0.1:7480"
 
 enum { LOOK_MS = 100 };
@@ -68,7 +68,7 @@ static enum status run_ui(const struct args *args, struct error *err)
     if (roots == NULL) {
         return FAIL_MEMORY(err);
     }
-    roots[0] = USUAL_ROOT; /* It may be made later. */
+    roots[0] = access("runs", F_OK) == 0 ? "runs" : ".";
     for (size_t i = 0; status == STATUS_OK && i < count; i++) {
         roots[i] = args_operand(args, i);
         status = check_root(roots[i], err);
@@ -88,9 +88,9 @@ const struct command command_ui = {
                  .value = "HOST:PORT",
                  .help = "Where to listen. The default is " USUAL_ADDRESS "; port 0 takes a free "
                          "one. Off loopback, the page needs the token that is printed."}},
-    .description = "Serves a dashboard of the runs in or below each DIR, by default " USUAL_ROOT
-                   ", and prints its address. It follows live runs, finds new ones, and changes "
-                   "none.",
+    .description = "Serves a dashboard of the runs in or below each DIR, and prints its address. "
+                   "The default is runs, or else this folder. It follows live runs, finds new "
+                   "ones, and changes none.",
     .example = "roundel ui runs /data/old-runs",
     .run = run_ui,
 };

@@ -1,16 +1,13 @@
 /* What there is to say of whole runs: the table, and one run's series, record, status and log. */
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/cells.h"
-#include "base/json_text.h"
-#include "store/folder.h"
 #include "track/journal.h"
 #include "track/runs.h"
 #include "track/series.h"
 #include "track/status_report.h"
+#include "ui/card.h"
 #include "ui/request.h"
 
 enum status answer_runs(struct request *request, struct error *err)
@@ -66,19 +63,6 @@ enum status answer_run(struct request *request, struct error *err)
     return STATUS_OK;
 }
 
-static enum status read_job(const char *dir, json_t **out, struct error *err)
-{
-    char *text;
-    TRY(folder_read_job(dir, &text, err));
-    *out = json_parse(text, strlen(text), JSON_ALLOW_NUL, NULL);
-    if (*out == NULL) { /* A seed may be too large for Jansson's integers. */
-        *out = json_parse(text, strlen(text), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
-    }
-    free(text);
-    (void)json_object_del(*out, "config");
-    return STATUS_OK;
-}
-
 enum status answer_record(struct request *request, struct error *err)
 {
     struct run_card card;
@@ -87,7 +71,7 @@ enum status answer_record(struct request *request, struct error *err)
     enum status status = run_card_read_state(request->dir, &card, err);
     if (status == STATUS_OK) {
         status = card.tracked ? run_record_read(request->dir, &script, err)
-                              : read_job(request->dir, &job, err);
+                              : card_read_job(request->dir, &job, err);
     }
     json_t *all =
         json_pack("{s:O?, s:o?, s:o?}", "config", card.config, "job", job, "script", script);

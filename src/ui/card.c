@@ -6,9 +6,32 @@
 
 #include "base/cells.h"
 #include "base/json_text.h"
+#include "store/folder.h"
 #include "store/history.h"
 #include "track/runs.h"
 #include "ui/request.h"
+
+enum status card_read_job(const char *dir, json_t **out, struct error *err)
+{
+    char *text;
+    TRY(folder_read_job(dir, &text, err));
+    *out = json_parse(text, strlen(text), JSON_ALLOW_NUL, NULL);
+    if (*out == NULL) { /* A seed may be too large for Jansson's integers. */
+        *out = json_parse(text, strlen(text), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    }
+    free(text);
+    (void)json_object_del(*out, "config");
+    return STATUS_OK;
+}
+
+/* The run's own view has all of a large one. */
+static void write_settings(FILE *out, const char *key, const json_t *settings)
+{
+    char *text = json_print(settings, JSON_COMPACT);
+    bool fits = text != NULL && strlen(text) <= LIMIT_UI_ROW_CONFIG_BYTES;
+    (void)fprintf(out, "\"%s\":%s,", key, fits ? text : "{}");
+    free(text);
+}
 
 static enum status write_texts(FILE *out, const char *const (*pairs)[2], size_t count,
                                struct error *err)
@@ -21,13 +44,17 @@ static enum status write_texts(FILE *out, const char *const (*pairs)[2], size_t 
     return STATUS_OK;
 }
 
-/* The run's own view has all of its config and metrics. */
-static enum status write_values(FILE *out, const struct run_card *card, struct error *err)
+static enum status write_values(FILE *out, const char *dir, const struct run_card *card,
+                                struct error *err)
 {
-    char *config = json_print(card->config, JSON_COMPACT);
-    bool fits = config != NULL && strlen(config) <= LIMIT_UI_ROW_CONFIG_BYTES;
-    (void)fprintf(out, "\"config\":%s,\"tags\":", fits ? config : "{}");
-    free(config);
+    json_t *job = NULL;
+    if (!card->tracked) {
+        (void)card_read_job(dir, &job, err);
+    }
+    write_settings(out, "job", job);
+    json_decref(job);
+    write_settings(out, "config", card->config);
+    (void)fputs("\"tags\":", out);
     TRY(card->tags != NULL ? write_json(out, card->tags, err) : STATUS_OK);
     struct metrics last = card->last;
     last.count = last.count < LIMIT_UI_ROW_METRICS ? last.count : LIMIT_UI_ROW_METRICS;
@@ -65,7 +92,7 @@ char *card_print(const char *id, const char *dir, uint64_t stamp, bool *out_sett
     *out_settled = sound && card.state != RUN_WAITING && card.state != RUN_RUNNING;
     (void)fprintf(out, "{\"stamp\":\"%" PRIx64 "\",", stamp);
     bool whole = write_texts(out, pairs, COUNT_OF(pairs), &ignored) == STATUS_OK &&
-                 write_values(out, &card, &ignored) == STATUS_OK && fputc('}', out) != EOF &&
+                 write_values(out, dir, &card, &ignored) == STATUS_OK && fputc('}', out) != EOF &&
                  !ferror(out);
     run_card_clear(&card);
     if (fclose(out) != 0 || !whole) {

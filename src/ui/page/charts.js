@@ -5,7 +5,7 @@ import { byName, count } from "./format.js";
 import { Panel } from "./panel.js";
 import { place } from "./place.js";
 
-const AXES = [["step", "Step"], ["wall", "Wall time"], ["simulated", "Simulated time"]];
+export const AXES = [["step", "Step"], ["wall", "Wall time"], ["simulated", "Simulated time"]];
 const MACHINE = "system";
 
 /** Each run's contents. One that cannot be read has none, and is named in `failures`. */
@@ -65,7 +65,7 @@ export class Charts {
   });
   controls = h(".contents");
   toolbar = h(".toolbar", { hidden: true }, this.search, h("label.slider", null, "Smoothing", this.slider, this.weight), this.controls);
-  board = h();
+  board = h(".board");
   foot = h();
   element = h("div", null, this.toolbar, this.board, this.foot);
 

@@ -1,7 +1,7 @@
 // What runs were given and what repeats them; for several runs, where they differ.
 
 import { getExact, remember } from "./api.js";
-import { card, empty, h, refill, searchBox, table, toggle } from "./dom.js";
+import { card, empty, h, refill, saveAs, searchBox, table, toggle } from "./dom.js";
 import { byName, flatten, number, plural, setting } from "./format.js";
 import { link, place } from "./place.js";
 import { swatch } from "./plot.js";
@@ -31,11 +31,7 @@ function diffCard(diff) {
   const kind = (line) => ({ "+": "added", "-": "removed", "@": "place" })[line[0]];
   const lines = diff.split("\n");
   const rows = lines.slice(0, DIFF_LINES_AT_MOST).map((line) => h("span", { "data-change": kind(line) }, `${line}\n`));
-  const save = () => {
-    const href = URL.createObjectURL(new Blob([diff], { type: "application/octet-stream" }));
-    h("a", { href, download: "uncommitted.diff" }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60000);
-  };
+  const save = () => saveAs("uncommitted.diff", new Blob([diff], { type: "application/octet-stream" }));
   const more = lines.length > rows.length && `… and ${plural(lines.length - rows.length, "more line")}`;
   return card("Uncommitted changes", h("button.plain", { onclick: save }, "Download"), h("pre.diff", { tabindex: 0 }, rows, more));
 }
@@ -88,7 +84,7 @@ function rowsOf(rows) {
 }
 
 function alone({ title, rows }) {
-  return card(title, null, h(".capped.scroller", { tabindex: 0 }, h("table.pairs", null, h("tbody", null, rowsOf(rows)))));
+  return card(title, null, h(title === "Packages" ? ".capped.scroller" : ".scroller", { tabindex: 0 }, h("table.pairs", null, h("tbody", null, rowsOf(rows)))));
 }
 
 function sideBySide(runs, sections) {

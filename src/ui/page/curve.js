@@ -1,6 +1,6 @@
 // From the server's buckets to points that can be drawn.
 
-const DENSE = 3; // Points a bucket, beyond which a line shows the means, and a band the extremes.
+const DENSE = 1.5; // Points a bucket, beyond which a line shows the means, and a band the extremes.
 const LARGEST = 1e300; // An axis must be able to subtract any two values.
 
 /** `origin` is the x that becomes 0. A point without a y is a gap. */

@@ -16,7 +16,7 @@ function dress(element, attributes, children) {
 }
 
 /** h("a.quiet", {href}, "text", ...). Children that are false, null or "" are left out. */
-export function h(spec, attributes, ...children) {
+export function h(spec = "div", attributes = null, ...children) {
   const [tag, ...classes] = spec.split(".");
   const element = dress(document.createElement(tag || "div"), attributes, children);
   if (classes.length) element.classList.add(...classes);
@@ -123,8 +123,14 @@ function paragraph(part) {
   return part instanceof Node ? part : h("p", null, part);
 }
 
+/** A message of Roundel's, which puts commands between backticks. */
+export function message(text) {
+  const parts = text.split("`");
+  return parts.length % 2 ? parts.map((part, i) => (i % 2 ? h("code", null, part) : part)) : text;
+}
+
 export function problem(text) {
-  return h(".notice.bad", { role: "alert" }, text);
+  return h(".notice.bad", { role: "alert" }, message(text));
 }
 
 export function badge(state, label = state) {
@@ -134,6 +140,12 @@ export function badge(state, label = state) {
 export function table(headings, rows) {
   const head = h("thead", null, h("tr", null, headings));
   return h(".scroller", { tabindex: 0 }, h("table", null, head, h("tbody", null, rows)));
+}
+
+export function saveAs(name, blob) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 
 const waiting = new WeakMap();

@@ -1,13 +1,16 @@
 // A federation at a glance: what it waits for, its sites, its rounds, and what they cost.
 
 import { get, isLive, remember, url, version } from "./api.js";
-import { card, empty, h, iconButton, refill, table } from "./dom.js";
+import { AXES } from "./charts.js";
+import { arrange, card, empty, h, iconButton, refill, table } from "./dom.js";
 import { byName, bytes, count, duration, number, plural } from "./format.js";
+import { Panel } from "./panel.js";
 import { place } from "./place.js";
 import { Plot, ink, swatch } from "./plot.js";
 import { Timeline, stateName } from "./timeline.js";
 
 const NAMED_AT_MOST = 12;
+const CURVES = 3;
 const METRIC_COLUMNS = 6;
 const EXCLUSIONS_AT_MOST = 200;
 const ROUNDS_A_PAGE = 100; // As the server has it.
@@ -35,7 +38,7 @@ function tiles(run, status, states) {
     simulated == null
       ? tile("Sites", count(sites), present.map(([state, total]) => `${count(total)} ${stateName(state)}`).join(", "))
       : tile("Simulated time", duration(simulated), `at round ${count(last.number)}, with ${plural(last.included.length, "client")}`),
-    best && tile("Best model", number(best.value), [`in round ${count(best.round)} · `, download]),
+    best && tile(run.job.best ? `Best ${run.job.best.metric}` : "Best model", number(best.value), [`in round ${count(best.round)} · `, download]),
     traffic && tile("Traffic", bytes(traffic.up + traffic.down), `${bytes(traffic.up)} up, ${bytes(traffic.down)} down`),
     privacy &&
       tile(
@@ -132,7 +135,8 @@ class RoundBars {
     if (this.element.hidden || facts === this.facts) return;
     this.facts = facts;
     const describe = ({ x, y }, i) => `${this.parts[i][0]} in round ${count(x)}: ${this.spell(y)}`;
-    this.plot.drawBars(series, { unit: "step" }, this.scale, describe);
+    const [min, max] = [rounds[0].number - 0.5, rounds.at(-1).number + 0.5];
+    this.plot.drawBars(series, { unit: "step", min, max }, this.scale, describe);
   }
 }
 
@@ -140,6 +144,8 @@ export class Federation {
   memories = [remember(), remember()];
   wait = h();
   tiles = h(".tiles");
+  panels = new Map();
+  curves = h(".grid.fitted.curves");
   timeline = new Timeline();
   bars = [
     new RoundBars("Time by round", [["Time", (round) => round.seconds]], duration, { unit: "time" }),
@@ -152,14 +158,14 @@ export class Federation {
     h(".grid.fitted", null, this.bars.map((bars) => bars.element)),
     h(".stack", null, card("Exclusions", null, this.excluded), card("Rounds", this.pager, this.rounds)),
   ]);
-  element = h("div", { hidden: true }, this.wait, this.tiles, this.timeline.element, this.history);
+  element = h("div", { hidden: true }, this.wait, this.tiles, this.timeline.element, this.curves, this.history);
 
   async show([run]) {
     const last = /^\d{1,9}$/.test(place.get("until")) ? Number(place.get("until")) : null;
     const ask = (memory, params) => memory([version(run), params], () => get("status", { run: run.id, ...params }));
     const status = await ask(this.memories[0], {});
     const { rounds } = last === null ? status : await ask(this.memories[1], { last });
-    const states = await this.timeline.show(run, status);
+    const [states, { series }] = await Promise.all([this.timeline.show(run, status), run.contents()]);
     if (this.closed) return;
     this.element.hidden = false;
     const live = isLive(status);
@@ -170,6 +176,24 @@ export class Federation {
     refill(this.rounds, [rounds, status.best, place.with({ round: null })], () => roundTable(rounds, status.best));
     refill(this.excluded, rounds, () => exclusions(rounds));
     this.showPager(rounds, last, status.round);
+    this.showCurves(run, series);
+  }
+
+  /** A few of the rounds' means, evaluations first. */
+  showCurves(run, all) {
+    const rank = ({ name }) => 2 * name.startsWith("eval/") + /loss|epsilon/.test(name);
+    const chosen = all
+      .filter((series) => series.by_round && !series.site)
+      .sort((a, b) => rank(b) - rank(a) || byName(a.name, b.name))
+      .slice(0, CURVES);
+    const axis = AXES.some(([name]) => name === place.get("axis")) ? place.get("axis") : "step";
+    const elements = chosen.map((series) => {
+      if (!this.panels.has(series.name)) this.panels.set(series.name, new Panel(series.name, series.name));
+      const panel = this.panels.get(series.name);
+      panel.show([{ run, series, label: "mean", colour: 0 }], axis);
+      return panel.element;
+    });
+    arrange(this.curves, elements);
   }
 
   showPager(rounds, last, latest) {
@@ -188,5 +212,6 @@ export class Federation {
   close() {
     this.closed = true;
     for (const bars of this.bars) bars.plot.close();
+    for (const panel of this.panels.values()) panel.close();
   }
 }

@@ -108,7 +108,7 @@ const poll = oneAtATime(async () => {
   } catch (error) {
     trouble = `${error.message}. ${catalog ? "What you see may be old; trying" : "Trying"} again…`;
   }
-  refill(outage, trouble, () => trouble && problem(trouble.replaceAll("`", "")));
+  refill(outage, trouble, () => trouble && problem(trouble));
   refill(pulse, live, () => live > 0 && `${live} live`);
   if (!trouble) show();
 });

@@ -100,7 +100,7 @@ class Exhibit {
     arrange(this.body, [this.frame, ...(odd > 0 ? [h("p.odd.hint", null, `${count(odd)} NaN or infinite`)] : [])]);
     const points = counts.map((y, i) => ({ x: edges[i] / 2 + edges[i + 1] / 2, y, i }));
     const describe = ({ y, i }) => `${number(y)} from ${number(edges[i])} to ${number(edges[i + 1])}`;
-    this.plot.drawBars([{ colour: this.run.colour, points }], {}, {}, describe);
+    this.plot.drawBars([{ colour: this.run.colour, points }], { min: edges[0], max: edges.at(-1) }, {}, describe);
   }
 
   fail(error) {

@@ -10,7 +10,8 @@ import { Plot, axis, colourOf, dashOf, ink, swatch } from "./plot.js";
 const LINES_AT_MOST = 100;
 const NAMED_AT_MOST = 8;
 const POINTED_AT_MOST = 12;
-const DOTTED_UP_TO = 40;
+const DOTTED_UP_TO = 24;
+const CROSS_GAP = 9; // Pixels, like the next two.
 const SHORTEST_DRAG = 8;
 const SHORTEST_UPRIGHT_DRAG = 30;
 const ZOOM_MARGIN = 0.1; // Fetched beyond each edge, so that lines reach it.
@@ -22,9 +23,15 @@ const oddMarks = {
     ctx.save();
     for (const { odd = [], borderColor } of data.datasets) {
       const xs = odd.map((point) => scales.x.getPixelForValue(point.x));
-      const inside = xs.filter((x) => x >= chartArea.left - 1 && x <= chartArea.right + 1);
+      const inside = [];
+      for (const x of xs.filter((one) => one >= chartArea.left - 1 && one <= chartArea.right + 1)) {
+        if (!(x - inside.at(-1) < CROSS_GAP)) inside.push(x);
+      }
       ctx.strokeStyle = borderColor;
       ctx.lineWidth = 1.5;
+      ctx.globalAlpha = 0.18;
+      ctx.stroke(new Path2D(inside.map((x) => `M${x} 11V${chartArea.bottom}`).join("")));
+      ctx.globalAlpha = 1;
       ctx.stroke(new Path2D(inside.map((x) => `M${x - 3} 2l6 6m0-6l-6 6`).join("")));
     }
     ctx.restore();
@@ -124,8 +131,14 @@ export class Panel {
     place.set({ [`zoom:${this.id}`]: range?.map(tidy).join("_") });
   }
 
-  async fetchCurve(line, buckets) {
-    const params = { ...key(line.run, line.series), axis: this.axis, buckets };
+  /** Roughly how far a line goes, without reading it. */
+  reach({ run, series }) {
+    return { step: series.step, wall: series.time - run.started }[this.axis] ?? 1;
+  }
+
+  /** A short line has only its `share` of the width, unless the zoom gives it more. */
+  async fetchCurve(line, buckets, share) {
+    const params = { ...key(line.run, line.series), axis: this.axis };
     const name = JSON.stringify([params.run, params.site, params.by_round]);
     if (!this.memories.has(name)) this.memories.set(name, [remember(), remember()]);
     const [whole, part] = this.memories.get(name);
@@ -134,10 +147,10 @@ export class Panel {
       memory([params, range, line.series.count, line.series.time], async () =>
         toCurve(await get("chart", { ...params, ...range }), origin),
       );
-    const all = await ask(whole, {});
+    const all = await ask(whole, { buckets: Math.round((buckets * Math.ceil(10 * share)) / 10) });
     if (!zoom || all.exact) return { curve: all, all };
     const margin = ZOOM_MARGIN * (zoom[1] - zoom[0]);
-    const range = { from: origin + zoom[0] - margin, to: origin + zoom[1] + margin };
+    const range = { buckets, from: origin + zoom[0] - margin, to: origin + zoom[1] + margin };
     return { curve: await ask(part, range), all };
   }
 
@@ -145,7 +158,9 @@ export class Panel {
     const { lines } = this;
     const pixels = this.area.clientWidth / (lines.length > 20 ? 3 : 1);
     const buckets = Math.min(2000, Math.ceil(pixels / 100) * 100 || 600);
-    const answers = await Promise.allSettled(lines.map((line) => this.fetchCurve(line, buckets)));
+    const longest = Math.max(...lines.map((line) => this.reach(line)));
+    const share = (line) => (this.reach(line) > 0 ? this.reach(line) / longest : 1);
+    const answers = await Promise.allSettled(lines.map((line) => this.fetchCurve(line, buckets, share(line))));
     if (!this.element.isConnected) return;
     const failure = answers.find((answer) => answer.reason)?.reason.message;
     const loaded = answers.flatMap(({ value }, i) => (value ? [{ ...lines[i], ...value }] : []));
@@ -168,7 +183,7 @@ export class Panel {
       line.points = weight > 0 ? smoothed(plain, weight) : plain;
       const data = drawable(line.points, log);
       const alone = (i) => !(data[i - 1]?.y > -Infinity) && !(data[i + 1]?.y > -Infinity);
-      const dotted = data.length <= DOTTED_UP_TO && drawn.length <= NAMED_AT_MOST;
+      const dotted = weight === 0 && data.length <= DOTTED_UP_TO && drawn.length <= NAMED_AT_MOST;
       const style = { borderJoinStyle: "round", pointRadius: 0, pointBorderWidth: 0, clip: zoom ? 0 : 4 };
       const main = {
         ...style,
@@ -181,7 +196,7 @@ export class Panel {
         pointRadius: dotted ? 2.25 : data.some((point, i) => alone(i) && point.y > -Infinity) ? data.map((_, i) => 2 * alone(i)) : 0,
       };
       if (!curve.dense && weight === 0) return [main];
-      const borderColor = colourOf(colour) + (drawn.length > 3 ? "38" : "55");
+      const borderColor = colourOf(colour) + (drawn.length > 3 ? "38" : "48");
       return [main, { ...style, data: drawable(curve.raw, log), borderColor, borderWidth: 1, order: 1 }];
     });
     const ends = drawn.flatMap(({ all }) => [all.from, all.to]).filter(Number.isFinite);
@@ -198,7 +213,7 @@ export class Panel {
     const entry = ({ colour, label, series }) =>
       h("span", { title: `${label}: ${series.value} at step ${series.step}` }, [
         swatch(colour),
-        h("span.clip", null, this.drawn.length > 1 || series.site ? label : `step ${count(series.step)}`),
+        h("span.clip", null, this.drawn.length > 1 || series.site ? label : `${series.by_round ? "round" : "step"} ${count(series.step)}`),
         h("b", null, number(series.value)),
       ]);
     const more = this.drawn.length - NAMED_AT_MOST;

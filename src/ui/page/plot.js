@@ -1,6 +1,6 @@
 // Drawing with Chart.js, in the page's colours.
 
-import { h } from "./dom.js";
+import { h, saveAs } from "./dom.js";
 import { duration, tick, ticks } from "./format.js";
 
 const COLOURS = 10;
@@ -60,8 +60,7 @@ export function axis({ upright = false, log = false, unit, label, ...more }) {
       const values = log ? logTicks(scale.min, scale.max, most) : ticks(scale.min, scale.max, most, unit);
       scale.ticks = values.map((value) => ({ value }));
     },
-    grid: { color: upright ? ink("grid") : "transparent", drawBorder: false, tickLength: 6 },
-    border: { display: false },
+    grid: { offset: false, color: upright ? ink("grid") : "transparent", drawBorder: false, tickLength: 6 },
     ticks: { color: ink("faint"), callback: spell, maxRotation: 0, font: font(11) },
     ...more,
   };
@@ -91,6 +90,7 @@ export class Plot {
       scales,
       ...more,
     };
+    Object.assign(this, { datasets, options: { ...options } });
     if (this.chart) {
       this.chart.data.datasets = datasets;
       this.chart.options = options;
@@ -105,13 +105,13 @@ export class Plot {
   drawBars(series, x, y, describe) {
     const datasets = series.map(({ colour, points }) => ({
       data: points,
-      backgroundColor: colourOf(colour),
+      backgroundColor: `${colourOf(colour)}d0`,
       categoryPercentage: 1,
       barPercentage: 0.86,
       maxBarThickness: 40,
     }));
     const scales = {
-      x: axis({ ...x, stacked: true, offset: true }),
+      x: axis({ ...x, stacked: true, offset: false }),
       y: axis({ ...y, upright: true, stacked: true, beginAtZero: true, grace: "5%" }),
     };
     const tooltip = {
@@ -128,9 +128,7 @@ export class Plot {
 
   /** Saves the chart under a title, with a legend of [colour, label] pairs. */
   save(title, legend) {
-    const [scale, margin, row] = [2, 16, 18];
-    const { chart } = this;
-    const { width, height } = chart;
+    const [width, height, scale, margin, row] = [760, 380, 2, 16, 18];
     const picture = h("canvas");
     picture.width = scale * (width + 2 * margin);
     picture.height = scale * (height + 2 * margin + row * (legend.length + 1.5));
@@ -139,12 +137,15 @@ export class Plot {
     pen.fillRect(0, 0, picture.width, picture.height);
     pen.scale(scale, scale);
     pen.translate(margin, margin);
-    const options = chart.config.options;
-    chart.options = { ...options, devicePixelRatio: scale };
-    chart.resize(width, height);
-    pen.drawImage(this.canvas, 0, row, width, height);
-    chart.options = options;
-    chart.resize();
+    const { type, plugins, datasets, options } = this;
+    const copy = new Chart(h("canvas", { width, height }), {
+      type,
+      plugins,
+      data: { datasets: datasets.map((one) => ({ ...one, data: [...one.data] })) },
+      options: { ...options, responsive: false, devicePixelRatio: scale },
+    });
+    pen.drawImage(copy.canvas, 0, row, width, height);
+    copy.destroy();
     pen.fillStyle = ink("text");
     pen.textBaseline = "middle";
     pen.font = `600 14px ${ink("font")}`;
@@ -158,11 +159,7 @@ export class Plot {
       pen.stroke(new Path2D(`M0 ${y}h16`));
       pen.fillText(label, 24, y, width - 24);
     });
-    picture.toBlob((blob) => {
-      const href = URL.createObjectURL(blob);
-      h("a", { href, download: `${title}.png` }).click();
-      setTimeout(() => URL.revokeObjectURL(href), 60000);
-    });
+    picture.toBlob((blob) => saveAs(`${title}.png`, blob));
   }
 
   close() {

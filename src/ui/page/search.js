@@ -4,14 +4,15 @@ import { byName, flatten, setting } from "./format.js";
 
 const USUAL_METRICS = 3;
 const USUAL_SETTINGS = 3;
+const DULL = new Set(["config:job.name", "config:job.rounds", "config:job.address"]);
 
 const derived = new WeakMap();
 
 function facts(run) {
   if (!derived.has(run)) {
-    const config = flatten(run.config);
+    const config = flatten(run.job, "job.", flatten(run.config));
     const words = [run.name, run.id, run.project, run.state, ...run.tags];
-    for (const [name, value] of config) words.push(name, setting(value));
+    for (const value of config.values()) words.push(setting(value));
     derived.set(run, { config, text: words.join("\n").toLowerCase() });
   }
   return derived.get(run);
@@ -29,32 +30,35 @@ export function cell(run, column) {
   return Object.hasOwn(run, column) ? run[column] : undefined;
 }
 
-/** All metric and config columns, and the few that tell most about these runs. */
-export function columnsOf(runs) {
-  const uses = new Map();
-  const values = new Map();
+/** Its kind and its name. */
+export function describe(column) {
+  if (column.startsWith("config:job.")) return { kind: "job", name: column.slice(11) };
+  return { kind: column.slice(0, 6), name: column.slice(7) };
+}
+
+/** All metric and config columns of `runs`, and the few that tell most about those `found`. */
+export function columnsOf(runs, found) {
+  const columns = new Map();
+  const wanted = new Set(found);
   for (const run of runs) {
-    for (const name of Object.keys(run.last)) uses.set(name, (uses.get(name) ?? 0) + 1);
-    for (const [name, value] of facts(run).config) {
-      if (!values.has(name)) values.set(name, { uses: 0, seen: new Set() });
-      values.get(name).uses++;
-      values.get(name).seen.add(setting(value));
-    }
+    const meet = (column, text) => {
+      if (!columns.has(column)) columns.set(column, { uses: 0, text, varies: false });
+      const known = columns.get(column);
+      known.uses += wanted.has(run);
+      known.varies ||= text !== known.text;
+    };
+    for (const name of Object.keys(run.last)) meet(`metric:${name}`);
+    for (const [name, value] of facts(run).config) meet(`config:${name}`, setting(value));
   }
-  const weight = (name) => uses.get(name) * (/loss|acc/i.test(name) ? 2 : 1);
-  const metrics = [...uses.keys()].sort(byName);
-  const settings = [...values.keys()].sort(byName);
-  const common = [...metrics].sort((a, b) => weight(b) - weight(a));
-  const varied = settings
-    .filter((name) => values.get(name).seen.size > 1)
-    .sort((a, b) => values.get(b).uses - values.get(a).uses);
-  const label = (some, others) => [
-    ...some.map((name) => `metric:${name}`),
-    ...others.map((name) => `config:${name}`),
-  ];
+  const weight = (column) => columns.get(column).uses * (/loss|acc|strategy.name/i.test(column) ? 2 : 1);
+  const best = (some) => some.filter(weight).sort((a, b) => weight(b) - weight(a));
+  const all = [...columns.keys()].sort(byName);
+  const metrics = all.filter((column) => column.startsWith("metric:"));
+  const settings = all.filter((column) => column.startsWith("config:"));
+  const varied = settings.filter((column) => columns.get(column).varies && !DULL.has(column));
   return {
-    all: label(metrics, settings),
-    usual: label(common.slice(0, USUAL_METRICS), varied.slice(0, USUAL_SETTINGS)),
+    all: [...metrics, ...settings],
+    usual: [...best(metrics).slice(0, USUAL_METRICS), ...best(varied).slice(0, USUAL_SETTINGS)],
   };
 }
 
@@ -88,7 +92,7 @@ function parseTerm(term) {
   if (!wanted) return () => true; // It is still being typed.
   return (run) => {
     if (name === "tag") return run.tags.some((tag) => holds(tag, operator, wanted));
-    const values = [`metric:${name}`, `config:${name}`, name].map((one) => cell(run, one));
+    const values = [`metric:${name}`, `config:${name}`, name, `config:job.${name}`].map((one) => cell(run, one));
     const value = values.find((one) => one !== undefined);
     return value === undefined ? mentions(run) : holds(value, operator, wanted);
   };

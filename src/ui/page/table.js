@@ -2,9 +2,9 @@
 
 import { isLive } from "./api.js";
 import * as dom from "./dom.js";
-import { ago, byName, count, date, duration, number, plural, setting } from "./format.js";
+import { ago, byName, count, date, duration, number, setting } from "./format.js";
 import { link, place } from "./place.js";
-import { cell, columnsOf, matcher, sorted } from "./search.js";
+import { cell, columnsOf, describe, matcher, sorted } from "./search.js";
 
 const { h } = dom;
 
@@ -24,6 +24,10 @@ export function progress(run) {
 export function labels(run) {
   const project = run.project && h("span.chip.project", { title: "Project" }, run.project);
   return [project, run.tags.map((tag) => h("span.chip", null, tag))];
+}
+
+function folders(roots) {
+  return roots.map((root) => root.replace(/\/*$/, "/")).join(", ");
 }
 
 function valueCell(run, column) {
@@ -77,13 +81,17 @@ export class RunTable {
 
   show(catalog) {
     const { runs } = catalog;
-    if (this.runs !== runs) [this.runs, this.known] = [runs, columnsOf(runs)];
     const [state, project, q] = ["state", "project", "q"].map((name) => place.get(name));
     const input = this.search.querySelector("input");
     if (input.value !== q) input.value = q;
-    const kept = runs.filter((run) => [run.state, ""].includes(state) && [run.project, ""].includes(project));
     this.order = place.get("sort", "-started");
+    const query = JSON.stringify([state, project, q, this.order]);
+    if (runs !== this.runs || query !== this.query) {
+      Object.assign(this, { runs, query });
+    const kept = runs.filter((run) => [run.state, ""].includes(state) && [run.project, ""].includes(project));
     this.found = sorted(kept.filter(matcher(q)), this.order);
+    this.known = columnsOf(runs, this.found);
+    }
     this.selected = new Set(place.all("select").filter((id) => catalog.byId.has(id)));
     const chosen = place.all("column");
     this.columns = chosen.length ? chosen.filter((one) => one !== "none") : this.known.usual;
@@ -99,7 +107,7 @@ export class RunTable {
 
   showTitle({ runs, roots, problem }) {
     const some = this.found.length < runs.length ? `${count(this.found.length)} of ` : "";
-    const text = `${some}${plural(runs.length, "run")} in ${roots.join(", ")}`;
+    const text = `${some}${count(runs.length)} in ${folders(roots)}`;
     const damaged = runs.filter((run) => run.state === "damaged").length;
     const warn = damaged > 0 && place.get("state") !== "damaged";
     dom.refill(this.title, [text, problem, warn && damaged], () => [
@@ -137,7 +145,8 @@ export class RunTable {
       const next = checked ? this.columns.filter((one) => one !== column) : [...this.columns, column];
       const onchange = () => place.set({ column: next.length ? next : "none" });
       const box = h("input", { type: "checkbox", checked, onchange, "data-key": column });
-      return h("label", null, box, h("span.clip", null, column.slice(7)), h("small", null, column.slice(0, 6)));
+      const { kind, name } = describe(column);
+      return h("label", null, box, h("span.clip", null, name), h("small", null, kind));
     };
     dom.refill(this.columnList, [offered, this.columns], () =>
       offered.length ? offered.map(choice) : h("p.faint", null, "No such metric or config key."),
@@ -161,7 +170,7 @@ export class RunTable {
       }
       return dom.empty(
         "No runs yet",
-        `Runs in ${roots.join(", ")} appear here as they start. Track a script:`,
+        `Runs in ${folders(roots)} appear here as they start. Track a script:`,
         h("pre", null, EXAMPLE),
         "or start a federation:",
         h("pre", null, "roundel run job.yaml -- python train.py"),
@@ -185,9 +194,9 @@ export class RunTable {
       const way = { [column]: "ascending", [`-${column}`]: "descending" };
       const current = Object.hasOwn(way, this.order) ? way[this.order] : "none";
       const onclick = () => place.set({ sort: current === "ascending" ? `-${column}` : column });
-      const kind = !fixed && h("small", null, column.slice(0, 6));
-      const text = h("span.clip", null, fixed ? FIXED[column] : column.slice(7));
-      const button = h("button.sort", { onclick, "data-key": `sort ${column}` }, kind, text);
+      const { kind, name } = fixed ? { name: FIXED[column] } : describe(column);
+      const text = [kind && h("small", null, kind), h("span.clip", null, name)];
+      const button = h("button.sort", { onclick, "data-key": `sort ${column}` }, text);
       return h(fixed ? `th.${column}` : "th.number", { "aria-sort": current }, button);
     };
     return [h("th.pick", null, box), [...Object.keys(FIXED), ...this.columns].map(heading)];
@@ -206,7 +215,7 @@ export class RunTable {
     const below = h(".below", null, run.id !== run.name && h("span.clip", null, run.id), labels(run));
     const rest =
       run.state === "damaged"
-        ? h("td.reason", { colspan: 3 + this.columns.length }, run.reason)
+        ? h("td.reason", { colspan: 3 + this.columns.length }, dom.message(run.reason))
         : [
             h("td.step", null, progress(run), run.federation && isLive(run) && h("progress", { value: run.step, max: run.rounds })),
             h("td.started", { title: date(run.started) }, ago(run.started)),

@@ -74,7 +74,7 @@ export class Timeline {
   draw(picture, awaited, live) {
     const { from, to, commits, simulated } = picture;
     const percent = (ms) => (100 * (ms - from)) / Math.max(1, to - from);
-    const sites = [...picture.sites].sort((a, b) => byName(a.name, b.name));
+    const sites = [...picture.sites].sort((a, b) => (simulated && a.spans[0][1] - b.spans[0][1]) || byName(a.name, b.name));
     const ends = commits.map(([, ms]) => `M${percent(ms)} 0v1`).join("");
     const row = (site) => {
       const bars = site.spans.map(([phase, begin, end]) => {
