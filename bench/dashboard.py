@@ -90,7 +90,12 @@ def main():
         with chromium() as browser:
             for what, *case in [
                 (f"a chart of {sizes.points:,} points", "chart", "run?run=long", has_every_point),
-                ("a part of it", "chart", f"run?run=long&zoom:loss=1000_{sizes.points // 10}", has_every_point),
+                (
+                    "a part of it",
+                    "chart",
+                    f"run?run=long&zoom:loss=1000_{sizes.points // 10}",
+                    has_every_point,
+                ),
                 (f"a table of {sizes.runs:,} runs", "table", "runs", has_every_run),
             ]:
                 verdicts.at_most(what, time_opening(lab, browser, *case), 1, "s")

@@ -11,7 +11,7 @@ endif()
 
 add_library(fuzz_support STATIC tests/fuzz/fuzz.c tests/fuzz/datasets.c)
 target_include_directories(fuzz_support PUBLIC tests/fuzz)
-target_link_libraries(fuzz_support PUBLIC roundel_core roundel_track roundel_job roundel_net)
+target_link_libraries(fuzz_support PUBLIC roundel_core roundel_track roundel_job roundel_net roundel_ui)
 add_library(fuzz_driver OBJECT tests/fuzz/${driver}.c)
 target_link_libraries(fuzz_driver PUBLIC fuzz_support)
 

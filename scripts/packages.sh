@@ -42,6 +42,7 @@ test_packages=(
     "${demo_packages[@]}"
     "${developer_packages[@]}"
     "ccache                  command -v ccache"
+    "chromium-headless-shell command -v chromium-headless-shell chromium"
     "fortunes-min            test -f /usr/share/games/fortunes/riddles"
     "iproute2                command -v ip"
     "libfaketime             has_faketime"

@@ -3,13 +3,32 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/cells.h"
 #include "base/json_text.h"
 #include "store/folder.h"
 #include "store/history.h"
+#include "store/names.h"
 #include "track/runs.h"
 #include "ui/request.h"
+
+enum status card_check_files(const char *dir, struct error *err)
+{
+    static const char *const names[] = {
+        RUN_MARKER,  RUN_LOCK,    RUN_JOB,      RUN_LABEL,          RUN_LIVE,
+        RUN_TRAFFIC, RUN_INVITES, RUN_DATABASE, RUN_TRACK_DATABASE, RUN_METRICS_DATABASE};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char path[PATH_MAX];
+        struct stat info;
+        TRY(path_join(path, dir, names[i], err));
+        if (lstat(path, &info) == 0 && !S_ISREG(info.st_mode) && !S_ISDIR(info.st_mode)) {
+            return FAIL(err, STATUS_DAMAGED,
+                        "%s is a link or a special file; put the file itself in its place", path);
+        }
+    }
+    return STATUS_OK;
+}
 
 enum status card_read_job(const char *dir, json_t **out, struct error *err)
 {
@@ -48,7 +67,7 @@ static enum status write_values(FILE *out, const char *dir, const struct run_car
                                 struct error *err)
 {
     json_t *job = NULL;
-    if (!card->tracked) {
+    if (card->total_rounds > 0) {
         (void)card_read_job(dir, &job, err);
     }
     write_settings(out, "job", job);
@@ -63,8 +82,8 @@ static enum status write_values(FILE *out, const char *dir, const struct run_car
     (void)fprintf(out,
                   ",\"federation\":%s,\"step\":%" PRId64 ",\"rounds\":%u,\"dropped\":%" PRIu64
                   ",\"started\":",
-                  !card->tracked && card->total_rounds > 0 ? "true" : "false", card->step,
-                  card->total_rounds, card->dropped);
+                  card->total_rounds > 0 ? "true" : "false", card->step, card->total_rounds,
+                  card->dropped);
     json_write_number(out, card->started_s);
     (void)fputs(",\"updated\":", out);
     json_write_number(out, card->updated_s);
@@ -79,10 +98,11 @@ char *card_print(const char *id, const char *dir, uint64_t stamp, bool *out_sett
     if (out == NULL) {
         return NULL;
     }
-    struct run_card card;
+    struct run_card card = {0};
     struct error why;
     struct error ignored;
-    bool sound = run_card_read(dir, &card, &why) == STATUS_OK;
+    bool sound =
+        card_check_files(dir, &why) == STATUS_OK && run_card_read(dir, &card, &why) == STATUS_OK;
     const char *const pairs[][2] = {{"id", id},
                                     {"folder", dir},
                                     {"name", card.name},

@@ -8,6 +8,10 @@
 
 #include "base/error.h"
 
+/* STATUS_DAMAGED if one of the files that are read is a link, which may lead out of the run, or a
+ * pipe or device, which may never end. A folder may come from anywhere. */
+enum status card_check_files(const char *dir, struct error *err);
+
 /* A JSON object, which the caller frees; NULL if memory is short. A run that cannot be read has the
  * state "damaged", and the cause as its reason. Only one that has ended is settled: the death of a
  * process changes no file. */

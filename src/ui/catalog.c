@@ -228,7 +228,7 @@ enum status catalog_find(struct catalog *catalog, const char *id, char out_dir[P
     }
     pthread_mutex_unlock(&catalog->lock);
     return entry != NULL
-               ? STATUS_OK
+               ? card_check_files(out_dir, err)
                : FAIL(err, STATUS_NOT_FOUND,
                       "there is no run \"%.200s\" here; it may have been moved or removed", id);
 }

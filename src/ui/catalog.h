@@ -19,7 +19,7 @@ enum status catalog_refresh(struct catalog *catalog, size_t *out_count, struct e
 /* As of the last refresh: {"roots", "problem", "runs"}. */
 enum status catalog_write(struct catalog *catalog, FILE *out, struct error *err);
 
-/* STATUS_NOT_FOUND if there is no such run. */
+/* STATUS_NOT_FOUND if there is no such run; it may also fail as card_check_files does. */
 enum status catalog_find(struct catalog *catalog, const char *id, char out_dir[PATH_MAX],
                          struct error *err);
 

@@ -13,7 +13,7 @@
 
 /* The page runs only its own scripts, and cannot turn a string into markup even by mistake. */
 #define PAGE_POLICY                                                                                \
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "              \
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "                    \
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "            \
     "require-trusted-types-for 'script'"
 /* For all that holds users' bytes, should somebody open it by itself. */

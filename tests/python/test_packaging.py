@@ -111,7 +111,8 @@ def check_contents(wheel, packages):
 
     licences = next(packages.glob("roundel-*.dist-info")) / "licenses/bundled"
     rows = [line.split("\t") for line in (licences / "INDEX.tsv").read_text().splitlines()[1:]]
-    assert len(rows) == len(bundled)
+    assert len(rows) == len(bundled) + 1 and rows[-1][1] == "libjs-chart.js"
+    assert b"Chart.js v" in (packages / "roundel/bin/roundel").read_bytes()
     assert all((licences / f"{row[1]}.txt").stat().st_size > 200 for row in rows)
     assert (licences / "common-licenses/LGPL-2.1").exists()
 

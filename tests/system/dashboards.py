@@ -2,15 +2,15 @@
 
 import contextlib
 import http.client
+import io
 import json
 import re
 import shutil
-import struct
 import subprocess
-import zlib
 from urllib.parse import urlencode, urlsplit
 
 from harness import PROGRAMS, ROUNDEL
+from PIL import Image
 
 CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 CHROMIUM_FLAGS = [
@@ -46,13 +46,9 @@ def tracked(dir, *orders, ending="finished", **label):
 
 def png(width):
     """One grey row, so that its width tells it from others."""
-
-    def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, 1, 8, 0, 0, 0, 0))
-    pixels = chunk(b"IDAT", zlib.compress(b"\0" + b"\x80" * width))
-    return b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b"")
+    file = io.BytesIO()
+    Image.new("L", (width, 1)).save(file, "PNG")
+    return file.getvalue()
 
 
 class Dashboard:
@@ -68,7 +64,9 @@ class Dashboard:
     def ask(self, path, status=200, method="GET", headers=None, **params):
         """The response, with its `body`."""
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            connection.request(method, path + "?" * bool(params) + urlencode(params), None, headers or {})
+            connection.request(
+                method, path + "?" * bool(params) + urlencode(params), None, headers or {}
+            )
             response = connection.getresponse()
             response.body = response.read()
         assert response.status == status, response.body

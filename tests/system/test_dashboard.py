@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import os
 import random
 import signal
 import socket
@@ -82,7 +83,9 @@ def test_no_path_leaves_the_run_folder(lab):
     (lab.folder / "note").write_text("kept")
     lab.job(rounds=1, sites=1)
     lab.run(dir="runs/federation")
-    scribe(lab.folder, tracked("runs/script", {"name": "note", "save": "note"}) + tracked("outside"))
+    scribe(
+        lab.folder, tracked("runs/script", {"name": "note", "save": "note"}) + tracked("outside")
+    )
     (lab.folder / "runs/link").symlink_to(lab.folder / "outside")
     ui = Dashboard(lab)
     assert [run["id"] for run in ui.get("runs")["runs"]] == ["federation", "script"]
@@ -106,6 +109,16 @@ def test_no_path_leaves_the_run_folder(lab):
         path.symlink_to(secret)
     ui.ask("/api/artifact", 404, run="script", name="note")
     ui.ask("/api/model", 404, run="federation", name=model.name)
+    secret.write_text('{"name": "confidential", "rounds": 1}')
+    job = lab.folder / "runs/federation/job.json"
+    for plant in [lambda: job.symlink_to(secret), lambda: os.mkfifo(job)]:
+        job.unlink()
+        plant()
+        assert (
+            b"job.json is a link or a special" in ui.ask("/api/record", 500, run="federation").body
+        )
+        assert [run["state"] for run in ui.get("runs")["runs"]] == ["damaged", "finished"]
+        assert b"confidential" not in ui.ask("/api/runs").body
 
 
 def test_nothing_that_was_logged_is_sent_as_a_type_that_runs(lab):
@@ -134,7 +147,9 @@ def test_csv_holds_every_point_exactly_and_no_formula(lab):
     name = '=SUM(A1,"x")'
     values = [-1.5, 1e-300, 0.1 + 0.2, "NaN", "-Infinity"]
     points = [{"name": name, "step": i, "value": v, "time": 9.5} for i, v in enumerate(values)]
-    scribe(lab.folder, tracked("runs/@a", *points) + tracked("runs/b", {"name": "w", "wave": 80000}))
+    scribe(
+        lab.folder, tracked("runs/@a", *points) + tracked("runs/b", {"name": "w", "wave": 80000})
+    )
     ui = Dashboard(lab)
 
     def rows(*lines):
@@ -144,9 +159,14 @@ def test_csv_holds_every_point_exactly_and_no_formula(lab):
     both = rows({"run": "b", "name": "w"}, {"run": "@a", "name": name})
     assert [int(row["step"]) for row in both] == [*range(80000), *range(5)]
     assert float(both[79999]["value"]) == math.sin(0.79999) + 79999 % 7 / 100
-    assert {(row["run"], row["name"], row["time"]) for row in both[-5:]} == {("'@a", f"'{name}", "9.5")}
+    assert {(row["run"], row["name"], row["time"]) for row in both[-5:]} == {
+        ("'@a", f"'{name}", "9.5")
+    }
     assert [row["value"] for row in both[-5:]] == [str(value) for value in values]
-    assert [row["step"] for row in rows({"run": "b", "name": "w", "from": 6.5, "to": 8})] == ["7", "8"]
+    assert [row["step"] for row in rows({"run": "b", "name": "w", "from": 6.5, "to": 8})] == [
+        "7",
+        "8",
+    ]
     for lines in ["", "[]", "[1]", '[{"run": "b"}]', '[{"run": "b", "name": "w", "site": "=1"}]']:
         ui.ask("/api/csv", 400, lines=lines)
 
@@ -162,11 +182,19 @@ def test_a_chart_has_each_buckets_extremes_mean_and_nan(lab):
     assert len(chart["buckets"]) == 10
     for index, (count, odd, mean, low, high, *rest) in enumerate(chart["buckets"]):
         steps = range(500 * index, 500 * index + 500)
-        finite = sorted(([step, values[step]] for step in steps if step != 3210), key=lambda p: p[1])
+        finite = sorted(
+            ([step, values[step]] for step in steps if step != 3210), key=lambda p: p[1]
+        )
         assert (count, odd, low, high) == (500, 500 - len(finite), finite[0], finite[-1])
         assert mean == pytest.approx(sum(value for _, value in finite) / len(finite))
         assert rest == [[3210, "NaN"]] * odd
-    for wrong in [{"buckets": 0}, {"buckets": 10**9}, {"to": "NaN"}, {"from": 2, "to": 1}, {"axis": "x"}]:
+    for wrong in [
+        {"buckets": 0},
+        {"buckets": 10**9},
+        {"to": "NaN"},
+        {"from": 2, "to": 1},
+        {"axis": "x"},
+    ]:
         ui.ask("/api/chart", 400, run="a", name="x", **wrong)
 
 
@@ -175,7 +203,7 @@ def test_a_damaged_run_is_named_and_hides_no_other(lab):
     lab.run(dir="runs/cut")
     scribe(lab.folder, tracked("runs/good", {"name": "x", "value": 1}) + tracked("more/other"))
     ui = Dashboard(lab, "runs", "more", "runs")
-    assert {run["state"] for run in ui.get("runs")["runs"]} == {"finished"}
+    assert [run["state"] for run in ui.get("runs")["runs"]] == ["finished"] * 3
     record = lab.folder / "runs/cut/run.db"
     record.write_bytes(record.read_bytes()[: record.stat().st_size // 2])
     other, cut, good = ui.get("runs")["runs"]
@@ -191,7 +219,9 @@ def test_the_log_is_searched_from_its_end(lab):
     last = ui.get("log", run="a", text="line ")
     rest = ui.get("log", run="a", text="line ", before=last["lines"][-1][0])
     assert (last["more"], rest["more"]) == (True, False)
-    assert [row[4] for row in last["lines"] + rest["lines"]] == [line["line"] for line in lines[::-1]]
+    assert [row[4] for row in last["lines"] + rest["lines"]] == [
+        line["line"] for line in lines[::-1]
+    ]
     assert len(ui.get("log", run="a", level=1)["lines"]) == 7
     assert ui.get("log", run="a", text="%")["lines"] == []
 
@@ -212,7 +242,9 @@ def test_the_timeline_has_each_sites_own_times(lab, mode):
     for site, sleep in zip(picture["sites"], [0.05, 0.3], strict=True):
         assert sum(seconds >= sleep - 0.002 for seconds in seconds_of(site, "training")) >= 3
         times = [time for _, *ends in site["spans"] for time in ends]
-        assert [picture["from"], *times, picture["to"]] == sorted([picture["from"], *times, picture["to"]])
+        assert [picture["from"], *times, picture["to"]] == sorted(
+            [picture["from"], *times, picture["to"]]
+        )
         if mode == "coordinator":
             assert seconds_of(site, "fetching") and seconds_of(site, "sending")
             assert site["state"] == "done"

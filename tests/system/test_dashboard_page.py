@@ -1,14 +1,15 @@
 """The dashboard's page, in one Chromium for all of these tests."""
 
 import csv
+import io
 import math
 import re
-import struct
 import subprocess
 
 import pytest
 from dashboards import CHROMIUM, Dashboard, chromium, lines_of, png, scribe, tracked
 from harness import PROGRAMS, Lab, until
+from PIL import Image, ImageColor
 from playwright.sync_api import expect
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Debian's chromium-headless-shell")
@@ -35,7 +36,9 @@ def loss(step):
 
 
 def scalars(name, values):
-    return [{"name": name, "step": i, "value": v, "time": START + 2 * i} for i, v in enumerate(values)]
+    return [
+        {"name": name, "step": i, "value": v, "time": START + 2 * i} for i, v in enumerate(values)
+    ]
 
 
 def make_runs(lab):
@@ -56,7 +59,9 @@ def make_runs(lab):
         time=START,
     )
     config = config | {"optimizer": {"name": "sgd", "lr": 0.001}, "seed": 2**62 + 1}
-    orders += tracked("runs/beta", *scalars("accuracy", [0.1, 0.9]), config=config, ending="failed", time=START)
+    orders += tracked(
+        "runs/beta", *scalars("accuracy", [0.1, 0.9]), config=config, ending="failed", time=START
+    )
     orders += tracked(
         "runs/<b>markup",
         *scalars(MARKUP, [1, 2]),
@@ -71,7 +76,15 @@ def make_runs(lab):
     )
     scribe(lab.folder, orders + tracked("runs/cut") + tracked("runs/empty"))
     lab.job(rounds=3, sites=3, best={"metric": "distance", "goal": "min"})
-    lab.run("evaluate=1", "only=site-2", "nan=2", "only=site-3", "skip=1", f"text={MARKUP}", dir="runs/clinics")
+    lab.run(
+        "evaluate=1",
+        "only=site-2",
+        "nan=2",
+        "only=site-3",
+        "skip=1",
+        f"text={MARKUP}",
+        dir="runs/clinics",
+    )
     for path in (lab.folder / "runs/cut").iterdir():
         if path.is_file() and path.name != "roundel-run":
             path.write_text("rubbish")
@@ -95,7 +108,9 @@ def tab():
         tab.faults = []
         tab.on("pageerror", lambda error: tab.faults.append(error.stack))
         tab.on("dialog", lambda dialog: (tab.faults.append("a script ran"), dialog.dismiss()))
-        tab.on("console", lambda said: "Failed to load" in said.text or tab.faults.append(said.text))
+        tab.on(
+            "console", lambda said: "Failed to load" in said.text or tab.faults.append(said.text)
+        )
         yield tab
 
 
@@ -170,7 +185,9 @@ def test_runs_are_compared_by_keyboard_alone(page, ui):
     assert lines == [[[0, 0.2], [1, 0.6], [2, 0.7]], [[0, 0.1], [1, 0.9]]]
     page.keyboard.press("3")
     expect(page.locator("th.key")).to_have_text(["optimizer.lr", "seed", "accuracy", "loss"])
-    expect(page.get_by_role("row", name="seed").locator("td")).to_have_text([str(2**62), str(2**62 + 1)])
+    expect(page.get_by_role("row", name="seed").locator("td")).to_have_text(
+        [str(2**62), str(2**62 + 1)]
+    )
     page.get_by_text("Only differences").click()
     expect(page.get_by_role("row", name="batch")).to_be_visible()
     page.keyboard.press("1")
@@ -201,7 +218,9 @@ def test_a_long_line_keeps_its_spike_and_nan_and_zooms_to_every_point(page, ui):
     low, high = zoomed["x"]
     inside = range(math.ceil(low), math.floor(high) + 1)
     assert len(inside) > 100
-    assert [point for point in zoomed["lines"][0] if point[0] in inside] == [[i, loss(i)] for i in inside]
+    assert [point for point in zoomed["lines"][0] if point[0] in inside] == [
+        [i, loss(i)] for i in inside
+    ]
     name, text = download(page, panel(page, "loss").get_by_text("CSV"))
     rows = csv.DictReader(text.decode().splitlines())
     assert name == "loss.csv" and [float(row["value"]) for row in rows] == [loss(i) for i in inside]
@@ -225,8 +244,10 @@ def test_smoothing_wall_time_and_the_picture(page, ui):
     assert [y for _, y in smooth] == pytest.approx(means)
     expect(panel(page, "loss")).to_have_count(0)
     name, picture = download(page, page.get_by_text("PNG"))
-    assert name == "accuracy.png" and picture[:4] == b"\x89PNG"
-    assert struct.unpack(">I", picture[16:20])[0] > 1500
+    picture = Image.open(io.BytesIO(picture), formats=["PNG"]).convert("RGB")
+    counts = {colour: count for count, colour in picture.getcolors(2**24)}
+    line = ImageColor.getrgb(chart(page, "accuracy")["colour"])
+    assert name == "accuracy.png" and counts[line] > picture.width > 1500
 
 
 def test_images_go_by_step_and_the_log_by_page(page, ui):
@@ -256,7 +277,10 @@ def test_a_federation_shows_its_rounds_exclusions_and_best_model(page, ui):
     reasons = [status["rounds"][1]["excluded"]["site-2"], f"skipped: {MARKUP}"]
     expect(page.locator(".exclusions .prose")).to_have_text(reasons)
     name, model = download(page, page.locator('[data-tile="Best distance"] a'))
-    assert (name, model) == ("best.safetensors", ui.ask("/api/model", run="clinics", name=name).body)
+    assert (name, model) == (
+        "best.safetensors",
+        ui.ask("/api/model", run="clinics", name=name).body,
+    )
     page.get_by_role("link", name="Charts").click()
     page.get_by_text("By site").click()
     means, *sites = chart(page, "first", lambda now: len(now["lines"]) == 4)["lines"]
@@ -317,7 +341,9 @@ def test_a_run_is_followed_from_before_its_start_until_its_death(page, lab):
     ui = Dashboard(lab)
     visit(page, ui, "runs")
     expect(page.get_by_text("No runs yet")).to_be_visible()
-    with subprocess.Popen([PROGRAMS / "scribe"], cwd=lab.folder, stdin=subprocess.PIPE, text=True) as script:
+    with subprocess.Popen(
+        [PROGRAMS / "scribe"], cwd=lab.folder, stdin=subprocess.PIPE, text=True
+    ) as script:
 
         def log(*orders):
             print(lines_of(orders), end="", file=script.stdin, flush=True)
@@ -351,7 +377,9 @@ def test_a_live_round_names_whom_it_waits_for(page, lab):
 
 
 def test_a_simulation_shows_its_clock_and_privacy(page, lab):
-    (lab.folder / "data.csv").write_text("a,label\n" + "".join(f"{i % 7},{i % 2}\n" for i in range(60)))
+    (lab.folder / "data.csv").write_text(
+        "a,label\n" + "".join(f"{i % 7},{i % 2}\n" for i in range(60))
+    )
     lab.job(
         rounds=3,
         sites=6,
@@ -363,7 +391,9 @@ def test_a_simulation_shows_its_clock_and_privacy(page, lab):
     lab.roundel("simulate", "job.yaml", "--dir", "run")
     status = lab.status()
     visit(page, Dashboard(lab, "run"), "run?run=run")
-    expect(page.locator('[data-tile="Privacy spent"]')).to_contain_text(f"ε {status['epsilon']:.3g} of 8")
+    expect(page.locator('[data-tile="Privacy spent"]')).to_contain_text(
+        f"ε {status['epsilon']:.3g} of 8"
+    )
     expect(page.locator(".simulated .lane[data-site]")).to_have_count(6)
     page.get_by_role("link", name="Charts").click()
     page.get_by_role("button", name="Simulated time").click()

@@ -6,8 +6,23 @@ export function url(what, params = {}) {
   return `api/${what}?${changed("", params)}`;
 }
 
+// A browser fails requests once too many are open, as a comparison of 1,000 runs would have them.
+const OPEN_AT_MOST = 12;
+const queue = [];
+let open = 0;
+
+async function fetchInTurn(address) {
+  if (open++ >= OPEN_AT_MOST) await new Promise((go) => queue.push(go));
+  try {
+    return await fetch(address);
+  } finally {
+    open--;
+    queue.pop()?.(); // The latest question is about what is on the screen now.
+  }
+}
+
 export async function ask(what, params) {
-  const response = await fetch(url(what, params)).catch(() => {
+  const response = await fetchInTurn(url(what, params)).catch(() => {
     throw new Error("`roundel ui` does not answer");
   });
   if (!response.ok) throw new Error((await response.text()) || response.statusText);

@@ -5,14 +5,23 @@ import { byName, count } from "./format.js";
 import { Panel } from "./panel.js";
 import { place } from "./place.js";
 
-export const AXES = [["step", "Step"], ["wall", "Wall time"], ["simulated", "Simulated time"]];
+export const AXES = [
+  ["step", "Step"],
+  ["wall", "Wall time"],
+  ["simulated", "Simulated time"],
+];
 const MACHINE = "system";
 
 /** Each run's contents. One that cannot be read has none, and is named in `failures`. */
 export async function gather(runs, bySite) {
   const answers = await Promise.allSettled(runs.map((run) => run.contents(bySite)));
-  const failures = answers.flatMap(({ reason }, i) => (reason ? [`${runs[i].id}: ${reason.message}`] : []));
-  return { contents: answers.map(({ value }) => value ?? { series: [], series_count: 0 }), failures };
+  const failures = answers.flatMap(({ reason }, i) =>
+    reason ? [`${runs[i].id}: ${reason.message}`] : [],
+  );
+  return {
+    contents: answers.map(({ value }) => value ?? { series: [], series_count: 0 }),
+    failures,
+  };
 }
 
 /** What sites log by step gets a chart apart from what goes by round. */
@@ -48,13 +57,17 @@ function divide(charts) {
     if (!sections.has(name)) sections.set(name, []);
     sections.get(name).push(chart);
   }
-  return [...sections].filter(([, some]) => some.length).sort(([a], [b]) => (a === MACHINE) - (b === MACHINE));
+  return [...sections]
+    .filter(([, some]) => some.length)
+    .sort(([a], [b]) => (a === MACHINE) - (b === MACHINE));
 }
 
 export class Charts {
   panels = new Map();
   sections = new Map();
-  search = searchBox("Filter charts", place.get("filter"), (filter) => place.set({ filter }, { soon: true }));
+  search = searchBox("Filter charts", place.get("filter"), (filter) =>
+    place.set({ filter }, { soon: true }),
+  );
   weight = h("output");
   slider = h("input", {
     type: "range",
@@ -64,7 +77,13 @@ export class Charts {
     oninput: () => place.set({ smooth: Number(this.slider.value) || null }, { soon: true }),
   });
   controls = h(".contents");
-  toolbar = h(".toolbar", { hidden: true }, this.search, h("label.slider", null, "Smoothing", this.slider, this.weight), this.controls);
+  toolbar = h(
+    ".toolbar",
+    { hidden: true },
+    this.search,
+    h("label.slider", null, "Smoothing", this.slider, this.weight),
+    this.controls,
+  );
   board = h(".board");
   foot = h();
   element = h("div", null, this.toolbar, this.board, this.foot);
@@ -78,7 +97,9 @@ export class Charts {
     const axes = AXES.slice(0, simulated ? 3 : 2);
     const axis = axes.find(([name]) => name === place.get("axis"))?.[0] ?? "step";
     const words = place.get("filter").toLowerCase().split(/\s+/);
-    const charts = all.filter(({ name }) => words.every((word) => name.toLowerCase().includes(word)));
+    const charts = all.filter(({ name }) =>
+      words.every((word) => name.toLowerCase().includes(word)),
+    );
     this.toolbar.hidden = all.length === 0;
     this.showControls(axes, axis, runs.some((run) => run.federation) && { bySite });
     this.showBoard(charts, axis);
@@ -86,11 +107,16 @@ export class Charts {
     refill(this.foot, [all.length, charts.length, left, runs.length, failures], () => {
       if (charts.length) {
         const advice = "Drag over a chart to zoom, and double-click to go back.";
-        return h("p.faint.hint", null, left ? `${count(left)} further series are left out; see roundel metrics.` : advice);
+        return h(
+          "p.faint.hint",
+          null,
+          left ? `${count(left)} further series are left out; see roundel metrics.` : advice,
+        );
       }
       if (all.length) return empty("No chart matches", "The filter looks at the metrics' names.");
       if (!runs.length) return empty("Every run is hidden", "Click a name above to show it again.");
-      const advice = "Numbers from run.log(…), site.log(…) and each round's metrics appear here as they arrive.";
+      const advice =
+        "Numbers from run.log(…), site.log(…) and each round's metrics appear here as they arrive.";
       return !failures.length && empty("No metrics yet", advice);
     });
     if (failures.length) throw new Error(failures.join("\n"));
@@ -99,11 +125,17 @@ export class Charts {
   showControls(axes, axis, sites) {
     const log = place.get("log") === "1";
     const without = (prefix) =>
-      Object.fromEntries([...place.params.keys()].filter((name) => name.startsWith(prefix)).map((name) => [name, null]));
+      Object.fromEntries(
+        [...place.params.keys()]
+          .filter((name) => name.startsWith(prefix))
+          .map((name) => [name, null]),
+      );
     this.slider.value = Number(place.get("smooth")) || 0;
     this.weight.value = Number(this.slider.value).toFixed(2);
     refill(this.controls, [axes, axis, log, sites], () => [
-      segments("Horizontal axis", axes, axis, (name) => place.set({ ...without("zoom:"), axis: name === "step" ? null : name })),
+      segments("Horizontal axis", axes, axis, (name) =>
+        place.set({ ...without("zoom:"), axis: name === "step" ? null : name }),
+      ),
       toggle("Log scale", log, (on) => place.set({ ...without("log:"), log: on ? 1 : null })),
       sites && toggle("By site", sites.bySite, (on) => place.set({ by: on ? "site" : null })),
     ]);
@@ -115,14 +147,20 @@ export class Charts {
       if (!this.sections.has(name)) {
         const grid = h(".grid");
         const summary = h("summary", null, name === MACHINE ? "Machine" : name);
-        this.sections.set(name, { grid, element: name ? h("details.section", { open: true }, summary, grid) : grid });
+        this.sections.set(name, {
+          grid,
+          element: name ? h("details.section", { open: true }, summary, grid) : grid,
+        });
       }
       for (const { id, name: title, apart, lines } of some) {
         panels.set(id, this.panels.get(id) ?? new Panel(id, title, apart && "logged by sites"));
         panels.get(id).show(lines, axis);
       }
       const { grid, element } = this.sections.get(name);
-      arrange(grid, some.map(({ id }) => panels.get(id).element));
+      arrange(
+        grid,
+        some.map(({ id }) => panels.get(id).element),
+      );
       return element;
     });
     for (const [id, panel] of this.panels) if (!panels.has(id)) panel.close();

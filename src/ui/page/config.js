@@ -30,10 +30,18 @@ function sectionsOf(run, { config, job, script }) {
 function diffCard(diff) {
   const kind = (line) => ({ "+": "added", "-": "removed", "@": "place" })[line[0]];
   const lines = diff.split("\n");
-  const rows = lines.slice(0, DIFF_LINES_AT_MOST).map((line) => h("span", { "data-change": kind(line) }, `${line}\n`));
-  const save = () => saveAs("uncommitted.diff", new Blob([diff], { type: "application/octet-stream" }));
-  const more = lines.length > rows.length && `… and ${plural(lines.length - rows.length, "more line")}`;
-  return card("Uncommitted changes", h("button.plain", { onclick: save }, "Download"), h("pre.diff", { tabindex: 0 }, rows, more));
+  const rows = lines
+    .slice(0, DIFF_LINES_AT_MOST)
+    .map((line) => h("span", { "data-change": kind(line) }, `${line}\n`));
+  const save = () =>
+    saveAs("uncommitted.diff", new Blob([diff], { type: "application/octet-stream" }));
+  const more =
+    lines.length > rows.length && `… and ${plural(lines.length - rows.length, "more line")}`;
+  return card(
+    "Uncommitted changes",
+    h("button.plain", { onclick: save }, "Download"),
+    h("pre.diff", { tabindex: 0 }, rows, more),
+  );
 }
 
 export class Config {
@@ -54,22 +62,44 @@ export class Config {
     const several = runs.length > 1;
     const all = !several || place.get("keys") === "all";
     const wanted = place.get("key").toLowerCase();
-    refill(this.controls, [several, all], () => several && toggle("Only differences", !all, (on) => place.set({ keys: on ? null : "all" })));
+    refill(
+      this.controls,
+      [several, all],
+      () =>
+        several && toggle("Only differences", !all, (on) => place.set({ keys: on ? null : "all" })),
+    );
     const values = runs.map((run, i) => sectionsOf(run, records[i]));
     const sections = Object.keys(values[0] ?? {}).map((title) => {
       const maps = values.map((one) => one[title]);
       const rows = [...new Set(maps.flatMap((map) => [...map.keys()]))].sort(byName).map((name) => {
-        const kinds = new Set(maps.map((map) => `${typeof map.get(name)} ${setting(map.get(name))}`));
-        return { name, differs: kinds.size > 1, cells: maps.map((map) => (map.has(name) ? setting(map.get(name)) : null)) };
+        const kinds = new Set(
+          maps.map((map) => `${typeof map.get(name)} ${setting(map.get(name))}`),
+        );
+        return {
+          name,
+          differs: kinds.size > 1,
+          cells: maps.map((map) => (map.has(name) ? setting(map.get(name)) : null)),
+        };
       });
-      return { title, rows: rows.filter(({ name, differs }) => (all || differs) && name.toLowerCase().includes(wanted)) };
+      return {
+        title,
+        rows: rows.filter(
+          ({ name, differs }) => (all || differs) && name.toLowerCase().includes(wanted),
+        ),
+      };
     });
     const shown = sections.filter(({ rows }) => rows.length);
     const diff = !several && !wanted && records[0]?.script?.git?.diff;
     refill(this.body, [shown, diff, runs.map((run) => run.label)], () => {
-      if (shown.length) return [several ? sideBySide(runs, shown) : shown.map(alone), typeof diff === "string" && diff && diffCard(diff)];
+      if (shown.length)
+        return [
+          several ? sideBySide(runs, shown) : shown.map(alone),
+          typeof diff === "string" && diff && diffCard(diff),
+        ];
       if (wanted) return empty("No key matches");
-      return all ? empty("No config", "Pass config={…} to roundel.track, or give the job a config section.") : empty("These runs do not differ", "Their configs and last metrics are the same.");
+      return all
+        ? empty("No config", "Pass config={…} to roundel.track, or give the job a config section.")
+        : empty("These runs do not differ", "Their configs and last metrics are the same.");
     });
   }
 }
@@ -78,20 +108,41 @@ function rowsOf(rows) {
   const cell = (text) => (text === null ? h("td.faint", null, "–") : h("td.value", null, text));
   const more = rows.length - ROWS_AT_MOST;
   return [
-    rows.slice(0, ROWS_AT_MOST).map(({ name, differs, cells }) => h("tr", { "data-differs": differs }, h("th.key", { scope: "row" }, name), cells.map(cell))),
+    rows
+      .slice(0, ROWS_AT_MOST)
+      .map(({ name, differs, cells }) =>
+        h("tr", { "data-differs": differs }, h("th.key", { scope: "row" }, name), cells.map(cell)),
+      ),
     more > 0 && h("tr", null, h("td.faint", null, `${plural(more, "more key")}; use the filter`)),
   ];
 }
 
 function alone({ title, rows }) {
-  return card(title, null, h(title === "Packages" ? ".capped.scroller" : ".scroller", { tabindex: 0 }, h("table.pairs", null, h("tbody", null, rowsOf(rows)))));
+  return card(
+    title,
+    null,
+    h(
+      title === "Packages" ? ".capped.scroller" : ".scroller",
+      { tabindex: 0 },
+      h("table.pairs", null, h("tbody", null, rowsOf(rows))),
+    ),
+  );
 }
 
 function sideBySide(runs, sections) {
-  const heading = (run) => h("th", null, h("a.member", { href: link("run", { run: run.id }) }, swatch(run.colour), run.label));
+  const heading = (run) =>
+    h(
+      "th",
+      null,
+      h("a.member", { href: link("run", { run: run.id }) }, swatch(run.colour), run.label),
+    );
   const rows = sections.map(({ title, rows: some }) => [
     h("tr.part", null, h("th", { scope: "rowgroup" }, title), h("td", { colspan: runs.length })),
     rowsOf(some),
   ]);
-  return h(".card.differences", { "data-all": place.get("keys") === "all" }, table([h("td"), runs.map(heading)], rows));
+  return h(
+    ".card.differences",
+    { "data-all": place.get("keys") === "all" },
+    table([h("td"), runs.map(heading)], rows),
+  );
 }

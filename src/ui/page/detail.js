@@ -47,13 +47,15 @@ export class Detail {
     const usable = this.all.filter((run) => run.state !== "damaged");
     const hidden = new Set(place.all("hide"));
     this.runs = this.one ? usable.slice(0, 1) : usable.filter((run) => !hidden.has(run.id));
-    document.title = `${this.one?.name ?? "Compare"} · Roundel`;
+    document.title = `${this.one?.label ?? "Compare"} · Roundel`;
 
     const facts = this.all.map((run) => [run.id, run.label, run.stamp, run.state, run.reason]);
     refill(this.head, [facts, missing, [...hidden], home], () => {
       const back = h("a.button", { href: home }, "All runs");
       if (!found.length) {
-        const why = ids.length ? `${ids[0]} may have been moved or removed.` : "The link names none.";
+        const why = ids.length
+          ? `${ids[0]} may have been moved or removed.`
+          : "The link names none.";
         return empty("There is no such run", why, back);
       }
       return this.one ? this.describe(this.one, home) : this.list(hidden, missing, home);
@@ -73,15 +75,26 @@ export class Detail {
     const facts = [
       progress(run),
       !damaged && `started ${date(run.started).slice(0, 16)}`,
-      !damaged && `${isLive(run) ? "so far" : "took"} ${duration(Math.max(0, run.updated - run.started))}`,
+      !damaged &&
+        `${isLive(run) ? "so far" : "took"} ${duration(Math.max(0, run.updated - run.started))}`,
     ];
     const ended = run.reason && !isLive(run);
     const grave = damaged || run.state === "failed";
     return [
       heading(home, run.name || run.id, badge(run.state), labels(run)),
-      h(".facts", null, h("code", null, run.folder), facts.map((fact) => fact && h("span", null, fact))),
+      h(
+        ".facts",
+        null,
+        h("code", null, run.folder),
+        facts.map((fact) => fact && h("span", null, fact)),
+      ),
       ended && (grave ? problem(run.reason) : h(".notice", null, run.reason)),
-      run.dropped > 0 && h(".notice.warning", null, `${plural(run.dropped, "logged value")} could not be kept; the log says why.`),
+      run.dropped > 0 &&
+        h(
+          ".notice.warning",
+          null,
+          `${plural(run.dropped, "logged value")} could not be kept; the log says why.`,
+        ),
     ];
   }
 
@@ -89,16 +102,30 @@ export class Detail {
     const chip = (run) => {
       const on = !hidden.has(run.id);
       const hide = on ? [...hidden, run.id] : [...hidden].filter((id) => id !== run.id);
-      const attributes = { "aria-pressed": on, title: `Show or hide ${run.id}`, "data-key": run.id };
+      const attributes = {
+        "aria-pressed": on,
+        title: `Show or hide ${run.id}`,
+        "data-key": run.id,
+      };
       const onclick = () => place.set({ hide });
-      return h("button.member", { ...attributes, onclick }, swatch(run.colour), h("span.clip", null, run.label));
+      return h(
+        "button.member",
+        { ...attributes, onclick },
+        swatch(run.colour),
+        h("span.clip", null, run.label),
+      );
     };
     const damaged = this.all.filter((run) => run.state === "damaged");
     const usable = this.all.filter((run) => run.state !== "damaged");
     const more = usable.length - NAMED_AT_MOST;
     return [
       heading(home, `Comparing ${plural(usable.length, "run")}`),
-      h(".members", null, usable.slice(0, NAMED_AT_MOST).map(chip), more > 0 && h("span.faint", null, `and ${count(more)} more`)),
+      h(
+        ".members",
+        null,
+        usable.slice(0, NAMED_AT_MOST).map(chip),
+        more > 0 && h("span.faint", null, `and ${count(more)} more`),
+      ),
       damaged.map((run) => problem(`${run.id} is left out: ${run.reason}`)),
       missing.length > 0 && h(".notice.warning", null, `No longer here: ${missing.join(", ")}`),
     ];
@@ -109,7 +136,9 @@ export class Detail {
     const links = tabs.map((tab) => [place.with({ tab: tab.name }), tab.title, tab === current]);
     this.tabs.hidden = !current;
     refill(this.tabs, links, () =>
-      links.map(([href, title, on]) => h("a", { href, "aria-current": on && "page", "data-key": title }, title)),
+      links.map(([href, title, on]) =>
+        h("a", { href, "aria-current": on && "page", "data-key": title }, title),
+      ),
     );
     if (current !== this.current) {
       this.close();
@@ -117,7 +146,10 @@ export class Detail {
       const tab = (this.tab = current && new current.Tab());
       this.update = oneAtATime(async () => {
         if (tab !== this.tab) return;
-        const text = await tab?.show(this.runs).then(() => "", (error) => error.message);
+        const text = await tab?.show(this.runs).then(
+          () => "",
+          (error) => error.message,
+        );
         if (tab === this.tab) refill(this.trouble, text ?? "", () => text && problem(text));
       });
       fill(this.stage, tab?.element);
@@ -139,5 +171,10 @@ export class Detail {
 
 function heading(home, title, ...more) {
   const back = h("a.faint", { href: home }, "Runs");
-  return h(".title", null, h(".crumbs", null, back, h("span.faint", null, "/"), h("h1", null, title)), more);
+  return h(
+    ".title",
+    null,
+    h(".crumbs", null, back, h("span.faint", null, "/"), h("h1", null, title)),
+    more,
+  );
 }

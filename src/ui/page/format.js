@@ -44,7 +44,11 @@ export function duration(seconds) {
   if (seconds < 59.5) return `${+seconds.toFixed(seconds < 10 ? 2 : 1)}s`;
   const whole = Math.round(seconds);
   const [big, bigName, small, smallName] =
-    whole < 3600 ? [60, "m", 1, "s"] : whole < 86400 ? [3600, "h", 60, "m"] : [86400, "d", 3600, "h"];
+    whole < 3600
+      ? [60, "m", 1, "s"]
+      : whole < 86400
+        ? [3600, "h", 60, "m"]
+        : [86400, "d", 3600, "h"];
   const rest = Math.floor((whole % big) / small);
   return `${Math.floor(whole / big)}${bigName}${rest ? ` ${rest}${smallName}` : ""}`;
 }

@@ -5,7 +5,11 @@ import { empty, fill, h, problem, refill, searchBox, segments } from "./dom.js";
 import { date } from "./format.js";
 import { place } from "./place.js";
 
-const LEVELS = [["0", "All"], ["1", "Warnings"], ["2", "Errors"]];
+const LEVELS = [
+  ["0", "All"],
+  ["1", "Warnings"],
+  ["2", "Errors"],
+];
 const FOLLOWED_AT_MOST = 5000; // Lines; following a run for days must not fill the browser.
 
 function toRow([id, time, level, site, text]) {
@@ -16,12 +20,20 @@ function toRow([id, time, level, site, text]) {
 }
 
 export class Log {
-  search = searchBox("Search the log", place.get("text"), (text) => place.set({ text }, { soon: true }));
+  search = searchBox("Search the log", place.get("text"), (text) =>
+    place.set({ text }, { soon: true }),
+  );
   controls = h(".contents");
   earlier = h("button", { hidden: true, onclick: () => this.loadEarlier() }, "Earlier lines");
   lines = h();
   foot = h();
-  window = h(".card.log", { tabindex: 0, role: "log", "aria-live": "off" }, this.earlier, this.lines, this.foot);
+  window = h(
+    ".card.log",
+    { tabindex: 0, role: "log", "aria-live": "off" },
+    this.earlier,
+    this.lines,
+    this.foot,
+  );
   element = h("div", null, h(".toolbar", null, this.search, this.controls), this.window);
 
   async show([run]) {
@@ -29,12 +41,24 @@ export class Log {
     const filter = { run: run.id, level, site: place.get("site"), text: place.get("text") };
     refill(this.controls, [level, filter.site], () => [
       segments("Level", LEVELS, level, (value) => place.set({ level: Number(value) || null })),
-      filter.site && h("button", { "aria-pressed": true, title: "Show all sites", onclick: () => place.set({ site: null }) }, `${filter.site} ×`),
+      filter.site &&
+        h(
+          "button",
+          {
+            "aria-pressed": true,
+            title: "Show all sites",
+            onclick: () => place.set({ site: null }),
+          },
+          `${filter.site} ×`,
+        ),
     ]);
     const same = JSON.stringify(filter) === JSON.stringify(this.filter);
     const seen = JSON.stringify(version(run));
     if (same && seen === this.seen) return;
-    const { lines, more } = await get("log", { ...filter, after: same ? this.lines.lastChild?.dataset.id : null });
+    const { lines, more } = await get("log", {
+      ...filter,
+      after: same ? this.lines.lastChild?.dataset.id : null,
+    });
     const { scrollHeight, scrollTop, clientHeight } = this.window;
     const following = !same || scrollHeight - scrollTop - clientHeight < 24;
     if (same && more && !following) return; // It would take away what is being read.
@@ -49,7 +73,9 @@ export class Log {
       this.earlier.hidden = false;
     }
     const filtered = filter.text || filter.site || level !== "0";
-    const nothing = filtered ? empty("No line matches") : empty("The log is empty", "What the run prints and reports appears here.");
+    const nothing = filtered
+      ? empty("No line matches")
+      : empty("The log is empty", "What the run prints and reports appears here.");
     fill(this.foot, !this.lines.firstChild && nothing);
     if (following) this.window.scrollTop = this.window.scrollHeight;
   }

@@ -26,7 +26,12 @@ const darkSystem = matchMedia("(prefers-color-scheme: dark)");
 const outage = h();
 const pulse = h("span.pulse");
 const stage = h("main");
-const home = h("a.brand", { href: link("runs") }, h("img", { src: "icon.svg", alt: "" }), "Roundel");
+const home = h(
+  "a.brand",
+  { href: link("runs") },
+  h("img", { src: "icon.svg", alt: "" }),
+  "Roundel",
+);
 const help = h(
   "dialog",
   { "aria-label": "Keys", onclick: () => help.close() },

@@ -20,11 +20,16 @@ async function picture(src, alt) {
 
 function grid({ columns, rows }) {
   const cell = (value) =>
-    typeof value === "number" ? h("td.number", { title: value }, Number.isInteger(value) ? String(value) : number(value, 6)) : h("td.prose", null, setting(value ?? ""));
+    typeof value === "number"
+      ? h("td.number", { title: value }, Number.isInteger(value) ? String(value) : number(value, 6))
+      : h("td.prose", null, setting(value ?? ""));
   const heading = (name, i) => h(typeof rows[0]?.[i] === "number" ? "th.number" : "th", null, name);
   const more = rows.length - ROWS_AT_MOST;
   return [
-    table(columns.map(heading), rows.slice(0, ROWS_AT_MOST).map((row) => h("tr", null, row.map(cell)))),
+    table(
+      columns.map(heading),
+      rows.slice(0, ROWS_AT_MOST).map((row) => h("tr", null, row.map(cell))),
+    ),
     more > 0 && h("p.faint.hint", null, `and ${plural(more, "more row")}`),
   ];
 }
@@ -41,7 +46,13 @@ class Exhibit {
   constructor(title, owner) {
     this.id = title;
     const header = h("header", null, h("h2.clip", { title }, title), owner);
-    const control = h("label.slider", null, h("span.unseen", null, `Step of ${title}`), this.slider, this.step);
+    const control = h(
+      "label.slider",
+      null,
+      h("span.unseen", null, `Step of ${title}`),
+      this.slider,
+      this.step,
+    );
     this.element = h("section.card", { "data-media": title }, header, this.body, control);
     this.forget = watchSight(this.element, (near) => (this.near = near) && this.update());
   }
@@ -97,10 +108,19 @@ class Exhibit {
   showHistogram({ edges, counts, non_finite: odd }) {
     if (!this.element.isConnected) return;
     this.frame ??= h(".plot", { role: "img", "aria-label": "Histogram" }, this.plot.canvas);
-    arrange(this.body, [this.frame, ...(odd > 0 ? [h("p.odd.hint", null, `${count(odd)} NaN or infinite`)] : [])]);
+    arrange(this.body, [
+      this.frame,
+      ...(odd > 0 ? [h("p.odd.hint", null, `${count(odd)} NaN or infinite`)] : []),
+    ]);
     const points = counts.map((y, i) => ({ x: edges[i] / 2 + edges[i + 1] / 2, y, i }));
-    const describe = ({ y, i }) => `${number(y)} from ${number(edges[i])} to ${number(edges[i + 1])}`;
-    this.plot.drawBars([{ colour: this.run.colour, points }], { min: edges[0], max: edges.at(-1) }, {}, describe);
+    const describe = ({ y, i }) =>
+      `${number(y)} from ${number(edges[i])} to ${number(edges[i + 1])}`;
+    this.plot.drawBars(
+      [{ colour: this.run.colour, points }],
+      { min: edges[0], max: edges.at(-1) },
+      {},
+      describe,
+    );
   }
 
   fail(error) {
@@ -116,7 +136,11 @@ class Exhibit {
 
 export class Media {
   exhibits = new Map();
-  toolbar = h(".toolbar", { hidden: true }, searchBox("Filter media", place.get("media"), (media) => place.set({ media }, { soon: true })));
+  toolbar = h(
+    ".toolbar",
+    { hidden: true },
+    searchBox("Filter media", place.get("media"), (media) => place.set({ media }, { soon: true })),
+  );
   grid = h(".grid.narrow");
   foot = h();
   element = h("div", null, this.toolbar, this.grid, this.foot);
@@ -130,20 +154,35 @@ export class Media {
       .sort((a, b) => byName(a.series.name, b.series.name));
     const wanted = place.get("media").toLowerCase();
     const exhibits = new Map();
-    for (const { run, series } of all.filter((one) => one.series.name.toLowerCase().includes(wanted))) {
+    for (const { run, series } of all.filter((one) =>
+      one.series.name.toLowerCase().includes(wanted),
+    )) {
       const name = JSON.stringify(key(run, series));
-      const owner = () => h(".legend", null, place.view !== "run" && h("span", null, swatch(run.colour), h("span.clip", null, run.label)), series.site);
+      const owner = () =>
+        h(
+          ".legend",
+          null,
+          place.view !== "run" &&
+            h("span", null, swatch(run.colour), h("span.clip", null, run.label)),
+          series.site,
+        );
       exhibits.set(name, this.exhibits.get(name) ?? new Exhibit(series.name, owner()));
       exhibits.get(name).show(run, series);
     }
     for (const [name, exhibit] of this.exhibits) if (!exhibits.has(name)) exhibit.close();
     this.exhibits = exhibits;
-    arrange(this.grid, [...exhibits.values()].map((exhibit) => exhibit.element));
+    arrange(
+      this.grid,
+      [...exhibits.values()].map((exhibit) => exhibit.element),
+    );
     this.toolbar.hidden = all.length === 0;
     refill(this.foot, [all.length > 0, exhibits.size > 0], () => {
       if (exhibits.size) return null;
       if (all.length) return empty("Nothing matches", "The filter looks at names.");
-      return empty("No media yet", "Logged images, figures, text, histograms and tables appear here, step by step.");
+      return empty(
+        "No media yet",
+        "Logged images, figures, text, histograms and tables appear here, step by step.",
+      );
     });
     if (failures.length) throw new Error(failures.join("\n"));
   }

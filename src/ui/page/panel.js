@@ -104,29 +104,44 @@ export class Panel {
     const href = url("csv", { lines: JSON.stringify(lines), axis: this.axis });
     const tool = (text, title, onclick, more) =>
       h("button.plain", { title, onclick, "data-key": text, ...more }, text);
-    const save = () => this.plot.chart && this.plot.save(this.title, this.lines.map((line) => [line.colour, line.label]));
+    const save = () =>
+      this.plot.chart &&
+      this.plot.save(
+        this.title,
+        this.lines.map((line) => [line.colour, line.label]),
+      );
     const widen = () => {
       const others = place.all("wide").filter((id) => id !== this.id);
       place.set({ wide: this.wide ? others : [...others, this.id] });
     };
     refill(this.tools, [href, this.log, this.wide], () => [
-      this.zoom && tool("Reset zoom", "Or double-click", () => this.setZoom(null), { class: "lit" }),
+      this.zoom &&
+        tool("Reset zoom", "Or double-click", () => this.setZoom(null), { class: "lit" }),
       tool("Log", "Log scale (l)", () => this.switchLog(), { "aria-pressed": this.log }),
       tool("PNG", "Save the picture", save),
-      h("a.button.plain", { href, download: "", title: "Save every point in view", "data-key": "CSV" }, "CSV"),
+      h(
+        "a.button.plain",
+        { href, download: "", title: "Save every point in view", "data-key": "CSV" },
+        "CSV",
+      ),
       iconButton("widen", "Full width", widen, { "aria-pressed": this.wide, "data-key": "wide" }),
     ]);
   }
 
   switchLog() {
     const usual = this.log !== (place.get("log") === "1");
-    place.set({ [`log:${this.id}`]: usual ? null : Number(!this.log), [`zoom:${this.id}`]: this.zoom?.slice(0, 2).join("_") });
+    place.set({
+      [`log:${this.id}`]: usual ? null : Number(!this.log),
+      [`zoom:${this.id}`]: this.zoom?.slice(0, 2).join("_"),
+    });
   }
 
   setZoom(range) {
     const tidy = (value, i) => {
       const span = range[i | 1] - range[i & 2];
-      return +value.toPrecision(Math.min(17, 4 + Math.max(0, Math.ceil(Math.log10(Math.abs(value) / span)))));
+      return +value.toPrecision(
+        Math.min(17, 4 + Math.max(0, Math.ceil(Math.log10(Math.abs(value) / span)))),
+      );
     };
     place.set({ [`zoom:${this.id}`]: range?.map(tidy).join("_") });
   }
@@ -160,13 +175,23 @@ export class Panel {
     const buckets = Math.min(2000, Math.ceil(pixels / 100) * 100 || 600);
     const longest = Math.max(...lines.map((line) => this.reach(line)));
     const share = (line) => (this.reach(line) > 0 ? this.reach(line) / longest : 1);
-    const answers = await Promise.allSettled(lines.map((line) => this.fetchCurve(line, buckets, share(line))));
+    const answers = await Promise.allSettled(
+      lines.map((line) => this.fetchCurve(line, buckets, share(line))),
+    );
     if (!this.element.isConnected) return;
     const failure = answers.find((answer) => answer.reason)?.reason.message;
     const loaded = answers.flatMap(({ value }, i) => (value ? [{ ...lines[i], ...value }] : []));
     const weight = Math.min(0.99, Math.max(0, Number(place.get("smooth")) || 0));
-    const facts = JSON.stringify([this.zoom, this.log, weight, ink("text"), lines.map((line) => line.colour), failure]);
-    if (facts === this.facts && loaded.every((line, i) => line.curve === this.drawn[i]?.curve)) return;
+    const facts = JSON.stringify([
+      this.zoom,
+      this.log,
+      weight,
+      ink("text"),
+      lines.map((line) => line.colour),
+      failure,
+    ]);
+    if (facts === this.facts && loaded.every((line, i) => line.curve === this.drawn[i]?.curve))
+      return;
     this.facts = facts;
     this.drawn = loaded;
     this.draw(weight);
@@ -184,7 +209,12 @@ export class Panel {
       const data = drawable(line.points, log);
       const alone = (i) => !(data[i - 1]?.y > -Infinity) && !(data[i + 1]?.y > -Infinity);
       const dotted = weight === 0 && data.length <= DOTTED_UP_TO && drawn.length <= NAMED_AT_MOST;
-      const style = { borderJoinStyle: "round", pointRadius: 0, pointBorderWidth: 0, clip: zoom ? 0 : 4 };
+      const style = {
+        borderJoinStyle: "round",
+        pointRadius: 0,
+        pointBorderWidth: 0,
+        clip: zoom ? 0 : 4,
+      };
       const main = {
         ...style,
         data,
@@ -193,18 +223,28 @@ export class Panel {
         backgroundColor: colourOf(colour),
         borderDash: dashOf(colour),
         borderWidth: drawn.length > 20 ? 1 : 1.75,
-        pointRadius: dotted ? 2.25 : data.some((point, i) => alone(i) && point.y > -Infinity) ? data.map((_, i) => 2 * alone(i)) : 0,
+        pointRadius: dotted
+          ? 2.25
+          : data.some((point, i) => alone(i) && point.y > -Infinity)
+            ? data.map((_, i) => 2 * alone(i))
+            : 0,
       };
       if (!curve.dense && weight === 0) return [main];
       const borderColor = colourOf(colour) + (drawn.length > 3 ? "38" : "48");
-      return [main, { ...style, data: drawable(curve.raw, log), borderColor, borderWidth: 1, order: 1 }];
+      return [
+        main,
+        { ...style, data: drawable(curve.raw, log), borderColor, borderWidth: 1, order: 1 },
+      ];
     });
     const ends = drawn.flatMap(({ all }) => [all.from, all.to]).filter(Number.isFinite);
     this.extent = ends.length ? [Math.min(...ends), Math.max(...ends)] : [0, 1];
     if (this.extent[0] === this.extent[1]) this.extent = [this.extent[0] - 1, this.extent[0] + 1];
     const [min, max] = zoom ?? this.extent;
     const x = axis({ unit: this.axis === "step" ? "step" : "time", min, max });
-    const [low, high] = zoom?.length === 4 && (!log || zoom[2] > 0) ? zoom.slice(2) : heights(datasets, min, max, log);
+    const [low, high] =
+      zoom?.length === 4 && (!log || zoom[2] > 0)
+        ? zoom.slice(2)
+        : heights(datasets, min, max, log);
     this.plot.draw(datasets, { x, y: axis({ upright: true, log, min: low, max: high }) });
     this.element.dataset.drawn = drawn.length;
   }
@@ -213,12 +253,19 @@ export class Panel {
     const entry = ({ colour, label, series }) =>
       h("span", { title: `${label}: ${series.value} at step ${series.step}` }, [
         swatch(colour),
-        h("span.clip", null, this.drawn.length > 1 || series.site ? label : `${series.by_round ? "round" : "step"} ${count(series.step)}`),
+        h(
+          "span.clip",
+          null,
+          this.drawn.length > 1 || series.site
+            ? label
+            : `${series.by_round ? "round" : "step"} ${count(series.step)}`,
+        ),
         h("b", null, number(series.value)),
       ]);
     const more = this.drawn.length - NAMED_AT_MOST;
     const odd = this.drawn.reduce((sum, line) => sum + line.all.oddCount, 0);
-    const below = this.log && this.drawn.some((line) => line.curve.raw.some((point) => point.y <= 0));
+    const below =
+      this.log && this.drawn.some((line) => line.curve.raw.some((point) => point.y <= 0));
     fill(this.legend, [
       this.drawn.slice(0, NAMED_AT_MOST).map(entry),
       more > 0 && h("span", null, `and ${more} more`),
@@ -251,7 +298,11 @@ export class Panel {
     const { top, bottom } = this.plot.chart.chartArea;
     const upright = Math.abs(at.y - anchor.y) >= SHORTEST_UPRIGHT_DRAG;
     const rising = (a, b) => a - b;
-    return { upright, x: [anchor.x, at.x].sort(rising), y: upright ? [anchor.y, at.y].sort(rising) : [top, bottom] };
+    return {
+      upright,
+      x: [anchor.x, at.x].sort(rising),
+      y: upright ? [anchor.y, at.y].sort(rising) : [top, bottom],
+    };
   }
 
   endDrag(event) {
@@ -282,7 +333,9 @@ export class Panel {
     const box = this.dragged(at);
     const x = chart.scales.x.getValueForPixel(at.x);
     const y = chart.scales.y.getValueForPixel(at.y);
-    const hits = this.drawn.filter((line) => line.points.length).map((line) => ({ line, ...nearest(line.points, x) }));
+    const hits = this.drawn
+      .filter((line) => line.points.length)
+      .map((line) => ({ line, ...nearest(line.points, x) }));
     this.readout.hidden = Boolean(box) || hits.length === 0;
     if (this.readout.hidden) return void (box && this.mark(box.x, box.y));
     const closest = hits.reduce((a, b) => (Math.abs(b.x - x) < Math.abs(a.x - x) ? b : a));
@@ -293,14 +346,19 @@ export class Panel {
       .sort((a, b) => Math.abs(a.y - y) - Math.abs(b.y - y))
       .slice(0, POINTED_AT_MOST)
       .sort((a, b) => b.y - a.y);
-    fill(this.readout, h("header", null, this.spell(closest)), shown.map((hit) => this.readLine(hit, closest)));
+    fill(
+      this.readout,
+      h("header", null, this.spell(closest)),
+      shown.map((hit) => this.readLine(hit, closest)),
+    );
     const { offsetWidth } = this.readout;
     const left = at.x > chart.width / 2 ? at.x - offsetWidth - 14 : at.x + 14;
     this.readout.style.left = `${Math.max(0, Math.min(left, chart.width - offsetWidth))}px`;
   }
 
   spell({ x, line }, brief = false) {
-    if (this.axis === "step") return `${line.series.by_round ? "round" : "step"} ${count(Math.round(x))}`;
+    if (this.axis === "step")
+      return `${line.series.by_round ? "round" : "step"} ${count(Math.round(x))}`;
     return duration(x) + (this.axis === "wall" && !brief ? ` · ${date(x + line.run.started)}` : "");
   }
 
@@ -308,19 +366,34 @@ export class Panel {
     const { line, y, value = y, low, high } = hit;
     const { min, max } = this.plot.chart.scales.x;
     const notes = [
-      hit.count > 1 ? `${number(low)} to ${number(high)}` : Number.isFinite(y) && value !== y && `raw ${number(value)}`,
+      hit.count > 1
+        ? `${number(low)} to ${number(high)}`
+        : Number.isFinite(y) && value !== y && `raw ${number(value)}`,
       Math.abs(hit.x - closest.x) > (max - min) / 50 && `at ${this.spell(hit, true)}`,
     ];
     const text = number(Number.isNaN(y) ? value : y, 6);
-    return [swatch(line.colour), h("span.clip", null, line.label), h("b", null, text), h("small", null, notes.filter(Boolean).join(", "))];
+    return [
+      swatch(line.colour),
+      h("span.clip", null, line.label),
+      h("b", null, text),
+      h("small", null, notes.filter(Boolean).join(", ")),
+    ];
   }
 
   press(event) {
     if (!this.extent || event.ctrlKey || event.metaKey || event.altKey) return;
     const [from, to] = this.zoom ?? this.extent;
-    const moves = { "+": [1, -1], "=": [1, -1], "-": [-2, 2], ArrowLeft: [-1, -1], ArrowRight: [1, 1] };
+    const moves = {
+      "+": [1, -1],
+      "=": [1, -1],
+      "-": [-2, 2],
+      ArrowLeft: [-1, -1],
+      ArrowRight: [1, 1],
+    };
     if (Object.hasOwn(moves, event.key)) {
-      const range = moves[event.key].map((quarters, i) => [from, to][i] + (quarters * (to - from)) / 4);
+      const range = moves[event.key].map(
+        (quarters, i) => [from, to][i] + (quarters * (to - from)) / 4,
+      );
       this.setZoom(range[0] <= this.extent[0] && range[1] >= this.extent[1] ? null : range);
     } else if (event.key === "0") {
       this.setZoom(null);

@@ -56,11 +56,21 @@ export function axis({ upright = false, log = false, unit, label, ...more }) {
     type: log ? "logarithmic" : "linear",
     bounds: "data",
     afterBuildTicks(scale) {
-      const most = Math.max(2, Math.floor(upright ? scale.chart.height / 38 : scale.chart.width / 70));
-      const values = log ? logTicks(scale.min, scale.max, most) : ticks(scale.min, scale.max, most, unit);
+      const most = Math.max(
+        2,
+        Math.floor(upright ? scale.chart.height / 38 : scale.chart.width / 70),
+      );
+      const values = log
+        ? logTicks(scale.min, scale.max, most)
+        : ticks(scale.min, scale.max, most, unit);
       scale.ticks = values.map((value) => ({ value }));
     },
-    grid: { offset: false, color: upright ? ink("grid") : "transparent", drawBorder: false, tickLength: 6 },
+    grid: {
+      offset: false,
+      color: upright ? ink("grid") : "transparent",
+      drawBorder: false,
+      tickLength: 6,
+    },
     ticks: { color: ink("faint"), callback: spell, maxRotation: 0, font: font(11) },
     ...more,
   };

@@ -50,7 +50,8 @@ export function columnsOf(runs, found) {
     for (const name of Object.keys(run.last)) meet(`metric:${name}`);
     for (const [name, value] of facts(run).config) meet(`config:${name}`, setting(value));
   }
-  const weight = (column) => columns.get(column).uses * (/loss|acc|strategy.name/i.test(column) ? 2 : 1);
+  const weight = (column) =>
+    columns.get(column).uses * (/loss|acc|strategy.name/i.test(column) ? 2 : 1);
   const best = (some) => some.filter(weight).sort((a, b) => weight(b) - weight(a));
   const all = [...columns.keys()].sort(byName);
   const metrics = all.filter((column) => column.startsWith("metric:"));
@@ -92,7 +93,9 @@ function parseTerm(term) {
   if (!wanted) return () => true; // It is still being typed.
   return (run) => {
     if (name === "tag") return run.tags.some((tag) => holds(tag, operator, wanted));
-    const values = [`metric:${name}`, `config:${name}`, name, `config:job.${name}`].map((one) => cell(run, one));
+    const values = [`metric:${name}`, `config:${name}`, name, `config:job.${name}`].map((one) =>
+      cell(run, one),
+    );
     const value = values.find((one) => one !== undefined);
     return value === undefined ? mentions(run) : holds(value, operator, wanted);
   };

@@ -11,7 +11,13 @@ const { h } = dom;
 const ROWS_AT_ONCE = 60;
 const COLUMNS_OFFERED = 200;
 const STATES = ["running", "waiting", "finished", "stopped", "interrupted", "failed", "damaged"];
-const FIXED = { name: "Run", state: "State", step: "Progress", started: "Started", duration: "Took" };
+const FIXED = {
+  name: "Run",
+  state: "State",
+  step: "Progress",
+  started: "Started",
+  duration: "Took",
+};
 const EXAMPLE = `with roundel.track("baseline", config={"lr": 0.01}) as run:
     run.log({"loss": loss}, step=step)`;
 
@@ -36,7 +42,11 @@ function valueCell(run, column) {
   const isMetric = column.startsWith("metric:");
   const odd = isMetric && !Number.isFinite(value);
   const exact = isMetric ? String(value) : setting(value);
-  return h(`td.number.clip${odd ? ".odd" : ""}`, { title: exact }, isMetric ? number(value) : exact);
+  return h(
+    `td.number.clip${odd ? ".odd" : ""}`,
+    { title: exact },
+    isMetric ? number(value) : exact,
+  );
 }
 
 export class RunTable {
@@ -88,9 +98,11 @@ export class RunTable {
     const query = JSON.stringify([state, project, q, this.order]);
     if (runs !== this.runs || query !== this.query) {
       Object.assign(this, { runs, query });
-    const kept = runs.filter((run) => [run.state, ""].includes(state) && [run.project, ""].includes(project));
-    this.found = sorted(kept.filter(matcher(q)), this.order);
-    this.known = columnsOf(runs, this.found);
+      const kept = runs.filter(
+        (run) => [run.state, ""].includes(state) && [run.project, ""].includes(project),
+      );
+      this.found = sorted(kept.filter(matcher(q)), this.order);
+      this.known = columnsOf(runs, this.found);
     }
     this.selected = new Set(place.all("select").filter((id) => catalog.byId.has(id)));
     const chosen = place.all("column");
@@ -142,7 +154,9 @@ export class RunTable {
       .slice(0, COLUMNS_OFFERED);
     const choice = (column) => {
       const checked = this.columns.includes(column);
-      const next = checked ? this.columns.filter((one) => one !== column) : [...this.columns, column];
+      const next = checked
+        ? this.columns.filter((one) => one !== column)
+        : [...this.columns, column];
       const onchange = () => place.set({ column: next.length ? next : "none" });
       const box = h("input", { type: "checkbox", checked, onchange, "data-key": column });
       const { kind, name } = describe(column);
@@ -156,10 +170,25 @@ export class RunTable {
   showBody({ runs, roots }) {
     const rows = this.found.slice(0, this.rowCount);
     const ages = rows.map((run) => [run.id, run.stamp, run.state, run.step, ago(run.started)]);
-    const facts = [ages, this.columns, this.order, [...this.selected], this.found.length, runs.length];
+    const facts = [
+      ages,
+      this.columns,
+      this.order,
+      [...this.selected],
+      this.found.length,
+      runs.length,
+    ];
     const scrolled = this.body.firstChild?.firstChild?.scrollLeft;
     dom.refill(this.body, facts, () => {
-      if (rows.length) return h(".card.runs", null, dom.table(this.headings(), rows.map((run) => this.row(run))));
+      if (rows.length)
+        return h(
+          ".card.runs",
+          null,
+          dom.table(
+            this.headings(),
+            rows.map((run) => this.row(run)),
+          ),
+        );
       if (runs.length) {
         const clear = () => place.set({ q: "", state: "", project: "" });
         return dom.empty(
@@ -211,13 +240,27 @@ export class RunTable {
       "data-key": `select ${run.id}`,
       onclick: (event) => this.select(event.shiftKey ? this.stretch(run) : [run], !checked),
     });
-    const name = h("a.clip", { href: link("run", { run: run.id }), "data-key": `open ${run.id}` }, run.name || run.id);
-    const below = h(".below", null, run.id !== run.name && h("span.clip", null, run.id), labels(run));
+    const name = h(
+      "a.clip",
+      { href: link("run", { run: run.id }), "data-key": `open ${run.id}` },
+      run.name || run.id,
+    );
+    const below = h(
+      ".below",
+      null,
+      run.name && run.id !== run.name && h("span.clip", null, run.id),
+      labels(run),
+    );
     const rest =
       run.state === "damaged"
         ? h("td.reason", { colspan: 3 + this.columns.length }, dom.message(run.reason))
         : [
-            h("td.step", null, progress(run), run.federation && isLive(run) && h("progress", { value: run.step, max: run.rounds })),
+            h(
+              "td.step",
+              null,
+              progress(run),
+              run.federation && isLive(run) && h("progress", { value: run.step, max: run.rounds }),
+            ),
             h("td.started", { title: date(run.started) }, ago(run.started)),
             h("td.duration", null, duration(cell(run, "duration"))),
             this.columns.map((column) => valueCell(run, column)),
@@ -232,7 +275,9 @@ export class RunTable {
 
   /** The runs from the one that was picked last to this one. */
   stretch(run) {
-    const ends = [this.picked ?? run.id, run.id].map((id) => this.found.findIndex((one) => one.id === id));
+    const ends = [this.picked ?? run.id, run.id].map((id) =>
+      this.found.findIndex((one) => one.id === id),
+    );
     return ends[0] < 0 ? [run] : this.found.slice(Math.min(...ends), Math.max(...ends) + 1);
   }
 
@@ -244,19 +289,27 @@ export class RunTable {
 
   showTray() {
     const ids = [...this.selected];
-    dom.refill(this.tray, ids, () =>
-      ids.length > 0 &&
-      h(".tray", null, [
-        h("span", null, `${count(ids.length)} selected`),
-        h("button.plain", { onclick: () => place.set({ select: null }) }, "Clear"),
-        h("a.button.primary", { href: link("compare", { run: ids }) }, "Compare"),
-      ]),
+    dom.refill(
+      this.tray,
+      ids,
+      () =>
+        ids.length > 0 &&
+        h(".tray", null, [
+          h("span", null, `${count(ids.length)} selected`),
+          h("button.plain", { onclick: () => place.set({ select: null }) }, "Clear"),
+          h("a.button.primary", { href: link("compare", { run: ids }) }, "Compare"),
+        ]),
     );
   }
 
   press({ key, target }) {
     const row = target.closest("tr[data-run]");
-    const move = { j: "nextSibling", ArrowDown: "nextSibling", k: "previousSibling", ArrowUp: "previousSibling" }[key];
+    const move = {
+      j: "nextSibling",
+      ArrowDown: "nextSibling",
+      k: "previousSibling",
+      ArrowUp: "previousSibling",
+    }[key];
     if (move && !target.matches("select") && !this.picker.open) {
       (row ? row[move] : this.body.querySelector("tr[data-run]"))?.querySelector("a").focus();
     } else if (key === "x" && row) {

@@ -10,7 +10,8 @@ static enum status check_moment(void *seen, const struct moment *moment, struct 
     (void)err;
     CHECK(moment->at_ms >= 0 && moment->kind <= MOMENT_END && moment->round <= LIMIT_ROUNDS);
     /* Names go into JSON as they are. */
-    CHECK(moment->kind != MOMENT_SITE || (name_is_valid(moment->site) && moment->state < SITE_STATE_COUNT));
+    CHECK(moment->kind != MOMENT_SITE ||
+          (name_is_valid(moment->site) && moment->state < SITE_STATE_COUNT));
     *(bool *)seen = true;
     return STATUS_OK;
 }

@@ -32,8 +32,8 @@ static struct tally read_back(const char *dir)
 
 static void add(struct timeline *timeline, int64_t at_ms)
 {
-    timeline_add(timeline,
-                 (struct moment){MOMENT_SITE, at_ms, "a-site-with-a-rather-long-name", SITE_SENDING, 0});
+    timeline_add(timeline, (struct moment){MOMENT_SITE, at_ms, "a-site-with-a-rather-long-name",
+                                           SITE_SENDING, 0});
 }
 
 static void the_oldest_lines_go_and_the_rest_have_no_gap(void **state)
@@ -62,7 +62,8 @@ static void the_queue_is_bounded(void **state)
     assert_int_equal(read_back(*state).count, 0);
     (void)timeline_flush(timeline);
     timeline_close(timeline);
-    assert_in_range(read_back(*state).count * 47, LIMIT_TIMELINE_QUEUE_BYTES - 1000, LIMIT_TIMELINE_QUEUE_BYTES);
+    assert_in_range(read_back(*state).count * 47, LIMIT_TIMELINE_QUEUE_BYTES - 1000,
+                    LIMIT_TIMELINE_QUEUE_BYTES);
 }
 
 static void a_line_that_was_cut_short_is_never_taken(void **state)
