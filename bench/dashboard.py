@@ -1,7 +1,7 @@
 """How soon the dashboard shows a chart of 10 million points, and a table of 1,000 runs.
 
-Each try has a new server, which has read nothing yet, and a browser tab with an empty cache. The time
-runs from the start of the navigation to the frame after the one that holds the chart or the rows.
+Each try has a server that has just started, and a browser tab with an empty cache. The time runs
+from the start of the navigation to the frame after the one that holds the chart or the rows.
 """
 
 import argparse
@@ -64,8 +64,8 @@ def time_opening(lab, browser, dir, view, check):
         ui.process.kill()
     server, client = map(statistics.median, zip(*costs, strict=True))
     print(
-        f"  {min(seconds):.2f} to {max(seconds):.2f} s; processor time {server:.2f} s in the server "
-        f"and {client:.2f} s in the browser; the server's peak is {peak / 2**20:.0f} MiB"
+        f"  {min(seconds):.2f} to {max(seconds):.2f} s; processor time {server:.2f} s in the "
+        f"server and {client:.2f} s in the browser; the server's peak is {peak / 2**20:.0f} MiB"
     )
     return statistics.median(seconds)
 
