@@ -11,15 +11,7 @@ import time
 from measure import Verdicts, scratch_lab
 from namespaces import Network
 
-<<<<<<< Updated upstream
-from harness import ROOT  # isort: skip
-
-sys.path.insert(0, str(ROOT / "tests" / "python"))
-
-from narrows import Bottleneck
-=======
 from harness import ROOT, ROUNDEL  # isort: skip
->>>>>>> Stashed changes
 
 DEMO = (ROOT / "examples/fashion-mnist/job.yaml").read_text()
 ROUNDS = 3
