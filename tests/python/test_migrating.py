@@ -26,7 +26,7 @@ def import_job(fed, name, text):
     fed.script(fed.roundel("import", fed.script(text, name)).stdout, "job.yaml")
 
 
-@pytest.mark.parametrize("command", ["run"])
+@pytest.mark.parametrize("command", ["run", "simulate"])
 def test_the_fedscale_guide(fed, command):
     from safetensors.numpy import load_file
 
