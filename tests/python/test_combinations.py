@@ -158,9 +158,9 @@ def reasons_against(pair):
 
 
 def uses_the_trainer(pair):
-    """In a simulation wherever it can, as a script's process takes seconds to start."""
-    script_only = {"gradients", *CHOICES[2]} & {*pair}
-    return bool(TRAINER & {*pair}) or ("simulation" in pair and not script_only)
+    """In most simulations too, as a script's process takes seconds to start."""
+    for_scripts = {"gradients", "own_strategy", *CHOICES[2]} & {*pair}
+    return bool(TRAINER & {*pair}) or ("simulation" in pair and not for_scripts)
 
 
 def write_job(fed, pair, **more):
