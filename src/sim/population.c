@@ -22,6 +22,28 @@ uint32_t population_places(const struct rules *rules)
     return places > 0 ? places : rules->sites;
 }
 
+/* The pool knows only the first of several files. */
+static enum status measure_files(struct population *population, struct error *err)
+{
+    population->file_sizes = calloc(population->job->rules.sites, sizeof *population->file_sizes);
+    if (population->file_sizes == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    for (uint32_t client = 0; client < population->job->rules.sites; client++) {
+        struct site_data data;
+        TRY(site_pool_load(population->pool, client, &data, err));
+        population->file_sizes[client] = data.train->count;
+        site_data_clear(&data);
+    }
+    return STATUS_OK;
+}
+
+static size_t size_of(const struct population *population, uint32_t client)
+{
+    return population->file_sizes != NULL ? population->file_sizes[client]
+                                          : site_pool_size(population->pool, client);
+}
+
 /* The arrays by client are never written as a whole, so their pages cost nothing until used. */
 enum status population_open(struct population *population, const struct job *job,
                             const struct logger *logger, struct error *err)
@@ -44,6 +66,9 @@ enum status population_open(struct population *population, const struct job *job
         return FAIL_MEMORY(err);
     }
     TRY(site_pool_create(job, logger, &population->pool, err));
+    if (job->network.layer_count > 0 && job->data_path_count > 1) {
+        TRY(measure_files(population, err));
+    }
     return devices_create(&job->simulation.devices, job->rules.seed, logger, &population->devices,
                           err);
 }
@@ -52,6 +77,7 @@ void population_close(struct population *population)
 {
     site_pool_destroy(population->pool);
     devices_destroy(population->devices);
+    free(population->file_sizes);
     free(population->state_rounds);
     free(population->old_states);
     free(population->known);
@@ -64,13 +90,13 @@ void population_close(struct population *population)
 bool population_is_empty(const struct population *population, uint32_t client)
 {
     return population->job->data.partition.kind != PARTITION_NONE &&
-           site_pool_size(population->pool, client) == 0;
+           size_of(population, client) == 0;
 }
 
 uint64_t population_work(const struct population *population, uint32_t client)
 {
     const struct train_spec *train = &population->job->train;
-    uint64_t size = site_pool_size(population->pool, client);
+    uint64_t size = size_of(population, client);
     if (population->job->network.layer_count == 0) {
         return population->job->simulation.work > 0 ? population->job->simulation.work : size;
     }
@@ -210,7 +236,7 @@ static struct experience experience_of(const struct population *population, uint
     if (population->known != NULL && population->known[client].last_round > 0) {
         return population->known[client];
     }
-    return (struct experience){.utility = fmin((double)site_pool_size(population->pool, client),
+    return (struct experience){.utility = fmin((double)size_of(population, client),
                                                (double)population_work(population, client)),
                                .took_ms = work_ms(population, client)};
 }

@@ -19,6 +19,7 @@ struct population {
     const struct job *job;
     struct site_pool *pool;
     struct devices *devices;
+    size_t *file_sizes;   /* By client, if each has a file of its own; else NULL. */
     uint64_t fetch_bytes; /* Of one client in one round. Both are the caller's to set. */
     uint64_t send_bytes;
 

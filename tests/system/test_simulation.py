@@ -125,10 +125,12 @@ def test_any_number_of_workers_gives_the_bytes_of_a_real_run(lab, feature):
 
 
 def test_a_file_for_each_client_gives_the_bytes_of_a_real_run(lab):
-    job(lab, data={"path": [write_rows(lab, f"{k}.csv", 30 + k, seed=k) for k in range(5)]})
+    paths = [write_rows(lab, f"{k}.csv", 30 + k, seed=k) for k in range(5)]
+    job(lab, data={"path": paths}, train={"epochs": 2}, simulation={"speeds": speeds(lab, 1000)})
     lab.roundel("run", "job.yaml", "--dir", "real")
     simulate(lab)
     assert column(lab, "sha256") == column(lab, "sha256", "real")
+    assert column(lab, "simulated_time")[0] == pytest.approx(3 * 2 * 34, abs=0.01)
 
 
 CROWD = {"sites": 20_000, "partition": {"name": "dirichlet", "sizes": 30}, "rounds": 24}
