@@ -68,6 +68,7 @@ struct member {
 
     uint32_t client; /* In a simulation, */
     bool summoned;   /* and whether the open draw may take it. */
+    bool listed;     /* It has its place among the first `listed_count` by name. */
     uint64_t told;   /* The fingerprint of its last order. */
 };
 
@@ -159,6 +160,7 @@ struct coordinator {
     struct rules rules;
     struct relaying relay;
     struct crowd crowd;
+    uint32_t listed_count;
     bool retried; /* A crowd's round, since the last news of a client. */
     int64_t now_ms;
     bool ticked;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/sorting.h"
 #include "core/coordinator_state.h"
 #include "policy/selector.h"
 
@@ -53,12 +54,29 @@ static int compare_names(const void *a, const void *b, void *context)
                   members[*(const uint32_t *)b].record.name);
 }
 
+/* An asynchronous run comes here for every update, so those who stay keep their order. Vacant
+ * sites, whose place means nothing, come last. */
 static void sort_by_name(struct coordinator *core)
 {
-    for (uint32_t site = 0; site < core->member_count; site++) {
-        core->by_name[site] = site;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < core->listed_count; i++) {
+        uint32_t site = core->by_name[i];
+        if (site < core->member_count && core->members[site].listed) {
+            core->by_name[kept++] = site;
+        }
     }
-    qsort_r(core->by_name, core->member_count, sizeof *core->by_name, compare_names, core->members);
+    uint32_t vacant_from = core->member_count;
+    core->listed_count = kept;
+    for (uint32_t site = 0; site < core->member_count; site++) {
+        struct member *member = &core->members[site];
+        if (member->presence == PRESENCE_UNKNOWN) {
+            core->by_name[--vacant_from] = site;
+        } else if (!member->listed) {
+            member->listed = true;
+            core->by_name[core->listed_count++] = site;
+        }
+    }
+    sort_in(core->by_name, kept, core->listed_count, compare_names, core->members);
 }
 
 /* The first vacant site from `site` on, which may be a new one. NO_SITE for want of memory. */

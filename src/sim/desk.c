@@ -1,8 +1,11 @@
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/thread.h"
 #include "sim/desk_state.h"
+
+enum { COPIED_BELOW_BYTES = 100 * 1024 };
 
 void desk_init(struct desk *desk)
 {
@@ -200,42 +203,53 @@ const struct client_task *desk_take(struct desk *desk, int64_t timeout_ms)
     }
 }
 
-/* An update that stays in memory, and counts toward the limit until it is released. */
+/* An update that stays in memory, and counts toward the limit until it is released. A small one is
+ * copied, because an arena's buffers take whole pages, and its list of spares must stay short. */
 struct holding {
     struct desk *desk;
-    struct blob *blob;
+    uint64_t size;
+    struct blob *blob; /* Or NULL for a copy. */
+    _Alignas(max_align_t) char copy[];
 };
 
 static void release_holding(void *context)
 {
     struct holding *holding = context;
-    holding->desk->held_bytes -= blob_ref(holding->blob)->size;
+    holding->desk->held_bytes -= holding->size;
     blob_release(holding->blob);
     free(holding);
+}
+
+static enum status spool(struct desk *desk, struct blob *blob, const char *name, struct blob **out,
+                         struct error *err)
+{
+    struct spooling spooling = {0};
+    TRY(store_spool(desk->hub->store, blob_ref(blob), name, &spooling.place, err));
+    enum status status = spooling_write(&spooling, blob_memory(blob), blob_ref(blob)->size, err);
+    if (status != STATUS_OK) {
+        spooling.place.release(spooling.place.context);
+        return status;
+    }
+    return blob_create(&spooling.place, out, err);
 }
 
 static enum status hold(struct desk *desk, struct blob *blob, const char *name, struct blob **out,
                         struct error *err)
 {
     const struct blob_ref *ref = blob_ref(blob);
+    bool small = ref->size < COPIED_BELOW_BYTES;
     struct holding *holding = (desk->held_bytes += ref->size) <= LIMIT_SIMULATED_MEMORY_BYTES
-                                  ? malloc(sizeof *holding)
+                                  ? malloc(sizeof *holding + (small ? ref->size : 0))
                                   : NULL;
-    if (holding != NULL) {
-        *holding = (struct holding){desk, blob_retain(blob)};
-        return blob_create(
-            &(struct blob_parts){*ref, name, blob_memory(blob), -1, release_holding, holding}, out,
-            err);
+    if (holding == NULL) {
+        desk->held_bytes -= ref->size;
+        return spool(desk, blob, name, out, err);
     }
-    desk->held_bytes -= ref->size;
-    struct spooling spooling = {0};
-    TRY(store_spool(desk->hub->store, ref, name, &spooling.place, err));
-    enum status status = spooling_write(&spooling, blob_memory(blob), ref->size, err);
-    if (status != STATUS_OK) {
-        spooling.place.release(spooling.place.context);
-        return status;
-    }
-    return blob_create(&spooling.place, out, err);
+    *holding = (struct holding){desk, ref->size, small ? NULL : blob_retain(blob)};
+    const void *bytes =
+        small ? memcpy(holding->copy, blob_memory(blob), ref->size) : blob_memory(blob);
+    return blob_create(&(struct blob_parts){*ref, name, bytes, -1, release_holding, holding}, out,
+                       err);
 }
 
 static enum status take_blob(struct desk *desk, struct assignment *assignment,

@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/random.h"
+#include "base/sorting.h"
 #include "sim/simulation_state.h"
 
 static bool make_room(struct simulation *sim, uint32_t site)
@@ -202,6 +203,26 @@ static int compare_ends(const void *a, const void *b, void *flights)
     return order != 0 ? order : COMPARE(left->engagement.client, right->engagement.client);
 }
 
+static void update_agenda(struct simulation *sim)
+{
+    size_t kept = 0;
+    for (size_t i = sim->agenda_first; i < sim->agenda_count; i++) {
+        const struct flight *flight = &sim->flights[sim->agenda[i]];
+        if (flight->open && flight->listed) {
+            sim->agenda[kept++] = sim->agenda[i];
+        }
+    }
+    sim->agenda_first = 0;
+    sim->agenda_count = kept;
+    for (uint32_t site = 0; site < sim->flight_count; site++) {
+        if (sim->flights[site].open && !sim->flights[site].listed) {
+            sim->flights[site].listed = true;
+            sim->agenda[sim->agenda_count++] = site;
+        }
+    }
+    sort_in(sim->agenda, kept, sim->agenda_count, compare_ends, sim->flights);
+}
+
 struct load {
     uint64_t work;
     uint32_t place; /* In the agenda. */
@@ -256,13 +277,7 @@ enum status flights_plan(struct simulation *sim, struct error *err)
         flights_close_all(sim); /* An asynchronous run ends with clients at work. */
     }
     sim->must_plan = false;
-    sim->agenda_first = sim->agenda_count = 0;
-    for (uint32_t site = 0; site < sim->flight_count; site++) {
-        if (sim->flights[site].open) {
-            sim->agenda[sim->agenda_count++] = site;
-        }
-    }
-    qsort_r(sim->agenda, sim->agenda_count, sizeof *sim->agenda, compare_ends, sim->flights);
+    update_agenda(sim);
     TRY(assign_errands(sim, err));
     return assign_flights(sim, err);
 }

@@ -20,6 +20,7 @@ enum { NAMES_AWAITED = 8 };
  * count are trained. */
 struct flight {
     bool open;
+    bool listed; /* On the agenda. */
     struct engagement engagement;
     enum fate fate;
     int64_t end_ms;
