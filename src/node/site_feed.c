@@ -77,11 +77,6 @@ void site_feed_clear(struct site *site)
     free(site->fed.first_locals);
 }
 
-bool site_is_fed(const struct site *site)
-{
-    return site->fed.feed.next != NULL;
-}
-
 struct arena *site_arena(const struct site *site)
 {
     return site_is_fed(site) ? site->fed.feed.arena : &site->network->arena;

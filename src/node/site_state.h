@@ -71,6 +71,11 @@ struct site {
     char trace[LIMIT_TRACEBACK_BYTES];
 };
 
+static inline bool site_is_fed(const struct site *site)
+{
+    return site->fed.feed.next != NULL;
+}
+
 /* Refuses a forked child, and a site that has failed. */
 enum status site_check_usable(const struct site *site, struct error *err);
 
@@ -88,7 +93,6 @@ enum status site_take_config(struct site *site, struct error *err);
 
 /* site_feed.c. Taking a task sets `weights`, and gives TASK_NONE at the end of a run that has no
  * model. Handing in adds the client's state, and does nothing unless a task is open. */
-bool site_is_fed(const struct site *site);
 struct arena *site_arena(const struct site *site); /* Of either kind of site. */
 enum status site_feed_take(struct site *site, enum duty_task *out_task, struct order *out_order,
                            struct error *err);
