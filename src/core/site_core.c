@@ -11,6 +11,7 @@ enum {
     FIRST_RETRY_MS = 50,
     SLOWEST_RETRY_MS = 1000, /* Well within SILENCE_MS, so a restarted coordinator loses nobody. */
     FAREWELL_MS = 2000,
+    HANDOVER_MS = 250,
     FAILURES_TO_STALL = 3,
 };
 
@@ -285,6 +286,7 @@ static void on_answer(struct site_core *core, const struct site_event *event)
     core->news = true;
     if (event->kind == SITE_EVENT_EVALUATED) {
         core->evaluation = event->evaluation;
+        core->handover_until_ms = core->now_ms + HANDOVER_MS;
         core->evaluation.round = core->task_base;
         core->evaluation.base = core->task_weights;
         core->trace = event->trace;
@@ -424,7 +426,12 @@ static enum activity activity_of(const struct site_core *core)
     if (must_send(core) && core->transfer_failures > 0) {
         return ACTIVITY_SENDING;
     }
-    return task_ordered(core) == TASK_NONE ? ACTIVITY_IDLE : ACTIVITY_ELSEWHERE;
+    if (task_ordered(core) == TASK_NONE) {
+        return ACTIVITY_IDLE;
+    }
+    /* An evaluation is reported just before the program comes for its training, and what that
+     * report says stands until the next heartbeat. */
+    return core->now_ms < core->handover_until_ms ? ACTIVITY_EVALUATING : ACTIVITY_ELSEWHERE;
 }
 
 static void speak_for_sites(const struct site_core *core, struct report *report)

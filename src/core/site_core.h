@@ -135,6 +135,7 @@ struct site_core {
     struct result result;
     uint64_t result_after; /* Only answers to later reports know of the result. */
     struct evaluation evaluation;
+    int64_t handover_until_ms; /* So long after it, the program is not taken to be elsewhere. */
     const char *trace;
     bool retired;
     bool kept;

@@ -214,7 +214,7 @@ class RoundBars {
 
 export class Federation {
   memories = [remember(), remember()];
-  wait = h();
+  wait = h(".banner");
   tiles = h(".tiles");
   panels = new Map();
   curves = h(".grid.fitted.curves");
@@ -276,6 +276,8 @@ export class Federation {
     refill(this.tiles, [status.round, status.best, status.bytes, status.total_rounds, states], () =>
       tiles(run, status, states),
     );
+    // The banner only grows, or all below it would jump with each change of its words.
+    this.wait.style.minHeight = live ? `${this.wait.offsetHeight}px` : "";
     this.history.hidden = status.round === 0;
     for (const bars of this.bars) bars.show(rounds);
     refill(this.rounds, [rounds, status.best, place.with({ round: null })], () =>

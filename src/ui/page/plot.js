@@ -58,7 +58,7 @@ export function axis({ upright = false, log = false, unit, label, ...more }) {
     afterBuildTicks(scale) {
       const most = Math.max(
         2,
-        Math.floor(upright ? scale.chart.height / 38 : scale.chart.width / 70),
+        Math.floor(upright ? scale.chart.height / 30 : scale.chart.width / 70),
       );
       const values = log
         ? logTicks(scale.min, scale.max, most)
