@@ -47,6 +47,7 @@ test_packages=(
     "iproute2                command -v ip"
     "libfaketime             has_faketime"
     "nftables                command -v nft"
+    "openmpi-bin             command -v ompi_info"
     "openssl                 command -v openssl"
     "python3-sklearn         test -d /usr/lib/python3/dist-packages/sklearn/datasets/data"
     "tinyproxy-bin           command -v tinyproxy"

@@ -185,6 +185,7 @@
 #define LIMIT_UI_REQUEST_BYTES (256 * KIB)
 #define LIMIT_UI_CONNECTIONS 128
 #define LIMIT_UI_IDLE_S 60
+#define LIMIT_RANK_SILENCE_MS 12000
 
 /* The run folder */
 #define LIMIT_SPOOL_SMALL_BYTES (2 * MIB) /* Larger updates always go to a file. */

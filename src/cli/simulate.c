@@ -24,20 +24,27 @@ static void print_output(void *context, const char *name, bool is_error, const c
     pthread_mutex_unlock(&screen->mutex);
 }
 
-static enum status count_workers(const struct args *args, const struct job *job, uint32_t *out,
-                                 struct error *err)
+static enum status read_workers(const struct args *args, uint32_t *out, struct error *err)
 {
     const char *text = args_option(args, "--workers");
-    uint64_t count = thread_processors() < LIMIT_WORKERS ? thread_processors() : LIMIT_WORKERS;
-    if (args_command(args) != NULL && count > job->rules.sites && !job->sites_left_out) {
-        count = job->rules.sites; /* Each process costs a model, and more could find no work. */
-    }
+    uint64_t count = 0;
     if (text != NULL && (!text_to_u64(text, &count) || count < 1 || count > LIMIT_WORKERS)) {
         return FAIL(err, STATUS_INVALID, "--workers cannot be \"%.80s\"; use a number from 1 to %d",
                     text, LIMIT_WORKERS);
     }
     *out = (uint32_t)count;
     return STATUS_OK;
+}
+
+static uint32_t usual_workers(const struct staff_options *options)
+{
+    const struct job *job = options->job;
+    uint32_t count = thread_processors() < LIMIT_WORKERS ? thread_processors() : LIMIT_WORKERS;
+    if (options->ranks != NULL) {
+        return 1;
+    }
+    /* Each process costs a model, and more could find no work. */
+    return options->command != NULL && count > job->rules.sites ? job->rules.sites : count;
 }
 
 static enum status read_watchdog(const struct args *args, int64_t *out_ms, struct error *err)
@@ -54,25 +61,18 @@ static enum status read_watchdog(const struct args *args, int64_t *out_ms, struc
     return STATUS_OK;
 }
 
-static enum status hire(const struct args *args, const struct job *job, struct screen *screen,
-                        struct workforce *out, struct error *err)
-{
-    struct staff_options options = {job, args_command(args),
-                                    .terminal = {print_output, interrupt_pending, screen}};
-    TRY(count_workers(args, job, &options.count, err));
-    TRY(read_watchdog(args, &options.watchdog_ms, err));
-    TRY(simulation_check(job, options.command != NULL, err));
-    return staff_create(&options, out, err);
-}
-
 static enum status watch(struct simulation *simulation, const struct host *host,
-                         struct screen *screen, struct error *err)
+                         const struct ranks *ranks, struct screen *screen, struct error *err)
 {
     struct progress *progress = &screen->progress;
     progress_introduce(progress, host, host->where);
     TRY(simulation_start(simulation, err));
     do {
-        if (interrupt_pending()) {
+        if (interrupt_pending() && ranks != NULL) {
+            mpi_break_off(
+                ranks_mpi(ranks),
+                "the launcher has ended the ranks: one of them is lost, or the job was cancelled");
+        } else if (interrupt_pending()) {
             host->calls->suspend(host->self);
         }
         clock_sleep_ms(UPDATE_EVERY_MS);
@@ -83,20 +83,20 @@ static enum status watch(struct simulation *simulation, const struct host *host,
     return STATUS_OK;
 }
 
-static enum status simulate(const struct args *args, struct job *job, const char *dir,
-                            struct error *err)
+static enum status lead(struct job *job, const char *dir, const struct staff_options *staff,
+                        struct screen *screen, struct error *err)
 {
-    struct screen screen = {.mutex = PTHREAD_MUTEX_INITIALIZER};
-    struct progress *progress = &screen.progress;
+    struct progress *progress = &screen->progress;
     struct simulation_options options = {job, dir, .logger = {progress_log, NULL}};
     struct simulation *simulation;
-    prepare_to_coordinate();
     progress_init(progress, job, dir);
-    TRY(hire(args, job, &screen, &options.workforce, err));
+    /* mpirun gives a rank a terminal even if its own output is a file. */
+    progress->terminal = progress->terminal && staff->ranks == NULL;
+    TRY(staff_create(staff, &options.workforce, err));
     TRY(simulation_open(&options, &simulation, err));
     interrupt_watch();
     struct host host = simulation_host(simulation);
-    enum status status = watch(simulation, &host, &screen, err);
+    enum status status = watch(simulation, &host, staff->ranks, screen, err);
     if (status == STATUS_OK && simulation_had_bad_input(simulation)) {
         status = FAIL(err, STATUS_INVALID, "%s", progress->status.why);
     }
@@ -107,6 +107,25 @@ static enum status simulate(const struct args *args, struct job *job, const char
         struct error ignored;
         (void)folder_remove(dir, &ignored);
     }
+    return status;
+}
+
+static enum status simulate(const struct args *args, struct job *job, const char *dir,
+                            struct error *err)
+{
+    struct screen screen = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+    struct staff_options staff = {job, args_command(args),
+                                  .terminal = {print_output, interrupt_pending, &screen}};
+    prepare_to_coordinate();
+    TRY(read_workers(args, &staff.count, err));
+    TRY(read_watchdog(args, &staff.watchdog_ms, err));
+    TRY(simulation_check(job, staff.command != NULL, err));
+    TRY(ranks_open(job, staff.command != NULL, &staff.ranks, err));
+    staff.count = staff.count > 0 ? staff.count : usual_workers(&staff);
+    enum status status = staff.ranks != NULL && mpi_rank(ranks_mpi(staff.ranks)) > 0
+                             ? staff_serve(&staff, err)
+                             : lead(job, dir, &staff, &screen, err);
+    ranks_close(staff.ranks);
     interrupt_deliver();
     return status;
 }
@@ -124,7 +143,8 @@ const struct command command_simulate = {
                 SET_OPTION,
                 {.name = "--workers",
                  .value = "N",
-                 .help = "How many clients train at once. The default is one for each processor."},
+                 .help = "How many clients train at once. The default is one for each processor. "
+                         "Under mpirun it is for each rank, by default one."},
                 {.name = "--watchdog",
                  .value = "DURATION",
                  .help = "How long COMMAND may take over one client, in real time. The default "

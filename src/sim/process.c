@@ -117,6 +117,7 @@ static void read_keeper(struct process *process)
     int wait_status = got == sizeof record ? record.wait_status : W_EXITCODE(0, SIGKILL);
     process->exited = true;
     process->failed = wait_status != 0;
+    process->terminated = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGTERM;
     process->how[0] = '\0';
     if (WIFSIGNALED(wait_status)) {
         int number = WTERMSIG(wait_status);

@@ -22,7 +22,8 @@ struct process {
     struct line_splitter splitters[2]; /* The caller sets their `emit`. */
     bool exited;
     bool failed;
-    char how[128]; /* Then, such as "exited with status 1". */
+    bool terminated; /* By a signal that asks a process to end. */
+    char how[128];   /* Then, such as "exited with status 1". */
 };
 
 /* `process_end` follows, whatever the status. */

@@ -14,7 +14,7 @@
 #include "node/hatch.h"
 #include "sim/process.h"
 
-enum { LOOK_EVERY_MS = 100, LAST_WORDS_MS = 3000 };
+enum { LOOK_EVERY_MS = 100, LAST_WORDS_MS = 3000, SIGNAL_SPREAD_MS = 1000 };
 
 /* A model in shared memory, which every worker maps. */
 struct board {
@@ -424,6 +424,11 @@ static enum status attend(struct minder *minder, struct error *err)
         return status;
     } else if (!has_note && !minder->dismissed && minder->process.exited &&
                (minder->hatch == NULL || poll(minder->fds + HATCH, 1, 0) == 0)) {
+        /* A scheduler ends a job by signalling all of its processes. The simulation's own signal
+         * gets time to act, so that no round commits without this client. */
+        if (minder->process.terminated && minder->stage == STAGE_BUSY) {
+            clock_sleep_ms(SIGNAL_SPREAD_MS);
+        }
         dismiss(minder, minder->process.how);
     }
     if (!minder->dismissed) {
