@@ -169,6 +169,7 @@
 #define LIMIT_CLIENT_MISSES 10000
 #define LIMIT_FALSE_STARTS                                                                         \
     3 /* In a row, of a worker's processes that end before their first task. */
+#define LIMIT_RANK_SILENCE_MS 12000
 
 /* The dashboard */
 #define LIMIT_UI_RUNS 100000
@@ -185,7 +186,6 @@
 #define LIMIT_UI_REQUEST_BYTES (256 * KIB)
 #define LIMIT_UI_CONNECTIONS 128
 #define LIMIT_UI_IDLE_S 60
-#define LIMIT_RANK_SILENCE_MS 12000
 
 /* The run folder */
 #define LIMIT_SPOOL_SMALL_BYTES (2 * MIB) /* Larger updates always go to a file. */
