@@ -13,7 +13,8 @@ static enum status dense_fit(struct layer *layer, struct error *err)
     layer->out = (struct shape){.channels = layer->spec->outputs, .height = 1, .width = 1};
     layer->fan_in = in->channels;
     layer->scratch_size = in->channels;
-    layer->term_count = in->channels + layer->out.channels + LIMIT_LANES;
+    layer->term_count = in->channels + layer->out.channels;
+    layer->sparse_row_count = layer->out.channels;
     return STATUS_OK;
 }
 
@@ -45,41 +46,66 @@ static void dense_forward(struct layer *layer, const struct pass *pass, const fl
     });
 }
 
+/* Each output's gradients that are not zero, from the outputs with the fewest to those with the
+ * most. Below a ReLU, that leaves half of them or less. Returns how many have none. */
+static size_t list_gradients(struct layer *layer, const struct pass *pass, const float *gradient)
+{
+    size_t outputs = layer->out.channels;
+    struct sparse_row *unsorted = layer->sparse_rows + outputs;
+    size_t starts[LIMIT_LANES + 2] = {0};
+    for (size_t i = 0, used = 0; i < outputs; used += unsorted[i++].count) {
+        unsorted[i] =
+            (struct sparse_row){(uint32_t)i, 0, layer->factors + used, layer->places + used};
+        pass->kernels->sparse->list_row(gradient + i * pass->lanes, pass->lanes,
+                                        (uint32_t)layer->in.channels, &unsorted[i]);
+        starts[unsorted[i].count + 1]++;
+    }
+    for (size_t count = 1; count <= pass->lanes; count++) {
+        starts[count] += starts[count - 1];
+    }
+    for (size_t i = 0; i < outputs; i++) {
+        layer->sparse_rows[starts[unsorted[i].count]++] = unsorted[i];
+    }
+    return starts[0];
+}
+
 static void dense_backward(struct layer *layer, const struct pass *pass, const float *in,
                            const float *out_gradient, float *in_gradient)
 {
     size_t inputs = layer->in.channels;
     size_t outputs = layer->out.channels;
-    layer_bias_gradients(layer, pass, out_gradient);
-    floats_transpose(in, inputs, pass->lanes, layer->scratch);
-    /* [outputs][inputs] = [outputs][lanes] x [lanes][inputs] */
-    pass->kernels->multiply(&(struct product){
-        .rows = outputs,
-        .columns = inputs,
-        .terms = even_terms(layer, pass->lanes, 1, inputs),
-        .term_count = pass->lanes,
-        .a = out_gradient,
-        .a_stride = pass->lanes,
-        .b = layer->scratch,
-        .c = layer->weight_gradients,
-        .c_stride = inputs,
-        .start = pass->accumulate ? START_C : START_ZERO,
-    });
-    if (in_gradient == NULL) {
-        return;
+    if (in_gradient != NULL) {
+        /* [inputs][lanes] = [outputs][inputs], read by columns, x [outputs][lanes] */
+        pass->kernels->multiply(&(struct product){
+            .rows = inputs,
+            .columns = pass->lanes,
+            .terms = even_terms(layer, outputs, inputs, pass->lanes),
+            .term_count = outputs,
+            .a = layer->weights,
+            .a_stride = 1,
+            .b = out_gradient,
+            .c = in_gradient,
+            .c_stride = pass->lanes,
+            .start = START_ZERO,
+        });
     }
-    /* [inputs][lanes] = [outputs][inputs], read by columns, x [outputs][lanes] */
-    pass->kernels->multiply(&(struct product){
-        .rows = inputs,
-        .columns = pass->lanes,
-        .terms = even_terms(layer, outputs, inputs, pass->lanes),
-        .term_count = outputs,
-        .a = layer->weights,
-        .a_stride = 1,
-        .b = out_gradient,
-        .c = in_gradient,
-        .c_stride = pass->lanes,
-        .start = START_ZERO,
+    layer_bias_gradients(layer, pass, out_gradient);
+    if (layer->in_rows == NULL) {
+        floats_transpose(in, inputs, pass->lanes, layer->scratch);
+    }
+    bool descends = pass->rate != 0;
+    bool adds = descends || pass->accumulate;
+    size_t empty = list_gradients(layer, pass, out_gradient);
+    size_t skipped = adds ? empty : 0;
+    /* [outputs][inputs] = [outputs][lanes] x [lanes][inputs] */
+    pass->kernels->multiply_sparse(&(struct sparse_product){
+        .rows = layer->sparse_rows + skipped,
+        .row_count = outputs - skipped,
+        .columns = inputs,
+        .b = layer->in_rows != NULL ? layer->in_rows : layer->scratch,
+        .c = descends ? layer->weights : layer->weight_gradients,
+        .add = adds,
+        .scale = descends ? -pass->rate : 1,
     });
 }
 

@@ -99,11 +99,34 @@ struct patches {
     size_t strip_count;
 };
 
+/* A row of a sparse matrix. */
+struct sparse_row {
+    uint32_t index;
+    uint32_t count;
+    float *factors;
+    uint32_t *places;
+};
+
+/* For each row r, c[r.index * columns + j] becomes the sum over n of r.factors[n] *
+ * b[r.places[n] + j], or with `add` grows by `scale` times that. Rows of equal counts should be
+ * neighbours, so that the processor foresees where each sum ends. */
+struct sparse_product {
+    const struct sparse_row *rows;
+    size_t row_count;
+    size_t columns;
+    const float *b; /* From floats_create. */
+    float *c;
+    bool add;
+    float scale;
+};
+
 /* Loops that skip zeros. Their vectors are at most SPARSE_WIDTH_MAX wide, as patches are small. */
 struct sparse_kernels {
     size_t width;
     /* Sets count, factors and places, and may write a vector past their ends. */
     void (*list)(const struct pooled_gradients *from, struct patches *to);
+    /* Likewise for `count` values, of which the nth has the place n * step. */
+    void (*list_row)(const float *values, size_t count, uint32_t step, struct sparse_row *to);
     /* packed += the sum of factor * patch, with the strips end to end. */
     void (*gather)(const struct patches *patches, const float *array, float *packed);
     /* Each patch += factor * packed. */
@@ -142,6 +165,7 @@ struct kernels {
     const struct sparse_kernels *sparse;
     void (*multiply)(const struct product *product);
     void (*multiply_pooled)(const struct pooled_product *product);
+    void (*multiply_sparse)(const struct sparse_product *product);
     void (*correlate)(const struct correlation *correlation);
     float (*sum)(const float *values, size_t count);
     /* out = 0 where gate <= 0, else in. That is ReLU, and its gradient too. */

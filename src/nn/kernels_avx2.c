@@ -49,6 +49,23 @@ static inline TARGET void store_few(float *to, vector values, size_t count)
     _mm256_maskstore_ps(to, first_few(count), values);
 }
 
+#define HAS_HALVES
+
+static inline TARGET vector halves(vector lower, vector upper)
+{
+    return _mm256_blend_ps(lower, upper, 0xF0);
+}
+
+static inline TARGET vector upper_half(vector a)
+{
+    return _mm256_permute2f128_ps(a, a, 0x11);
+}
+
+static inline TARGET vector load_half_twice(const float *from)
+{
+    return _mm256_broadcast_ps((const __m128 *)from);
+}
+
 #include "nn/kernels_body.h"
 
 /* For each set of eight bits, the positions of those that are 1, a hexadecimal digit each. */

@@ -41,5 +41,22 @@ static inline TARGET void store_few(float *to, vector values, size_t count)
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), values);
 }
 
+#define HAS_HALVES
+
+static inline TARGET vector halves(vector lower, vector upper)
+{
+    return _mm512_mask_blend_ps(0xFF00, lower, upper);
+}
+
+static inline TARGET vector upper_half(vector a)
+{
+    return _mm512_shuffle_f32x4(a, a, 0xEE);
+}
+
+static inline TARGET vector load_half_twice(const float *from)
+{
+    return (vector)_mm512_broadcast_f64x4((__m256d)_mm256_loadu_ps(from));
+}
+
 #include "nn/kernels_body.h"
 #endif

@@ -8,7 +8,13 @@
  *   multiply_add, root      by element
  *   larger                  a > b ? a : b by element, but for NaN
  *   total                   the sum of a vector's elements
- *   load_few, store_few     for 1 to WIDTH - 1 floats; loading fills up with zeros */
+ *   load_few, store_few     for 1 to WIDTH - 1 floats; loading fills up with zeros
+ *
+ * and, if it defines HAS_HALVES,
+ *
+ *   halves                  the lower half of one vector with the upper half of another
+ *   upper_half              moved down
+ *   load_half_twice         into both halves */
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
@@ -32,6 +38,16 @@ typedef float loose_vector __attribute__((vector_size(sizeof(vector)), aligned(4
 INLINE vector splat(float value)
 {
     return value - (vector){0};
+}
+
+/* 0, 1, 2 and so on. */
+INLINE bits ramp(void)
+{
+    static const uint32_t numbers[FLOATS_PER_LINE] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                      8, 9, 10, 11, 12, 13, 14, 15};
+    bits result;
+    memcpy(&result, numbers, sizeof result);
+    return result;
 }
 
 /* Both touch `left` floats, or a vector's worth if that is less. */
@@ -87,6 +103,9 @@ INLINE size_t tile_extent(size_t left, size_t most)
         SIZE_CASE(7, most, function, __VA_ARGS__)                                                  \
         SIZE_CASE(8, most, function, __VA_ARGS__)                                                  \
         SIZE_CASE(9, most, function, __VA_ARGS__)                                                  \
+        SIZE_CASE(10, most, function, __VA_ARGS__)                                                 \
+        SIZE_CASE(11, most, function, __VA_ARGS__)                                                 \
+        SIZE_CASE(12, most, function, __VA_ARGS__)                                                 \
     default:                                                                                       \
         break;                                                                                     \
     }
@@ -98,6 +117,7 @@ enum {
     TALL_ROWS = REGISTERS == 32 ? 8 : 6,
     TALL_VECTORS = 2,
     POOLED_ROWS = REGISTERS == 32 ? 6 : 3,
+    SPARSE_VECTORS = 12,
     CORRELATION_ROWS = REGISTERS == 32 ? 4 : 3,
     CORRELATION_COLUMNS = REGISTERS == 32 ? 6 : 4,
 };
@@ -164,13 +184,79 @@ INLINE void multiply_band(const struct product *p, size_t row, bool tall, size_t
     }
 }
 
+#ifdef HAS_HALVES
+/* A band of PRODUCT_ROWS whose columns end half a vector after `whole` ones, as a batch of 20 does.
+ * Each two rows share a vector for their ends. */
+TILE void multiply_halved(const struct product *p, size_t row, size_t whole)
+{
+    const float *a = p->a + row * p->a_stride;
+    vector sums[PRODUCT_ROWS][PRODUCT_VECTORS - 1];
+    vector ends[PRODUCT_ROWS / 2];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < PRODUCT_ROWS; i++) {
+        sums[i][0] = sums[i][1] = splat(p->start == START_BIAS ? p->bias[row + i] : 0);
+        ends[i / 2] = halves(sums[i - i % 2][0], sums[i][0]);
+    }
+    for (const struct term *t = p->terms, *end = t + p->term_count; t < end; t++) {
+        const float *a_column = a + t->a;
+        const float *b_row = p->b + t->b;
+        __asm__("" : "+r"(a_column), "+r"(b_row));
+        vector factors[] = {load(b_row, WIDTH), load(b_row + (whole - 1) * WIDTH, WIDTH)};
+        vector last = load_half_twice(b_row + whole * WIDTH);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < PRODUCT_ROWS; i += 2) {
+            vector even = splat(a_column[i * p->a_stride]);
+            vector odd = splat(a_column[(i + 1) * p->a_stride]);
+#pragma GCC unroll 8
+            for (size_t v = 0; v < whole; v++) {
+                sums[i][v] = multiply_add(even, factors[v], sums[i][v]);
+                sums[i + 1][v] = multiply_add(odd, factors[v], sums[i + 1][v]);
+            }
+            ends[i / 2] = multiply_add(halves(even, odd), last, ends[i / 2]);
+        }
+    }
+#pragma GCC unroll 8
+    for (size_t i = 0; i < PRODUCT_ROWS; i++) {
+        float *c = p->c + (row + i) * p->c_stride;
+#pragma GCC unroll 8
+        for (size_t v = 0; v < whole; v++) {
+            store(c + v * WIDTH, sums[i][v], WIDTH);
+        }
+        store_few(c + whole * WIDTH, i % 2 == 0 ? ends[i / 2] : upper_half(ends[i / 2]),
+                  p->columns - whole * WIDTH);
+    }
+}
+
+/* Returns how many rows it has done. */
+static TARGET size_t multiply_by_halves(const struct product *p)
+{
+    size_t whole = p->columns / WIDTH;
+    size_t rest = p->columns % WIDTH;
+    if (whole == 0 || whole >= PRODUCT_VECTORS || rest == 0 || rest > WIDTH / 2 ||
+        p->start == START_C) {
+        return 0;
+    }
+    size_t row = 0;
+    for (; row + PRODUCT_ROWS <= p->rows; row += PRODUCT_ROWS) {
+        if (whole == 1) {
+            multiply_halved(p, row, 1);
+        } else {
+            multiply_halved(p, row, 2);
+        }
+    }
+    return row;
+}
+#else
+#define multiply_by_halves(product) 0
+#endif
+
 static TARGET void multiply(const struct product *p)
 {
     /* Where wide tiles would be cut short, tall ones keep as many sums going. */
     size_t count = (p->columns + WIDTH - 1) / WIDTH;
     bool tall = TALL_ROWS > PRODUCT_ROWS &&
                 (count == 1 || count == 2 || count == 4 || p->rows == TALL_ROWS);
-    for (size_t row = 0, rows; row < p->rows; row += rows) {
+    for (size_t row = multiply_by_halves(p), rows; row < p->rows; row += rows) {
         rows = tile_extent(p->rows - row, tall ? TALL_ROWS : PRODUCT_ROWS);
         if (tall) {
             WITH_CONSTANT(rows, TALL_ROWS, multiply_band, p, row, true)
@@ -238,6 +324,58 @@ static TARGET void multiply_pooled(const struct pooled_product *product)
                 WITH_CONSTANT(rows, POOLED_ROWS, pooled_tile, &p, row, window, lane)
             }
         }
+    }
+}
+
+/* Some columns of every row, so that those of b stay in the nearest cache. */
+TILE void sparse_panel(const struct sparse_product *product, size_t column, size_t vectors)
+{
+    enum { AHEAD = 4 };
+    struct sparse_product p = *product;
+    size_t last = p.columns - column - (vectors - 1) * WIDTH;
+    for (size_t r = 0; r < p.row_count; r++) {
+        struct sparse_row row = p.rows[r];
+        const float *soon =
+            p.c + p.rows[r + AHEAD < p.row_count ? r + AHEAD : r].index * p.columns + column;
+#pragma GCC unroll 12
+        for (size_t at = 0; at <= vectors * WIDTH; at += FLOATS_PER_LINE) {
+            __builtin_prefetch(soon + at, 1);
+        }
+        vector sums[SPARSE_VECTORS];
+#pragma GCC unroll 12
+        for (size_t v = 0; v < vectors; v++) {
+            sums[v] = splat(0);
+        }
+        for (size_t n = 0; n < row.count; n++) {
+            vector factor = splat(row.factors[n]);
+            const float *b = p.b + column + row.places[n];
+            __asm__("" : "+r"(b));
+#pragma GCC unroll 12
+            for (size_t v = 0; v < vectors; v++) {
+                sums[v] = multiply_add(factor, load(b + v * WIDTH, WIDTH), sums[v]);
+            }
+        }
+        float *c = p.c + row.index * p.columns + column;
+        if (p.add) {
+#pragma GCC unroll 12
+            for (size_t v = 0; v < vectors; v++) {
+                vector before = load(c + v * WIDTH, v + 1 < vectors ? WIDTH : last);
+                sums[v] = multiply_add(splat(p.scale), sums[v], before);
+            }
+        }
+#pragma GCC unroll 12
+        for (size_t v = 0; v < vectors; v++) {
+            store(c + v * WIDTH, sums[v], v + 1 < vectors ? WIDTH : last);
+        }
+    }
+}
+
+static TARGET void multiply_sparse(const struct sparse_product *p)
+{
+    size_t count = (p->columns + WIDTH - 1) / WIDTH;
+    for (size_t done = 0, vectors; done < count; done += vectors) {
+        vectors = tile_extent(count - done, SPARSE_VECTORS);
+        WITH_CONSTANT(vectors, SPARSE_VECTORS, sparse_panel, p, done * WIDTH)
     }
 }
 
@@ -346,12 +484,8 @@ static TARGET void gate(const float *gates, const float *in, float *out, size_t 
 
 static TARGET void thin(const struct thinning *thinning, const float *in, float *out, size_t count)
 {
-    static const uint32_t ramp[FLOATS_PER_LINE] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                                   8, 9, 10, 11, 12, 13, 14, 15};
     struct thinning t = *thinning;
-    bits positions;
-    memcpy(&positions, ramp, sizeof positions);
-    positions += (uint32_t)t.key;
+    bits positions = ramp() + (uint32_t)t.key;
     for (size_t at = 0; at < count; at += WIDTH, positions += (uint32_t)WIDTH) {
         /* MurmurHash3's finaliser, with the other half of the key mixed in on the way. */
         bits hash = (positions ^ positions >> 16) * 0x85EBCA6BU + (uint32_t)(t.key >> 32);
@@ -440,6 +574,7 @@ const struct kernels KERNELS = {
     .sparse = &SPARSE,
     .multiply = multiply,
     .multiply_pooled = multiply_pooled,
+    .multiply_sparse = multiply_sparse,
     .correlate = correlate,
     .sum = sum,
     .gate = gate,

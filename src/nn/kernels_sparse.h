@@ -9,10 +9,7 @@ static TARGET void list(const struct pooled_gradients *from, struct patches *to)
     struct pooled_gradients p = *from;
     float *factors = to->factors;
     uint32_t *places = to->places;
-    bits lanes = {0};
-    for (uint32_t i = 0; i < WIDTH; i++) {
-        lanes[i] = i * p.next_lane;
-    }
+    bits lanes = ramp() * p.next_lane;
     size_t count = 0;
     for (size_t w = 0; w < p.windows; w++) {
         vector gradient = load(p.gradients + w * p.stride, p.lanes);
@@ -21,6 +18,19 @@ static TARGET void list(const struct pooled_gradients *from, struct patches *to)
         count += append_nonzero(gradient, place, factors + count, places + count);
     }
     to->count = count;
+}
+
+static TARGET void list_row(const float *values, size_t count, uint32_t step, struct sparse_row *to)
+{
+    float *factors = to->factors;
+    uint32_t *places = to->places;
+    bits place = ramp() * step;
+    size_t found = 0;
+    for (size_t at = 0; at < count; at += WIDTH, place += WIDTH * step) {
+        found +=
+            append_nonzero(load(values + at, count - at), place, factors + found, places + found);
+    }
+    to->count = (uint32_t)found;
 }
 
 TILE void gather_tile(const struct patches *p, const float *array, float *packed, size_t first,
@@ -87,4 +97,4 @@ static TARGET void scatter(const struct patches *patches, const float *packed, f
     }
 }
 
-const struct sparse_kernels SPARSE = {WIDTH, list, gather, scatter};
+const struct sparse_kernels SPARSE = {WIDTH, list, list_row, gather, scatter};

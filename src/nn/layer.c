@@ -110,13 +110,22 @@ enum status layer_open(struct layer *layer, size_t lanes, struct error *err)
     assert(lanes <= LIMIT_LANES);
     layer->scratch = floats_create(layer->scratch_size * lanes);
     layer->terms = calloc(layer->term_count + 1, sizeof *layer->terms);
-    return layer->scratch != NULL && layer->terms != NULL ? STATUS_OK : FAIL_MEMORY(err);
+    size_t entries = layer->sparse_row_count * lanes + SPARSE_WIDTH_MAX;
+    layer->sparse_rows = calloc(2 * layer->sparse_row_count + 1, sizeof *layer->sparse_rows);
+    layer->factors = floats_create(entries);
+    layer->places = calloc(entries, sizeof *layer->places);
+    bool allocated = layer->scratch != NULL && layer->terms != NULL && layer->sparse_rows != NULL &&
+                     layer->factors != NULL && layer->places != NULL;
+    return allocated ? STATUS_OK : FAIL_MEMORY(err);
 }
 
 void layer_close(struct layer *layer)
 {
     free(layer->scratch);
     free(layer->terms);
+    free(layer->sparse_rows);
+    free(layer->factors);
+    free(layer->places);
 }
 
 enum status layer_fit_window(struct layer *layer, size_t padding, struct error *err)

@@ -29,6 +29,9 @@ struct pass {
     size_t lanes;
     struct rng *dropout; /* NULL unless training. */
     bool accumulate;     /* Add to the parameters' gradients instead of replacing them. */
+    /* If not 0, a dense layer takes a step of plain SGD on its weights at this rate, and leaves
+     * their gradients as they are. */
+    float rate;
 };
 
 struct layer {
@@ -42,15 +45,20 @@ struct layer {
     size_t fan_in;       /* Weights for each of out.channels; 0 without parameters. */
     size_t scratch_size; /* Floats for each lane. */
     size_t term_count;
+    size_t sparse_row_count; /* Each with room for every lane. */
 
     /* Lent by the owner. */
     float *weights;
     float *biases;
     float *weight_gradients;
     float *bias_gradients;
+    const float *in_rows; /* Optional: the input as [lanes][inputs], from floats_create. */
 
     float *scratch;
     struct term *terms;
+    struct sparse_row *sparse_rows; /* Twice their count, for sorting. They lie in the next two. */
+    float *factors;
+    uint32_t *places;
     struct thinning thinning; /* Dropout's latest draw. */
 };
 

@@ -178,6 +178,7 @@ void network_close(struct network *network)
 const float *network_forward(struct network *network, const struct pass *pass, const float *rows)
 {
     floats_transpose(rows, pass->lanes, network->inputs, network->values[0]);
+    network->layers[0].in_rows = rows;
     for (size_t i = 0; i < network->layer_count; i++) {
         struct layer *layer = &network->layers[i];
         float **values = &network->values[i];
@@ -207,6 +208,26 @@ void network_backward(struct network *network, const struct pass *pass)
                                in_gradient);
         } else {
             layer->type->backward(layer, pass, network->values[i], out_gradient, in_gradient);
+        }
+    }
+}
+
+static void descend(const struct pass *pass, float *values, const float *gradients, size_t count)
+{
+    pass->kernels->sgd(&(struct descent){
+        .count = count, .weights = values, .gradients = gradients, .rate = pass->rate});
+}
+
+void network_finish_step(struct network *network, const struct pass *pass)
+{
+    for (size_t i = network->lowest_trained; i < network->layer_count; i++) {
+        struct layer *layer = &network->layers[i];
+        if (layer->fan_in > 0) {
+            descend(pass, layer->biases, layer->bias_gradients, layer->out.channels);
+        }
+        if (layer->spec->kind == LAYER_CONV) {
+            descend(pass, layer->weights, layer->weight_gradients,
+                    layer->out.channels * layer->fan_in);
         }
     }
 }

@@ -28,11 +28,15 @@ enum status network_open(struct network *network, const struct network_spec *spe
                          const struct shape *in, uint64_t seed, struct error *err);
 void network_close(struct network *network);
 
-/* Takes [lanes][inputs] and returns [outputs][lanes], valid until the next call. */
+/* Takes [lanes][inputs] and returns [outputs][lanes], valid until the next call. `rows` come from
+ * floats_create, and stay as they are until after going backward. */
 const float *network_forward(struct network *network, const struct pass *pass, const float *rows);
 
 /* Where the caller puts the gradient of that output, in the same order, before going backward. */
 float *network_output_gradient(struct network *network);
 void network_backward(struct network *network, const struct pass *pass);
+
+/* After going backward with a rate: moves the parameters that have not moved yet. */
+void network_finish_step(struct network *network, const struct pass *pass);
 
 #endif

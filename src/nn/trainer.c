@@ -244,6 +244,11 @@ static void take_step(struct trainer *trainer, struct lesson *lesson, const uint
     struct network *network = &trainer->network;
     const struct dataset *data = lesson->training->data;
     struct pass pass = {.kernels = trainer->kernels, .dropout = &lesson->dropout};
+    /* A step that needs nothing but one pass's gradients is taken as they arise. */
+    if (count <= network->lanes && trainer->optimizer.first == NULL &&
+        trainer->spec->weight_decay == 0 && lesson->training->chore != CHORE_PULL) {
+        pass.rate = (float)lesson->rate;
+    }
     uint64_t saved = denormals_flush();
     for (size_t done = 0; done < count; done += pass.lanes) {
         pass.lanes = smaller(count - done, network->lanes);
@@ -253,9 +258,14 @@ static void take_step(struct trainer *trainer, struct lesson *lesson, const uint
                  &lesson->score);
         network_backward(network, &pass);
     }
-    correct(trainer, lesson, CHORE_PULL);
-    optimizer_step(&trainer->optimizer, trainer->kernels, lesson->rate, network->parameters,
-                   network->gradients);
+    if (pass.rate != 0) {
+        network_finish_step(network, &pass);
+        trainer->optimizer.steps++;
+    } else {
+        correct(trainer, lesson, CHORE_PULL);
+        optimizer_step(&trainer->optimizer, trainer->kernels, lesson->rate, network->parameters,
+                       network->gradients);
+    }
     correct(trainer, lesson, CHORE_DRIFT);
     lesson->steps++;
     denormals_restore(saved);

@@ -73,6 +73,49 @@ static void products_of_every_tile_size(void **state)
     }
 }
 
+static void check_sparse_product(const struct kernels *kernels, struct rng *rng, size_t columns)
+{
+    enum { ROWS = 6, ROOM = 19 + SPARSE_WIDTH_MAX };
+    size_t lanes = 1 + rng_below(rng, 19);
+    float *a = random_floats(rng, ROWS * lanes);
+    float *b = random_floats(rng, lanes * columns);
+    float *before = random_floats(rng, ROWS * columns);
+    float *c = copy_floats(before, ROWS * columns + 1);
+    for (size_t i = 0; i < ROWS * lanes; i++) {
+        a[i] *= (float)(i >= lanes && rng_below(rng, 3) > 0);
+    }
+    float factors[ROWS][ROOM];
+    uint32_t places[ROWS][ROOM];
+    struct sparse_row rows[ROWS];
+    for (uint32_t r = 0; r < ROWS; r++) {
+        rows[r] = (struct sparse_row){ROWS - 1 - r, 0, factors[r], places[r]};
+        kernels->sparse->list_row(a + rows[r].index * lanes, lanes, (uint32_t)columns, &rows[r]);
+    }
+    assert_int_equal(rows[ROWS - 1].count, 0);
+    struct sparse_product p = {rows, ROWS, columns, b, c, .add = rng_below(rng, 2), .scale = -2};
+    kernels->multiply_sparse(&p);
+    for (size_t at = 0; at < ROWS * columns; at++) {
+        double sum = 0;
+        for (size_t n = 0; n < lanes; n++) {
+            sum += (double)a[at / columns * lanes + n] * b[n * columns + at % columns];
+        }
+        ASSERT_NEAR(c[at], p.add ? before[at] - 2 * sum : sum, 1e-5);
+    }
+    assert_true(isnan(c[ROWS * columns]));
+    free(a);
+    free(b);
+    free(before);
+    free(c);
+}
+
+static void sparse_products_of_every_width(void **state)
+{
+    struct rng rng = {7};
+    for (size_t columns = 1; columns <= 400; columns++) {
+        check_sparse_product(*state, &rng, columns);
+    }
+}
+
 static double plain_correlation(const struct correlation *p, size_t i, size_t j)
 {
     double sum = 0;
@@ -287,6 +330,7 @@ int main(void)
         void *kernels = (void *)kernels_at(i);
         const struct CMUnitTest tests[] = {
             cmocka_unit_test_prestate(products_of_every_tile_size, kernels),
+            cmocka_unit_test_prestate(sparse_products_of_every_width, kernels),
             cmocka_unit_test_prestate(correlations_of_every_tile_size, kernels),
             cmocka_unit_test_prestate(sums_and_gates_of_every_length, kernels),
             cmocka_unit_test_prestate(thinning_drops_its_share_independently, kernels),

@@ -185,6 +185,28 @@ static void a_step_follows_the_whole_networks_gradient(void **state)
     }
 }
 
+/* A momentum that is 0 as a float changes no number, but makes the optimizer take the step. */
+static void a_step_on_the_way_back_is_the_optimizers(void **state)
+{
+    struct fixture *f = *state;
+    struct network_spec network =
+        NETWORK(CONV(3, 5), RELU, MAX_POOL, FLATTEN, DENSE(9), RELU, DENSE(2));
+    create(f, &network, &f->images);
+    train(f, (struct training){.data = &f->images});
+    assert_int_equal(steps_taken(f), 8);
+    struct trainer *fused = f->trainer;
+    f->trainer = NULL;
+    f->train.momentum = 1e-300;
+    create(f, &network, &f->images);
+    train(f, (struct training){.data = &f->images});
+    size_t count;
+    const struct trainer_tensor *tensors = trainer_model(fused, &count);
+    for (const struct trainer_tensor *t = tensors; t < tensors + count; t++) {
+        assert_memory_equal(t->data, tensor(f, t->name)->data, t->bytes);
+    }
+    trainer_destroy(fused);
+}
+
 static void epochs_and_steps_use_the_short_batch(void **state)
 {
     struct fixture *f = *state;
@@ -326,6 +348,7 @@ int main(void)
         TEST(tensors_start_as_in_torch),
         TEST(layers_that_do_not_fit_are_named),
         TEST(a_step_follows_the_whole_networks_gradient),
+        TEST(a_step_on_the_way_back_is_the_optimizers),
         TEST(epochs_and_steps_use_the_short_batch),
         TEST(the_seed_alone_decides),
         TEST(training_stops_when_told),
