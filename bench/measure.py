@@ -98,5 +98,10 @@ class Verdicts:
         verdict = "MISSED" if value > target else "ok"
         print(f"{what}: {value:.3g} {unit} (at most {target:g}: {verdict})", flush=True)
 
+    def at_least(self, what, value, target, unit):
+        self.missed |= value < target
+        verdict = "MISSED" if value < target else "ok"
+        print(f"{what}: {value:.3g} {unit} (at least {target:g}: {verdict})", flush=True)
+
     def exit(self):
         sys.exit(self.missed)
