@@ -9,16 +9,17 @@ Each tracker runs in a process of its own, writes to the same disk, and sends no
 import contextlib
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from measure import Verdicts, scratch_lab
+from measure import Verdicts, scratch_lab, until
 
 SMALL = "--small" in sys.argv
-CALLS = 2_000 if SMALL else 20_000
+CALLS = 2_000 if SMALL else 10_000
 TURNS = 6 if SMALL else 40
 STEP_S = 0.01
 STEPS_A_TURN = 50
@@ -43,7 +44,6 @@ def with_clearml():
     task = Task.init(project_name="bench", task_name="bench")
     logger = task.get_logger()
     yield lambda value, step: logger.report_scalar("loss", "train", value, step)
-    task.close()
 
 
 @contextlib.contextmanager
@@ -64,16 +64,23 @@ def with_mlflow():
         yield lambda value, step: mlflow.log_metric("loss", value, step, synchronous=False)
 
 
+def hand_in(result):
+    """Waits to be killed, since some of the others take minutes to close."""
+    Path("result.draft").write_text(json.dumps(result))
+    Path("result.draft").rename("result.json")
+    signal.pause()
+
+
 def time_calls(name):
     """Each figure includes one reading of the clock and one call of a lambda."""
     took, now = [], time.perf_counter_ns
     with globals()[f"with_{name}"]() as log:
-        for step in range(CALLS // 10 if name == "mlflow" else CALLS):
+        for step in range(CALLS):
             began = now()
             log(1 / (step + 1), step)
             took.append(now() - began)
-    took.sort()
-    return [took[int(share * (len(took) - 1))] / 1000 for share in (0.5, 0.999, 1)]
+        took.sort()
+        hand_in([took[int(share * (len(took) - 1))] / 1000 for share in (0.5, 0.999, 1)])
 
 
 def time_steps(stall):
@@ -122,8 +129,13 @@ def apart(lab, function, *args, env=None):
     """Calls one of the functions above in a new process."""
     call = json.dumps([function.__name__, *args])
     words = [sys.executable, os.path.abspath(__file__), "--call", call, *sys.argv[1:]]
-    lab.start(*words, env=OFFLINE | (env or {})).finish(timeout=900)
-    return json.loads((lab.folder / "result.json").read_text())
+    result = lab.folder / "result.json"
+    result.unlink(missing_ok=True)
+    process = lab.start(*words, env=OFFLINE | (env or {}))
+    until(lambda: result.exists() or not process.running, call, timeout=900)
+    assert process.running, process.output
+    process.kill()
+    return json.loads(result.read_text())
 
 
 def main():
@@ -139,7 +151,10 @@ def main():
         verdicts.at_most("a scalar", own, 2, "us")
         verdicts.at_most("against the fastest other", own / min(medians.values()), 0.05, "times")
 
-        subprocess.run(["cc", "-shared", "-fPIC", STALL, "-o", lab.folder / "stall.so"], check=True)
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", STALL, "-o", lab.folder / "stall.so"],
+            check=True,
+        )
         stalling = {"LD_PRELOAD": lab.folder / "stall.so", "STALL": "stall"}
         for what, env in ("", None), (" on a stalled disk", stalling):
             low, median, high, others = apart(lab, time_steps, env is not None, env=env)
@@ -159,6 +174,6 @@ def main():
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--call"]:
         function, *args = json.loads(sys.argv[2])
-        Path("result.json").write_text(json.dumps(globals()[function](*args)))
+        hand_in(globals()[function](*args))
     else:
         main()

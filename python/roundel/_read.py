@@ -73,6 +73,6 @@ def read(dir: str | os.PathLike[str]) -> Results:
     card = json.loads(_native.read_card(path))
     return Results(
         Path(os.fsdecode(path)).absolute(),
-        *(card[key] for key in ("name", "state", "project", "tags", "config")),
+        **{key: card[key] for key in ("name", "state", "project", "tags", "config")},
         last={name: float(value) for name, value in card["metrics"].items()},
     )

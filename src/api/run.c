@@ -9,6 +9,7 @@
 
 #include "base/json_text.h"
 
+/* NOLINTNEXTLINE(misc-redundant-expression): that they are equal is the point. */
 static_assert(ROUNDEL_NEXT_STEP == STEP_NEXT, "the public constant mirrors the internal one");
 
 /* The runs that exit() has to flush. */

@@ -17,7 +17,7 @@ struct roundel_run {
 };
 
 /* A logger's `write`, whose context is a run. */
-void run_forward_log(void *run, enum log_level level, const char *site, const char *line);
+void run_forward_log(void *context, enum log_level level, const char *site, const char *line);
 
 static inline struct mark run_mark(const struct roundel_run *run, const char *name, int64_t step)
 {

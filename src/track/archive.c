@@ -1,5 +1,6 @@
 #include "track/archive.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -228,9 +229,10 @@ static enum status find_group(struct archive *archive, const struct series_key *
 
 static enum status add_value(struct archive *archive, const struct entry *entry, struct error *err)
 {
-    struct group *group;
+    struct group *group = NULL;
     TRY(find_group(archive, &(struct series_key){entry->name, entry->site, entry->kind, false},
                    &group, err));
+    assert(group != NULL);
     if (group->id == 0) {
         archive->dropped++;
         archive->crowded = true;

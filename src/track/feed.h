@@ -31,9 +31,9 @@ struct feed_message {
 enum status feed_compose(struct tracker *tracker, const char *site, size_t budget_bytes,
                          enum feed_mood mood, struct feed_message *out, struct error *err);
 
-/* STATUS_BUSY if the receiver has not taken the message. */
+/* Takes the answer to `message`. STATUS_BUSY if the receiver has not taken the message. */
 enum status feed_hear(struct tracker *tracker, const struct feed_message *message,
-                      const void *answer, size_t size, struct error *err);
+                      const void *bytes, size_t size, struct error *err);
 
 /* Receiving, for HOME_OWNED and HOME_NONE. Any thread; it never waits for the disk. */
 

@@ -21,7 +21,9 @@ def items(dir):
 
 
 def library(source, path):
-    subprocess.run(["cc", "-shared", "-fPIC", SCRIPTS / source, "-o", path], check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", SCRIPTS / source, "-o", path], check=True
+    )
     return path
 
 

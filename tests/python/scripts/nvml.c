@@ -1,4 +1,6 @@
 /* Stands in for NVIDIA's management library: two GPUs, of which the second reports no rates. */
+#pragma GCC diagnostic ignored "-Wmissing-prototypes" /* Only dlsym looks for them. */
+
 static int devices[2];
 
 int nvmlInit_v2(void)

@@ -1,5 +1,4 @@
 /* For LD_PRELOAD: a disk that stalls. While the file $STALL exists, writes and syncs wait. */
-#define _GNU_SOURCE
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
