@@ -52,9 +52,8 @@ enum status population_open(struct population *population, const struct job *job
                             const struct logger *logger, struct error *err);
 void population_close(struct population *population);
 
-/* For struct crowd. */
-size_t population_summon(void *population, const struct summons *summons,
-                         const struct client **out);
+/* For struct crowd; `context` is the population. */
+size_t population_summon(void *context, const struct summons *summons, const struct client **out);
 
 /* Takes in a round's page, old or new. */
 enum status population_learn(struct population *population, const struct logbook_page *page,
