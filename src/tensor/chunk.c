@@ -75,22 +75,14 @@ enum status chunk_read_base(struct chunk *chunk, struct error *err)
     return STATUS_OK;
 }
 
-static void widen(const struct chunk *chunk, const void *values, double *out)
-{
-    memset(out, 0, chunk->block.elements * sizeof *out);
-    chunk->kernels->accumulate(chunk->block.dtype, out, values, 1, chunk->block.elements);
-}
-
 bool chunk_subtract(struct chunk *chunk, const void *values)
 {
     if (!chunk->lossy) {
         return false;
     }
-    size_t count = chunk->block.elements;
-    widen(chunk, chunk->before, chunk->x);
-    widen(chunk, values, chunk->change);
-    chunk->kernels->accumulate(DTYPE_F64, chunk->change, chunk->x, -1, count);
-    return chunk->kernels->all_finite(DTYPE_F64, chunk->change, count);
+    chunk->largest = chunk->kernels->subtract(chunk->block.dtype, chunk->change, values,
+                                              chunk->before, chunk->block.elements);
+    return isfinite(chunk->largest);
 }
 
 static enum dtype dtype_of(enum form form)
@@ -103,37 +95,27 @@ static float scale_in(const unsigned char *packed)
     return (float)float_load(DTYPE_F32, packed + 1);
 }
 
-/* Adds packed changes to `x`, and rounds once into `values`. */
+/* Adds packed changes to the base, and rounds once into `values`. */
 static void add_changes(struct chunk *chunk, const unsigned char *packed)
 {
+    const struct float_kernels *kernels = chunk->kernels;
+    enum dtype dtype = chunk->block.dtype;
     size_t count = chunk->block.elements;
     if (packed[0] == FORM_INT8) {
-        double scale = scale_in(packed);
-        const int8_t *units = (const int8_t *)packed + 1 + SCALE_BYTES;
-        for (size_t i = 0; i < count; i++) {
-            chunk->x[i] += scale * units[i];
-        }
-    } else {
-        chunk->kernels->accumulate(dtype_of(packed[0]), chunk->x, packed + 1, 1, count);
+        kernels->add_units(dtype, chunk->values, chunk->before,
+                           (const int8_t *)packed + 1 + SCALE_BYTES, scale_in(packed), count);
+        return;
     }
-    chunk->kernels->finish(chunk->block.dtype, chunk->values, chunk->x, 1, count);
-}
-
-static double largest_change(const struct chunk *chunk)
-{
-    double largest = 0;
-    for (size_t i = 0; i < chunk->block.elements; i++) {
-        double size = fabs(chunk->change[i]);
-        largest = size > largest ? size : largest;
-    }
-    return largest;
+    memset(chunk->sums, 0, count * sizeof *chunk->sums);
+    kernels->accumulate(dtype, chunk->sums, chunk->before, 1, count);
+    kernels->accumulate(dtype_of(packed[0]), chunk->sums, packed + 1, 1, count);
+    kernels->finish(dtype, chunk->values, chunk->sums, 1, count);
 }
 
 /* These give the packed size, or 0 if the form does not serve. */
 
 static size_t pack_units(struct chunk *chunk, double largest)
 {
-    const double rounder = 0x1.8p52; /* Adding it rounds to a whole number, ties to even. */
     size_t count = chunk->block.elements;
     float scale = (float)(largest / LEVELS);
     if (!isnormal(scale)) {
@@ -142,17 +124,14 @@ static size_t pack_units(struct chunk *chunk, double largest)
     int8_t *units = (int8_t *)chunk->packed + 1 + SCALE_BYTES;
     chunk->packed[0] = FORM_INT8;
     memcpy(chunk->packed + 1, &scale, SCALE_BYTES);
-    chunk->kernels->finish(DTYPE_F64, chunk->wide, chunk->change, scale, count);
-    for (size_t i = 0; i < count; i++) {
-        units[i] = (int8_t)(chunk->wide[i] + rounder - rounder);
-    }
+    chunk->kernels->quantize(units, chunk->change, scale, count);
     return 1 + SCALE_BYTES + count;
 }
 
 static size_t pack_changes(struct chunk *chunk)
 {
     enum codec_kind kind = chunk->coding->codec.kind;
-    double largest = largest_change(chunk);
+    double largest = chunk->largest;
     if (largest == 0 || largest > (kind == CODEC_F16 ? F16_LARGEST : CHANGE_LARGEST)) {
         return 0;
     }
@@ -299,7 +278,6 @@ static enum status unpack(struct chunk *chunk, const unsigned char *packed, stru
         !chunk->kernels->all_finite(dtype_of(packed[0]), packed + 1, count)) {
         return refuse(chunk, "has a change that is not finite", err);
     }
-    widen(chunk, chunk->before, chunk->x);
     add_changes(chunk, packed);
     return STATUS_OK;
 }

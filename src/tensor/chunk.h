@@ -31,10 +31,10 @@ struct chunk {
     struct block block;
     bool lossy;
 
-    const void *before;          /* The base's bytes, */
-    double x[CHUNK_VALUES];      /* and its values, */
-    double change[CHUNK_VALUES]; /* once chunk_subtract has said yes. */
-    double wide[CHUNK_VALUES];
+    const void *before;          /* The base's bytes. */
+    double change[CHUNK_VALUES]; /* Once chunk_subtract has said yes, */
+    double largest;              /* with the largest magnitude in it. */
+    double sums[CHUNK_VALUES];
     char before_scratch[CHUNK_BYTES];
     char values[CHUNK_BYTES]; /* What the packed chunk stands for. */
     unsigned char packed[CHUNK_PACKED_BYTES];

@@ -108,13 +108,43 @@ static void finish(enum dtype dtype, void *out, const double *sums, double total
     }
 }
 
+static double subtract(enum dtype dtype, double *changes, const void *values, const void *base,
+                       size_t count)
+{
+    size_t width = dtype_width(dtype);
+    double largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        changes[i] = float_load(dtype, (const char *)values + i * width) -
+                     float_load(dtype, (const char *)base + i * width);
+        largest = isfinite(changes[i]) ? fmax(largest, fabs(changes[i])) : INFINITY;
+    }
+    return largest;
+}
+
+static void quantize(int8_t *units, const double *changes, double scale, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        units[i] = (int8_t)rint(changes[i] / scale);
+    }
+}
+
+static void add_units(enum dtype dtype, void *out, const void *base, const int8_t *units,
+                      double scale, size_t count)
+{
+    size_t width = dtype_width(dtype);
+    for (size_t i = 0; i < count; i++) {
+        float_store(dtype, (char *)out + i * width,
+                    float_load(dtype, (const char *)base + i * width) + scale * units[i]);
+    }
+}
+
 static bool is_supported(void)
 {
     return true;
 }
 
 const struct float_kernels float_kernels_plain = {"plain", is_supported, all_finite, accumulate,
-                                                  finish};
+                                                  finish,  subtract,     quantize,   add_units};
 
 static const struct float_kernels *const sets[] = {
     &float_kernels_plain,

@@ -1,5 +1,5 @@
-/* The inner loops of checking and averaging. Every set gives the same bytes as the plain one.
- * Values may be unaligned. Any thread. */
+/* The inner loops of checking, averaging and packing. Every set gives the same bytes as the plain
+ * one. Values may be unaligned. Any thread. */
 #ifndef ROUNDEL_TENSOR_KERNELS_H
 #define ROUNDEL_TENSOR_KERNELS_H
 
@@ -18,6 +18,16 @@ struct float_kernels {
     /* out = sums / total in float64, and then rounded once to `dtype`, ties to even. Only for
      * DTYPE_F64 may a sum be NaN. */
     void (*finish)(enum dtype dtype, void *out, const double *sums, double total, size_t count);
+
+    /* changes = values - base in float64. Gives the largest magnitude among them, or infinity if
+     * one is not finite. */
+    double (*subtract)(enum dtype dtype, double *changes, const void *values, const void *base,
+                       size_t count);
+    /* units = changes / scale, rounded to whole numbers, ties to even. They must fit. */
+    void (*quantize)(int8_t *units, const double *changes, double scale, size_t count);
+    /* out = base + scale * units, with the roundings of `accumulate` and then of `finish`. */
+    void (*add_units)(enum dtype dtype, void *out, const void *base, const int8_t *units,
+                      double scale, size_t count);
 };
 
 extern const struct float_kernels float_kernels_plain;

@@ -29,6 +29,21 @@ INLINE void store_low_halves(char *out, float_bits bits)
     _mm_storeu_si64(out, _mm_packus_epi32((__m128i)bits, (__m128i)bits));
 }
 
+INLINE doubles load_units(const int8_t *units)
+{
+    int32_t four;
+    memcpy(&four, units, sizeof four);
+    return _mm256_cvtepi32_pd(_mm_cvtepi8_epi32(_mm_cvtsi32_si128(four)));
+}
+
+INLINE void store_units(int8_t *out, doubles values)
+{
+    __m128i whole = _mm256_cvtpd_epi32(values);
+    __m128i halves = _mm_packs_epi32(whole, whole);
+    int32_t four = _mm_cvtsi128_si32(_mm_packs_epi16(halves, halves));
+    memcpy(out, &four, sizeof four);
+}
+
 /* Every processor with AVX2 has F16C, which not every compiler can ask about. */
 static bool is_supported(void)
 {
@@ -36,6 +51,6 @@ static bool is_supported(void)
 }
 
 const struct float_kernels float_kernels_avx2 = {"avx2", is_supported, all_finite, accumulate,
-                                                 finish};
+                                                 finish, subtract,     quantize,   add_units};
 
 #endif

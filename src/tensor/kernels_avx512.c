@@ -32,12 +32,25 @@ INLINE void store_low_halves(char *out, float_bits bits)
                                       _mm256_extracti128_si256((__m256i)bits, 1)));
 }
 
+INLINE doubles load_units(const int8_t *units)
+{
+    return _mm512_cvtepi32_pd(_mm256_cvtepi8_epi32(_mm_loadu_si64(units)));
+}
+
+INLINE void store_units(int8_t *out, doubles values)
+{
+    __m256i whole = _mm512_cvtpd_epi32(values);
+    __m128i halves =
+        _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    _mm_storeu_si64(out, _mm_packs_epi16(halves, halves));
+}
+
 static bool is_supported(void)
 {
     return __builtin_cpu_supports("avx512f");
 }
 
 const struct float_kernels float_kernels_avx512 = {"avx512", is_supported, all_finite, accumulate,
-                                                   finish};
+                                                   finish,   subtract,     quantize,   add_units};
 
 #endif

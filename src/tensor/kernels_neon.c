@@ -41,12 +41,23 @@ INLINE void store_low_halves(char *out, float_bits bits)
 }
 
 /* NEON is part of every 64-bit Arm processor. */
+INLINE doubles load_units(const int8_t *units)
+{
+    return (doubles){units[0], units[1]};
+}
+
+INLINE void store_units(int8_t *out, doubles values)
+{
+    out[0] = (int8_t)rint(values[0]);
+    out[1] = (int8_t)rint(values[1]);
+}
+
 static bool is_supported(void)
 {
     return true;
 }
 
 const struct float_kernels float_kernels_neon = {"neon", is_supported, all_finite, accumulate,
-                                                 finish};
+                                                 finish, subtract,     quantize,   add_units};
 
 #endif

@@ -1,18 +1,25 @@
 /* The loops that all vector kernels share. A file for one instruction set defines LANES, the
  * doubles in a register, and TARGET, the attribute that enables the set; includes this; and then
- * defines the three conversions declared below. Tails go to the plain kernels. */
+ * defines the five conversions declared below. Tails go to the plain kernels. */
 #ifndef ROUNDEL_TENSOR_KERNELS_VECTOR_H
 #define ROUNDEL_TENSOR_KERNELS_VECTOR_H
 
+#include <math.h>
 #include <string.h>
 
 #include "tensor/kernels.h"
 
 /* Inlined with a constant dtype, so that each dtype gets a loop of its own. */
 #define INLINE static inline __attribute__((always_inline)) TARGET
+#define FOR_DTYPE(loop, ...)                                                                       \
+    (dtype == DTYPE_F64   ? loop(DTYPE_F64, __VA_ARGS__)                                           \
+     : dtype == DTYPE_F32 ? loop(DTYPE_F32, __VA_ARGS__)                                           \
+     : dtype == DTYPE_F16 ? loop(DTYPE_F16, __VA_ARGS__)                                           \
+                          : loop(DTYPE_BF16, __VA_ARGS__))
 
 typedef double doubles __attribute__((vector_size(LANES * 8)));
 typedef uint64_t words __attribute__((vector_size(LANES * 8)));
+typedef int64_t signed_words __attribute__((vector_size(LANES * 8)));
 typedef float floats __attribute__((vector_size(LANES * 4)));
 typedef uint32_t float_bits __attribute__((vector_size(LANES * 4)));
 
@@ -22,10 +29,23 @@ INLINE doubles widen(enum dtype dtype, const char *values);
 INLINE void store_f16(char *out, floats values);
 /* Writes each lane, which is below 2^16, as 16 bits. */
 INLINE void store_low_halves(char *out, float_bits bits);
+/* Read and write LANES whole numbers. Writing rounds to nearest, ties to even. */
+INLINE doubles load_units(const int8_t *units);
+INLINE void store_units(int8_t *out, doubles values);
 
 INLINE size_t width_of(enum dtype dtype)
 {
     return dtype == DTYPE_F64 ? 8 : (dtype == DTYPE_F32 ? 4 : 2);
+}
+
+INLINE doubles load(enum dtype dtype, const char *values)
+{
+    if (dtype != DTYPE_F64) {
+        return widen(dtype, values);
+    }
+    doubles loaded;
+    memcpy(&loaded, values, sizeof loaded);
+    return loaded;
 }
 
 /* Processors reach 16 bits only by way of F32, and rounding twice can break a tie that was none. So
@@ -62,14 +82,8 @@ INLINE void accumulate_as(enum dtype dtype, double *sums, const char *values, do
     size_t done = 0;
     for (; done + LANES <= count; done += LANES) {
         doubles sum;
-        doubles value;
-        if (dtype == DTYPE_F64) {
-            memcpy(&value, values + done * width, sizeof value);
-        } else {
-            value = widen(dtype, values + done * width);
-        }
         memcpy(&sum, sums + done, sizeof sum);
-        sum += weight * value;
+        sum += weight * load(dtype, values + done * width);
         memcpy(sums + done, &sum, sizeof sum);
     }
     float_kernels_plain.accumulate(dtype, sums + done, values + done * width, weight, count - done);
@@ -78,15 +92,7 @@ INLINE void accumulate_as(enum dtype dtype, double *sums, const char *values, do
 static TARGET void accumulate(enum dtype dtype, double *sums, const void *values, double weight,
                               size_t count)
 {
-    if (dtype == DTYPE_F64) {
-        accumulate_as(DTYPE_F64, sums, values, weight, count);
-    } else if (dtype == DTYPE_F32) {
-        accumulate_as(DTYPE_F32, sums, values, weight, count);
-    } else if (dtype == DTYPE_F16) {
-        accumulate_as(DTYPE_F16, sums, values, weight, count);
-    } else {
-        accumulate_as(DTYPE_BF16, sums, values, weight, count);
-    }
+    FOR_DTYPE(accumulate_as, sums, values, weight, count);
 }
 
 INLINE void finish_as(enum dtype dtype, char *out, const double *sums, double total, size_t count)
@@ -104,15 +110,64 @@ INLINE void finish_as(enum dtype dtype, char *out, const double *sums, double to
 static TARGET void finish(enum dtype dtype, void *out, const double *sums, double total,
                           size_t count)
 {
-    if (dtype == DTYPE_F64) {
-        finish_as(DTYPE_F64, out, sums, total, count);
-    } else if (dtype == DTYPE_F32) {
-        finish_as(DTYPE_F32, out, sums, total, count);
-    } else if (dtype == DTYPE_F16) {
-        finish_as(DTYPE_F16, out, sums, total, count);
-    } else {
-        finish_as(DTYPE_BF16, out, sums, total, count);
+    FOR_DTYPE(finish_as, out, sums, total, count);
+}
+
+/* Without their signs, numbers are in the order of their bits, and NaN comes after infinity. */
+INLINE double subtract_as(enum dtype dtype, double *changes, const char *values, const char *base,
+                          size_t count)
+{
+    size_t width = width_of(dtype);
+    size_t done = 0;
+    signed_words most = {0};
+    for (; done + LANES <= count; done += LANES) {
+        doubles change = load(dtype, values + done * width) - load(dtype, base + done * width);
+        memcpy(changes + done, &change, sizeof change);
+        signed_words size = (signed_words)change & INT64_MAX;
+        signed_words larger = size > most;
+        most = (size & larger) | (most & ~larger);
     }
+    double largest = float_kernels_plain.subtract(dtype, changes + done, values + done * width,
+                                                  base + done * width, count - done);
+    for (int lane = 0; lane < LANES; lane++) {
+        double size = ((doubles)most)[lane];
+        largest = isfinite(size) ? fmax(largest, size) : INFINITY;
+    }
+    return largest;
+}
+
+static TARGET double subtract(enum dtype dtype, double *changes, const void *values,
+                              const void *base, size_t count)
+{
+    return FOR_DTYPE(subtract_as, changes, values, base, count);
+}
+
+static TARGET void quantize(int8_t *units, const double *changes, double scale, size_t count)
+{
+    size_t done = 0;
+    for (; done + LANES <= count; done += LANES) {
+        store_units(units + done, load(DTYPE_F64, (const char *)(changes + done)) / scale);
+    }
+    float_kernels_plain.quantize(units + done, changes + done, scale, count - done);
+}
+
+INLINE void add_units_as(enum dtype dtype, char *out, const char *base, const int8_t *units,
+                         double scale, size_t count)
+{
+    size_t width = width_of(dtype);
+    size_t done = 0;
+    for (; done + LANES <= count; done += LANES) {
+        narrow(dtype, out + done * width,
+               load(dtype, base + done * width) + scale * load_units(units + done));
+    }
+    float_kernels_plain.add_units(dtype, out + done * width, base + done * width, units + done,
+                                  scale, count - done);
+}
+
+static TARGET void add_units(enum dtype dtype, void *out, const void *base, const int8_t *units,
+                             double scale, size_t count)
+{
+    FOR_DTYPE(add_units_as, out, base, units, scale, count);
 }
 
 /* Adding one to an exponent carries into the sign's place only if the exponent is all ones. That

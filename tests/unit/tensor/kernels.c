@@ -64,6 +64,43 @@ static void compare_with_plain(const struct float_kernels *set, enum dtype dtype
     assert_memory_equal(out[0], out[1], sizeof out[0]);
 }
 
+static void compare_packing(const struct float_kernels *set, enum dtype dtype, size_t count,
+                            size_t skew, struct rng *rng)
+{
+    const struct float_kernels *sets[] = {&float_kernels_plain, set};
+    char values[ROOM];
+    char base[ROOM];
+    double halves[LONGEST]; /* Of a unit, so that every other one is a tie. */
+    double scale = ldexp(3, (int)rng_below(rng, 240) - 125);
+    struct {
+        double largest;
+        double changes[LONGEST + GUARD];
+        int8_t units[LONGEST + GUARD];
+        char out[ROOM];
+    } made[2];
+    memset(made, 0, sizeof made);
+    fill_finite(rng, dtype, values + skew, count);
+    fill_finite(rng, dtype, base + skew, count);
+    for (size_t i = 0; i < count; i++) {
+        halves[i] = ((double)rng_below(rng, 509) - 254) * scale / 2;
+    }
+    for (size_t i = 0; i < 2; i++) {
+        made[i].largest =
+            sets[i]->subtract(dtype, made[i].changes + skew, values + skew, base + skew, count);
+        sets[i]->quantize(made[i].units + skew, halves, scale, count);
+        sets[i]->add_units(dtype, made[i].out + skew, base + skew, made[i].units + skew, scale,
+                           count);
+    }
+    assert_memory_equal(&made[0], &made[1], sizeof made[0]);
+    if (count > 0) {
+        size_t width = dtype_width(dtype);
+        memset(values + skew + rng_below(rng, count) * width, 0xFF, width); /* A NaN. */
+        for (size_t i = 0; i < 2; i++) {
+            assert_true(isinf(sets[i]->subtract(dtype, halves, values + skew, base + skew, count)));
+        }
+    }
+}
+
 static void every_set_gives_the_plain_bytes(void **state)
 {
     (void)state;
@@ -74,6 +111,7 @@ static void every_set_gives_the_plain_bytes(void **state)
             for (size_t count = 0; count <= LONGEST; count++) {
                 for (size_t skew = 0; skew < 8; skew++) {
                     compare_with_plain(set, dtype, count, skew, &rng);
+                    compare_packing(set, dtype, count, skew, &rng);
                 }
             }
         }
