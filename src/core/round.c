@@ -363,7 +363,7 @@ static void on_below_quorum(struct coordinator *core, const struct headcount *co
     } else if (crowd_is_on(core)) {
         retry_with_crowd(core, count);
     } else if (sampling_is_on(core)) {
-        core->sampling.stalled = true; /* Its accounting forbids a second try. */
+        return; /* No site has been there yet, and its accounting forbids a second try. */
     } else if (core->retry_ms == TIME_NEVER) {
         int64_t pause_ms = (int64_t)FIRST_RETRY_MS << (core->attempt < 10 ? core->attempt : 10);
         core->retry_ms = core->now_ms + (pause_ms < SLOWEST_RETRY_MS ? pause_ms : SLOWEST_RETRY_MS);

@@ -46,9 +46,17 @@ bool sampling_is_spent(const struct coordinator *core, char out_reason[WHY_SIZE]
 
 static bool attends(const struct member *member)
 {
-    bool starting = member->presence == PRESENCE_EXPECTED && member->supervised;
-    return member->admitted && !member->record.left &&
-           (member->presence == PRESENCE_ALIVE || starting);
+    return member->admitted && !member->record.left && member->presence == PRESENCE_ALIVE;
+}
+
+static bool anyone_attends(const struct coordinator *core)
+{
+    for (uint32_t site = 0; site < core->member_count; site++) {
+        if (attends(&core->members[site])) {
+            return true;
+        }
+    }
+    return false;
 }
 
 void sampling_open(struct coordinator *core)
@@ -60,21 +68,15 @@ void sampling_open(struct coordinator *core)
     keystream_destroy(sampling->draw);
     sampling->draw = privacy_draw(&sampling->secrets, sampling->account.releases);
     core->out_of_memory |= sampling->draw == NULL;
-    sampling->stalled = false;
+    sampling->stalled = !crowd_is_on(core) && !anyone_attends(core);
 }
 
-/* A round counts even with nobody, but the budget is not spent while every site is away. */
+/* The budget is not spent while every site is away. But that is judged before anybody is asked, and
+ * from then on the round counts even with nobody: if a model came only of a draw that delivered,
+ * its coming would tell of the draw. */
 uint32_t sampling_quorum(const struct coordinator *core)
 {
-    if (crowd_is_on(core)) {
-        return core->sampling.stalled;
-    }
-    for (uint32_t site = 0; site < core->member_count; site++) {
-        if (attends(&core->members[site])) {
-            return 0;
-        }
-    }
-    return 1;
+    return core->sampling.stalled;
 }
 
 /* Each name has a lot of its own, so nobody's coming or going changes another's. */

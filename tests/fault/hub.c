@@ -447,7 +447,7 @@ static void create_core(struct hub *hub, bool extended)
         .rules = hub->rules, .extended = extended, .earlier = earlier, .secrets = &hub->secrets};
     hub->secrets = privacy_secrets_of_seed(hub->rules.seed);
     hub->secrets.noise = secret_of_seed(hub->rules.seed, "process", folder->turn);
-    hub->attended = federation->plan.supervised;
+    hub->attended = false;
     if (folder->started) {
         setup.checkpoint = (struct checkpoint){.started = true,
                                                .round = folder->round,

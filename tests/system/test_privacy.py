@@ -181,10 +181,11 @@ def test_the_clip_adapts_and_is_resumed(lab):
     assert model(lab) == pytest.approx([sum(min(clip, 0.2) / 2 for clip in clips)] * 4)
 
 
-def test_a_run_whose_sites_all_crash_fails_and_spends_nothing(lab):
+def test_a_run_whose_sites_all_crash_fails_and_spends_one_round(lab):
     lab.job(rounds=5, sites=2, privacy={"clip": 1, "noise": 1})
     lab.run("fail=1", status=1)
-    assert (lab.status()["state"], lab.status()["epsilon"]) == ("failed", 0)
+    assert (lab.status()["state"], included(lab)) == ("failed", [[]])
+    assert lab.status()["epsilon"] == pytest.approx(epsilon(1, 1, 1))
 
 
 @pytest.mark.parametrize("way", [{}, {"mode": "swarm"}, {"async": {"buffer": 2}}], ids=str)
