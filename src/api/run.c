@@ -46,7 +46,10 @@ static struct roundel_run *take_open(const struct roundel_run *run)
 /* Nothing is freed, for other threads may still be logging. Whoever listened may be gone. */
 static void flush_at_exit(void)
 {
+    static struct roundel_run *volatile flushed; /* So that no leak checker reports them. */
     for (struct roundel_run *run; (run = take_open(NULL)) != NULL;) {
+        run->next = flushed;
+        flushed = run;
         run->log = NULL;
         tracker_retain(run->tracker);
         recorder_stop(run->recorder);
