@@ -91,12 +91,15 @@ def time_steps(stall):
         began = time.perf_counter()
         for step in range(STEPS_A_TURN):
             loss = sum(range(work)) / (step + 1)
-            for name in NAMES if run else ():
-                run.log({name: loss}, step=step)
+            if run:
+                paused = time.perf_counter()
+                for name in NAMES:
+                    run.log({name: loss}, step=step)
+                pauses.append(time.perf_counter() - paused)
         return (time.perf_counter() - began) / STEPS_A_TURN
 
+    ratios, pauses = [], []
     work = int(100_000 * STEP_S / min(turn(100_000, None) for _ in range(3)))
-    ratios = []
     with roundel.track("bench") as run:
         if stall:
             Path("stall").touch()
@@ -108,7 +111,8 @@ def time_steps(stall):
         Path("stall").unlink(missing_ok=True)
     assert len(roundel.read(run.dir).metrics(NAMES[-1])["step"]) == TURNS * STEPS_A_TURN
     shares = [ratio - 1 for ratio in statistics.quantiles(ratios)]
-    return [100 * share for share in (*shares, others_s / (TURNS * STEPS_A_TURN * STEP_S))]
+    shares += [statistics.median(pauses) / STEP_S, others_s / (len(pauses) * STEP_S)]
+    return [100 * share for share in shares]
 
 
 def time_million():
@@ -157,10 +161,11 @@ def main():
         )
         stalling = {"LD_PRELOAD": lab.folder / "stall.so", "STALL": "stall"}
         for what, env in ("", None), (" on a stalled disk", stalling):
-            low, median, high, others = apart(lab, time_steps, env is not None, env=env)
+            low, median, high, calls, others = apart(lab, time_steps, env is not None, env=env)
             verdicts.at_most(f"10 scalars slow a 10 ms step{what} by", median, 1, "%")
             print(
-                f"  quartiles {low:.2f} and {high:.2f}%; other threads use {others:.2f}% of a core"
+                f"  quartiles {low:.2f} and {high:.2f}%; the calls take {calls:.2f}% of 10 ms, "
+                f"and other threads {others:.2f}%"
             )
 
         logging_s, closing_s, wrong, megabytes = apart(lab, time_million)
