@@ -174,21 +174,32 @@ def _variable_pieces(variable: Any, load: bool) -> Iterator[Bytes]:
 class _Memory:
     """Shows NumPy a contiguous tensor's bytes. Tensor.numpy() would forbid resizing it for good."""
 
-    def __init__(self, tensor: Array) -> None:
-        self._tensor = tensor  # The array keeps this object alive, and so the memory.
+    def __init__(self, tensor: Array, owning: bool = True) -> None:
+        self._tensor = tensor if owning else None  # The array keeps this object alive.
         self.__array_interface__ = {
             "data": (tensor.data_ptr(), False),
-            "shape": (tensor.numel() * tensor.element_size(),),
+            "shape": (tensor.nbytes,),
             "typestr": "|u1",
             "version": 3,
         }
 
 
+def _is_direct(tensor: Array) -> bool:
+    """Being on a device and having gaps or another order in memory are handled alike."""
+    return bool(tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg())
+
+
+def window(tensor: Array) -> Bytes | None:
+    """A tensor's only piece, if that is its own memory, which the result does not keep alive."""
+    if 0 < tensor.nbytes <= PIECE_BYTES and _is_direct(tensor) and not tensor.is_inference():
+        return np.asarray(_Memory(tensor, owning=False))
+    return None
+
+
 def _tensor_pieces(tensor: Array, load: bool) -> Iterator[Bytes]:
     torch = sys.modules["torch"]
-    for part in _parts(tensor, tensor.numel() * tensor.element_size()):
-        # Being on a device and having gaps or another order in memory are handled alike.
-        direct = part.is_cpu and part.is_contiguous() and not part.is_neg()
+    for part in _parts(tensor, tensor.nbytes):
+        direct = _is_direct(part)
         stage = part if direct else torch.empty(part.shape, dtype=part.dtype, device="cpu")
         if not direct and not load:
             stage.copy_(part)

@@ -31,7 +31,7 @@ class Clients:
             self.trained += 1
             for number, optimizer in enumerate(self._optimizers):
                 optimizer.restore(_under(f"{_PREFIX}{number}/", task.state))
-        return task._replace(state=self._own)
+        return task if len(self._own) == len(task.state) else task._replace(state=self._own)
 
     def state_to_keep(self, own: tuple[Packed, ...] | None) -> tuple[Packed, ...] | None:
         if not self.keeps_optimizer or not self._optimizers:

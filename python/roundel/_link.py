@@ -176,15 +176,11 @@ class Link:
         with self._model.lent():
             task = Task(*self._site.next())
         self._task = task.kind
-        if self._simulated:
-            task = task._replace(facts=Facts(*self._site.facts()))
+        facts = Facts(*self._site.facts()) if self._simulated else None
         if task.kind == DONE:
-            return task
-        return task._replace(
-            state=self._site.read(STATE),
-            extra=self._site.read(EXTRA),
-            corrections=self._site.read(CORRECTION),
-        )
+            return task._replace(facts=facts)
+        read = self._site.read
+        return Task(*task[:4], read(STATE), read(EXTRA), read(CORRECTION), facts)
 
     def steps_left(self, steps: int, examples: int) -> int:
         return self._site.steps_left(steps, examples)

@@ -52,10 +52,12 @@ class Model:
         self.gradients: Gradients | None = None
         self.part: Part | None = None
         self.process_group: Any = None  # Of a DistributedDataParallel.
+        self._glance = None
         if self._is_module:
             from . import _torch
 
             _torch.refuse_sharded(model)
+            self._glance = None if self._is_keras else _torch.Glance(model)
             wrapper = getattr(model, "ddp_model", None) if self._is_keras else None
             self.process_group = _torch.process_group(model if wrapper is None else wrapper)
         elif not self._is_keras and not isinstance(model, MutableMapping):
@@ -164,8 +166,7 @@ class Model:
     def lent(self) -> Iterator[None]:
         """Finds and checks the tensors for `pieces`. Holding on to them any longer would miss
         replaced entries, and keep their memory."""
-        found = self._look()
-        self._check(found)
+        found = self._look_and_check()
         self._watch_frozen(found)
         self._found, self.loaded = found, []
         try:
@@ -174,6 +175,15 @@ class Model:
             self._found = {}
             for slots in self._optimizer_slots:
                 slots.settle()
+
+    def _look_and_check(self) -> dict[str, Found]:
+        glance = None if self._optimizer_slots else self._glance
+        if glance is None or (found := glance.recall()) is None:
+            found = self._look()
+            self._check(found)
+            if glance is not None:
+                glance.remember(found)
+        return found
 
     def lend_gradients(self) -> list[tuple[int, dict[str, float]]]:
         """Lets `pieces` give gradients in place of the parameters that have one, and returns their
@@ -231,10 +241,18 @@ class Model:
         """The bytes of one tensor, as `_arrays.pieces` gives them. Only inside `lent`."""
         names = self.tensors[index].names
         item = self._found[names[0]]
-        if not load:
-            yield from _arrays.pieces(item.value, load=False)
-            return
-        self.loaded.append(index)
+        if load:
+            self.loaded.append(index)
+        glance = self._glance
+        # A gradient may stand in for the tensor, and a frozen one is sampled once it is loaded.
+        if glance is not None and self.gradients is None and names[0] not in self._samples:
+            if (window := glance.windows.get(names[0])) is not None:
+                if load:
+                    glance.note_write(item.value)
+                return iter((window,))
+        return self._pieces_to_load(names, item) if load else _arrays.pieces(item.value, load=False)
+
+    def _pieces_to_load(self, names: tuple[str, ...], item: Found) -> Iterator[Bytes]:
         target = _arrays.empty_like(item.value) if item.replace else item.value
         yield from _arrays.pieces(target, load=True)
         if names[0] in self._samples:

@@ -13,6 +13,7 @@ from ._model import BUFFER, FROZEN, PARAMETER, Found
 
 # Under which torch.compile and activation checkpointing keep the module that they wrap.
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def refuse_sharded(model: torch.nn.Module) -> None:
@@ -89,6 +90,77 @@ def _computed(
         if not _arrays.fault(tensor) and _arrays.identity(tensor) == identity:
             return _own(value, role)
     return Found(value, BUFFER, "is a copy made by state_dict(); register it as a buffer")
+
+
+class Glance:
+    """Spares a look at a plain model that has not changed, which takes as long as a small step."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._model = model
+        self._form: list[object] | None = None
+        self._places: list[tuple[str, int, int]] = []  # A name, its tensor's place, and its role.
+        self.windows: dict[str, _arrays.Bytes] = {}  # Good only while what was found is held.
+
+    def remember(self, found: dict[str, Found]) -> None:
+        """Takes what `look` has just found, and the caller has checked."""
+        self._form, self.windows = None, {}
+        if any(item.fault or item.replace for item in found.values()):
+            return
+        if not all(map(_saves_plainly, self._model.modules())):
+            return
+        form, tensors = self._survey()
+        places = {id(tensor): place for place, tensor in enumerate(tensors)}
+        if all(id(item.value) in places for item in found.values()):
+            self._places = [(name, places[id(one.value)], one.role) for name, one in found.items()]
+            self._form = form
+            windows = ((name, _arrays.window(item.value)) for name, item in found.items())
+            self.windows = {name: window for name, window in windows if window is not None}
+
+    def recall(self) -> dict[str, Found] | None:
+        """What `look` would find, if it would also pass the same checks."""
+        if self._form is None:
+            return None
+        form, tensors = self._survey()
+        if form != self._form:
+            self._form, self.windows = None, {}
+            return None
+        return {name: Found(tensors[place], role, None) for name, place, role in self._places}
+
+    @staticmethod
+    def note_write(tensor: torch.Tensor) -> None:
+        """Autograd does not see one through a window."""
+        torch.autograd.graph.increment_version(tensor)
+
+    def _survey(self) -> tuple[list[object] | None, list[torch.Tensor]]:
+        form: list[object] = []
+        tensors = []
+        modules, seen = [self._model], {id(self._model)}
+        for module in modules:
+            hooks = len(module._state_dict_hooks) + len(module._state_dict_pre_hooks)
+            form += type(module), hooks, tuple(module._non_persistent_buffers_set)
+            for key, child in module._modules.items():
+                form += key, id(child)
+                if child is not None and id(child) not in seen:
+                    seen.add(id(child))
+                    modules.append(child)
+            for holder in module._parameters, module._buffers:
+                for key, one in holder.items():
+                    if one is None:
+                        continue
+                    if type(one) not in _PLAIN or one.layout is not torch.strided or one.is_nested:
+                        return None, []
+                    form += key, id(one), one.data_ptr(), one.shape, one.stride(), one.dtype
+                    form += one.device, one.requires_grad, one.is_neg()
+                    tensors.append(one)
+                form.append(None)
+        return form, tensors
+
+
+def _saves_plainly(module: torch.nn.Module) -> bool:
+    return not (module._state_dict_hooks or module._state_dict_pre_hooks) and all(
+        getattr(getattr(module, name), "__func__", None) is getattr(torch.nn.Module, name)
+        for name in ("state_dict", "_save_to_state_dict", "get_extra_state")
+    )
 
 
 @contextmanager

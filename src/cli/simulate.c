@@ -8,7 +8,7 @@
 #include "sim/staff.h"
 #include "store/folder.h"
 
-enum { UPDATE_EVERY_MS = 20 };
+enum { UPDATE_EVERY_MS = 50 };
 
 /* The terminal, which the threads that look after scripts share with this one. */
 struct screen {

@@ -414,8 +414,10 @@ static enum status attend(struct minder *minder, struct error *err)
     } else if (minder->fds[LISTENER].revents != 0) {
         status = admit(minder, err);
     }
-    /* Before the next task changes the name. */
-    process_hear(&minder->process);
+    /* After the notes, which say how to show the output, and before a task changes its name. */
+    if (!has_note || minder->stage == STAGE_READY) {
+        process_hear(&minder->process);
+    }
     if (status == STATUS_UNREACHABLE) {
         hang_up(minder);
     } else if (status == STATUS_DAMAGED) {

@@ -1,10 +1,16 @@
 """Python scripts under `roundel simulate`. The reference is what real sites do with them."""
 
 import json
+import os
 import sys
+from functools import partial
 
+import numpy as np
 import pytest
-from federation import FULL_SIZE
+import roundel
+from federation import refused
+from harness import ROUNDEL, until
+from roundel._fit import Invited
 
 NUMPY = """
     import sys
@@ -42,24 +48,6 @@ NUMPY = """
                 learn(site.round)
                 site.step(examples=2)
     print("final", model["w"].tolist())
-"""
-
-TORCH = """
-    import torch
-    import roundel
-
-    torch.manual_seed(0)
-    model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4))
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
-    with roundel.join(model, optimizer=optimizer, local=["1.*"]) as site:
-        for rnd in site.rounds():
-            torch.manual_seed(rnd.seed)
-            for _ in range(2):
-                optimizer.zero_grad()
-                error = model(torch.randn(8, 3) + rnd.index) - torch.randn(8, 4)
-                error.square().mean().backward()
-                optimizer.step()
-            rnd.submit(examples=8)
 """
 
 
@@ -106,7 +94,7 @@ def test_a_loop_of_steps_does_too_even_if_a_worker_runs_out_of_them(fed):
     assert figures(fed, "run") == figures(fed, "real")
 
 
-def test_an_exception_loses_its_client_and_data_chosen_once_is_warned_of(fed):
+def test_an_exception_loses_its_client_and_an_early_name_is_warned_of(fed):
     fed.script("""
         import pathlib
         import numpy as np
@@ -129,11 +117,80 @@ def test_an_exception_loses_its_client_and_data_chosen_once_is_warned_of(fed):
     assert any(path.read_bytes() == b"kept" for path in fed.dir.rglob("*") if path.is_file())
 
 
-@pytest.mark.skipif(not FULL_SIZE, reason="each process imports torch")
+def simulate_here(fed, site):
+    """Makes this process the one worker, which spares another the import of torch."""
+    script = 'echo "$ROUNDEL_INVITE" >new; mv new address; until [ -e done ]; do sleep 0.05; done'
+    words = "simulate", "job.yaml", "--dir", "simulated", "--workers", 1, "--", "sh", "-c", script
+    simulation = fed.start(ROUNDEL, *words)
+    until((fed.folder / "address").exists, "the worker's address")
+    try:
+        site(partial(roundel.join, invite=(fed.folder / "address").read_text().strip()))
+    finally:
+        (fed.folder / "done").touch()
+    simulation.finish()
+
+
+def torch_site(join):
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4))
+    for parameter in model.parameters():
+        torch.nn.init.constant_(parameter, 0.5)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+    with join(model, optimizer=optimizer, local=["1.*"]) as site:
+        for rnd in site.rounds():
+            draws = torch.Generator().manual_seed(rnd.seed)
+            for _ in range(2):
+                x, y = torch.randn(8, 7, generator=draws).split([3, 4], dim=1)
+                optimizer.zero_grad()
+                (model(x) - y).square().mean().backward()
+                optimizer.step()
+            model[0].bias.data = model[0].bias.data.clone()  # Its memory moves.
+            rnd.submit(examples=8)
+
+
 @pytest.mark.parametrize("state", ["reset", "keep", "average"])
 def test_torch_modules_and_optimizers_keep_clients_apart(fed, state):
-    fed.script(TORCH)
-    fed.job(rounds=3, sites=2, optimizer_state=state)
-    start(fed, "run", "real")
-    start(fed, "simulate", "run", workers=1)
-    assert figures(fed, "run") == figures(fed, "real")
+    fed.play({"site-1": torch_site, "site-2": torch_site}, rounds=3, optimizer_state=state)
+    simulate_here(fed, torch_site)
+    assert figures(fed, "simulated") == figures(fed, "run")
+
+
+def keras_site(join):
+    import keras
+
+    layer = keras.layers.Dense(2, kernel_initializer="ones", name="dense")
+    model = keras.Sequential([keras.Input((3,)), layer], name="model")
+    optimizer = keras.optimizers.Adam(0.1)
+    with join(model, optimizer=optimizer) as site:
+        for rnd in site.rounds():
+            draws = np.random.default_rng(rnd.seed)
+            weights = model.trainable_variables
+            steps = [draws.normal(size=weight.shape).astype("float32") for weight in weights]
+            optimizer.apply(list(map(keras.ops.convert_to_tensor, steps)), weights)
+            rnd.submit(examples=1)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:keras")
+def test_so_does_a_keras_optimizer(fed, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", os.environ.get("KERAS_BACKEND", "torch"))
+    monkeypatch.setenv("KERAS_HOME", str(fed.folder))
+    pytest.importorskip("keras")
+    fed.play({"site-1": keras_site, "site-2": keras_site}, rounds=3, optimizer_state="keep")
+    simulate_here(fed, keras_site)
+    assert figures(fed, "simulated") == figures(fed, "run")
+
+
+def test_data_that_is_chosen_for_the_first_client_only_is_warned_of(fed, caplog):
+    def site(join):
+        callback = Invited(**join.keywords)
+        with refused("plays many clients", "callback.site.round"):
+            _ = callback.indices
+        with join({"w": np.zeros(1)}) as joined:
+            assert joined.round.index is not None
+            while joined.round is not None:
+                joined.step(examples=1)
+
+    fed.job(rounds=1, sites=3, sync={"every": 2})
+    simulate_here(fed, site)
+    assert caplog.text.count("asked who its first client was, but not its second") == 1
