@@ -14,6 +14,7 @@ enum { UPDATE_EVERY_MS = 50 };
 struct screen {
     pthread_mutex_t mutex;
     struct progress progress;
+    atomic_uint last_failures;
 };
 
 static void print_output(void *context, const char *name, bool is_error, const char *line)
@@ -107,6 +108,11 @@ static enum status lead(struct job *job, const char *dir, const struct staff_opt
         struct error ignored;
         (void)folder_remove(dir, &ignored);
     }
+    if (status == STATUS_OK && progress->status.state == RUN_FINISHED &&
+        screen->last_failures == staff_size(staff)) {
+        return FAIL(err, STATUS_FAILED,
+                    "the model is kept, but every worker's process failed; see their output above");
+    }
     return status;
 }
 
@@ -114,8 +120,9 @@ static enum status simulate(const struct args *args, struct job *job, const char
                             struct error *err)
 {
     struct screen screen = {.mutex = PTHREAD_MUTEX_INITIALIZER};
-    struct staff_options staff = {job, args_command(args),
-                                  .terminal = {print_output, interrupt_pending, &screen}};
+    struct staff_options staff = {
+        job, args_command(args),
+        .terminal = {print_output, interrupt_pending, &screen, &screen.last_failures}};
     prepare_to_coordinate();
     TRY(read_workers(args, &staff.count, err));
     TRY(read_watchdog(args, &staff.watchdog_ms, err));

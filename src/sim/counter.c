@@ -56,8 +56,9 @@ static void say(void *self, enum line_kind kind, const char *name, const char *l
 {
     const struct office *office = ((const struct local_counter *)self)->office;
     struct logger logger = desk_logger(office->desk, kind == LINE_WARNING);
-    if (kind == LINE_OUTPUT || kind == LINE_ERROR) {
-        office->terminal.print(office->terminal.context, name, kind == LINE_ERROR, line);
+    *office->terminal.last_failures += kind == LINE_LAST_FAILURE;
+    if (kind != LINE_WARNING && kind != LINE_UNSHOWN) {
+        office->terminal.print(office->terminal.context, name, kind != LINE_OUTPUT, line);
     }
     if (line[0] != '\0') {
         log_write(&logger, kind == LINE_WARNING ? LOG_WARNING : LOG_INFO, name, "%s", line);

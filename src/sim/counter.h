@@ -3,6 +3,8 @@
 #ifndef ROUNDEL_SIM_COUNTER_H
 #define ROUNDEL_SIM_COUNTER_H
 
+#include <stdatomic.h>
+
 #include "node/parcel.h"
 #include "sim/desk.h"
 #include "sim/watchdog.h"
@@ -10,8 +12,9 @@
 enum line_kind {
     LINE_OUTPUT, /* That a script has printed. */
     LINE_ERROR,
-    LINE_UNSHOWN, /* Likewise, but only for the run's log. */
-    LINE_WARNING, /* Our own. */
+    LINE_UNSHOWN,      /* Likewise, but only for the run's log. */
+    LINE_WARNING,      /* Our own. */
+    LINE_LAST_FAILURE, /* That a worker has failed after taking the final model. */
 };
 
 struct counter_calls {
@@ -31,11 +34,12 @@ struct counter {
     struct arena *arena; /* For updates. */
 };
 
-/* The terminal of the process that has the desk. Any thread may call either. */
+/* The terminal of the process that has the desk. Any thread. */
 struct terminal {
     void (*print)(void *context, const char *name, bool is_error, const char *line);
     bool (*is_interrupted)(void);
     void *context;
+    atomic_uint *last_failures; /* Counts those lines. */
 };
 
 /* What all counters of one desk share. */

@@ -1,7 +1,6 @@
 #include "sim/script.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,21 +11,15 @@
 #include "core/message.h"
 #include "node/crew_plan.h"
 #include "node/hatch.h"
+#include "sim/board.h"
 #include "sim/process.h"
 
 enum { LOOK_EVERY_MS = 100, LAST_WORDS_MS = 3000, SIGNAL_SPREAD_MS = 1000 };
-
-/* A model in shared memory, which every worker maps. */
-struct board {
-    struct blob_ref ref;
-    int fd;
-};
 
 struct script {
     const struct job *job;
     char *const *command;
     atomic_bool has_joined; /* Some process has. */
-    pthread_mutex_t mutex;  /* For the boards. */
     struct board frozen;
     struct board weights;
 };
@@ -79,49 +72,19 @@ enum status script_create(const struct job *job, char *const *command, struct sc
     if (*out == NULL) {
         return FAIL_MEMORY(err);
     }
-    **out = (struct script){.job = job,
-                            .command = command,
-                            .mutex = PTHREAD_MUTEX_INITIALIZER,
-                            .frozen.fd = -1,
-                            .weights.fd = -1};
+    **out = (struct script){.job = job, .command = command};
+    board_init(&(*out)->frozen);
+    board_init(&(*out)->weights);
     return STATUS_OK;
 }
 
 void script_destroy(struct script *script)
 {
     if (script != NULL) {
-        enclosures_close(&(struct enclosures){script->frozen.fd, script->weights.fd});
+        board_clear(&script->frozen);
+        board_clear(&script->weights);
         free(script);
     }
-}
-
-static enum status pin_up(struct board *board, const struct blob *blob, int *out_fd,
-                          struct error *err)
-{
-    if (!blob_ref_equal(&board->ref, blob_ref(blob))) {
-        if (board->fd >= 0) {
-            close(board->fd);
-        }
-        *board = (struct board){.fd = -1};
-        TRY(hatch_share(blob, &board->fd, err));
-        board->ref = *blob_ref(blob);
-    }
-    *out_fd = fcntl(board->fd, F_DUPFD_CLOEXEC, 0);
-    return *out_fd >= 0 ? STATUS_OK : FAIL_ERRNO(err, "cannot share the model with a worker");
-}
-
-/* Gives a descriptor unless the worker has `blob` already. */
-static enum status enclose(struct script *script, struct board *board, const struct blob *blob,
-                           struct blob_ref *had, int *out_fd, struct error *err)
-{
-    if (blob == NULL || blob_ref_equal(had, blob_ref(blob))) {
-        return STATUS_OK;
-    }
-    *had = *blob_ref(blob);
-    pthread_mutex_lock(&script->mutex);
-    enum status status = pin_up(board, blob, out_fd, err);
-    pthread_mutex_unlock(&script->mutex);
-    return status;
 }
 
 static void say(const struct minder *minder, enum line_kind kind, const char *line)
@@ -195,11 +158,11 @@ static enum status send_task(struct minder *minder, const struct client_task *ta
     struct parcel parcel = parcel_of_task(task);
     struct enclosures enclosures = NO_ENCLOSURES;
     parcel.note.terms.wanted = true;
-    enum status status = enclose(script, &script->frozen, task->frozen, &minder->sent.frozen,
-                                 &enclosures.frozen, err);
+    enum status status =
+        board_lend(&script->frozen, task->frozen, &minder->sent.frozen, &enclosures.frozen, err);
     if (status == STATUS_OK) {
-        status = enclose(script, &script->weights, task->weights, &minder->sent.weights,
-                         &enclosures.weights, err);
+        status = board_lend(&script->weights, task->weights, &minder->sent.weights,
+                            &enclosures.weights, err);
     }
     if (status == STATUS_OK) {
         status = hatch_send(minder->hatch, &parcel, enclosures, err);
@@ -501,8 +464,8 @@ void script_play(struct script *script, uint32_t number, const struct counter *c
         counter->calls->abort(counter->self, status, err.message);
     } else if (minder.stage == STAGE_DONE && minder.process.exited && minder.process.failed &&
                minder.terms.phase == PHASE_OVER) {
-        error_format(&err, "the model is kept, but this worker %s", minder.process.how);
-        say(&minder, LINE_ERROR, err.message);
+        error_format(&err, "this worker %s after the run", minder.process.how);
+        say(&minder, LINE_LAST_FAILURE, err.message);
     }
     if (minder.task != NULL) {
         hand_in(&minder,

@@ -112,6 +112,11 @@ static uint32_t count_ranks(const struct staff_options *options)
     return options->ranks != NULL ? mpi_size(ranks_mpi(options->ranks)) : 1;
 }
 
+uint64_t staff_size(const struct staff_options *options)
+{
+    return (uint64_t)options->count * count_ranks(options);
+}
+
 static enum status start_members(struct staff *staff, uint32_t count, struct error *err)
 {
     for (; staff->running < count; staff->running++) {
@@ -136,7 +141,7 @@ static enum status start(void *self, struct desk *desk, const struct site_pool *
     if (options->ranks != NULL) {
         TRY(ranks_muster(options->ranks, &(struct offer){options->count, pool}, err));
     }
-    return start_members(staff, options->count * count_ranks(options), err);
+    return start_members(staff, (uint32_t)staff_size(options), err);
 }
 
 static void close_staff(void *self)
@@ -175,7 +180,7 @@ enum status staff_create(const struct staff_options *options, struct workforce *
                          struct error *err)
 {
     bool scripted = options->command != NULL;
-    uint64_t count = (uint64_t)options->count * count_ranks(options);
+    uint64_t count = staff_size(options);
     struct staff *staff;
     if (!scripted && options->ranks == NULL) {
         return threads_create(options->job, options->count, out, err);

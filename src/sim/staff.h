@@ -16,6 +16,9 @@ struct staff_options {
     struct ranks *ranks; /* Or NULL. */
 };
 
+/* In all ranks. */
+uint64_t staff_size(const struct staff_options *options);
+
 /* For the process that keeps the run. */
 enum status staff_create(const struct staff_options *options, struct workforce *out,
                          struct error *err);

@@ -7,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from harness import PUPPET, ROUNDEL, finals, until
+from harness import FASHION_MNIST, PUPPET, ROUNDEL, finals, until
+from outcomes import FULL_SIZE
+from test_simulation import SPEECH_SIZES
 
 
 def command(*settings, dir="run", workers=2, options=()):
@@ -15,8 +17,8 @@ def command(*settings, dir="run", workers=2, options=()):
     return [*words, "--", PUPPET, *settings]
 
 
-def simulate(lab, *settings, status=0, **options):
-    return lab.roundel(*command(*settings, **options), status=status)
+def simulate(lab, *settings, status=0, timeout=120, **options):
+    return lab.roundel(*command(*settings, **options), status=status, timeout=timeout)
 
 
 def history(lab, dir="run"):
@@ -161,6 +163,29 @@ def test_a_worker_that_dies_while_idle_costs_no_client(lab):
     (lab.folder / "open").touch()
     running.finish()
     assert [included for included, _ in history(lab)] == [["site-1"]] * 2
+
+
+def test_a_failure_after_the_last_round_keeps_the_model(lab):
+    lab.job(rounds=1, sites=2)
+    errors = lab.roundel(*command()[:-1], "sh", "-c", f"{PUPPET}; exit 4", status=1).stderr
+    assert "worker-2 | this worker exited with status 4 after the run" in errors
+    assert lab.status()["state"] == "finished"
+
+
+@pytest.mark.skipif(not FULL_SIZE, reason="the watchdog's own time is a minute")
+def test_a_client_that_loops_among_real_sizes_never_leaves_a_round_at_99_of_100(lab):
+    if not SPEECH_SIZES.exists():
+        pytest.skip(f"needs {SPEECH_SIZES}")
+    data = {"path": str(FASHION_MNIST), "partition": {"name": "iid", "sizes": str(SPEECH_SIZES)}}
+    lab.job(rounds=400, sites=len(SPEECH_SIZES.read_text().split()), per_round=100, data=data)
+    simulate(lab, "quiet=1", dir="sound")
+    looping = history(lab, "sound")[0][0][0]
+    simulate(lab, "quiet=1", f"only={looping}", "hang=-1", timeout=600)
+    rounds = lab.status()["rounds"]
+    assert len(rounds) == 400
+    assert "stuck for 1m" in rounds[0]["excluded"][looping]
+    assert {name for one in rounds for name in one["excluded"]} == {looping}
+    assert {len(one["included"]) for one in rounds} == {99, 100}
 
 
 def test_workers_get_one_thread_each_and_a_number(lab):
