@@ -87,6 +87,17 @@ static bool carries_optimizer(const struct run *run)
            run->job->optimizer_state == OPTIMIZER_STATE_AVERAGE;
 }
 
+static bool ranks_values(const struct run *run)
+{
+    const struct strategy *strategy = run->job->method.strategy;
+    return strategy == &strategy_median || strategy == &strategy_trimmed_mean;
+}
+
+static bool sends_few_values(const struct run *run)
+{
+    return run->job->method.codec.kind == CODEC_TOPK;
+}
+
 static bool lists_weights(const struct run *run)
 {
     return run->job->method.weight_count > 0;
@@ -215,6 +226,8 @@ static const struct feature for_sgd = {"scaffold or fednova", assumes_sgd};
 static const struct feature adam = {"\"train.optimizer: adam\"", trains_with_adam};
 static const struct feature fednova = {"fednova", counts_steps};
 static const struct feature carried = {"a kept or averaged \"optimizer_state\"", carries_optimizer};
+static const struct feature ranking = {"median or trimmed_mean", ranks_values};
+static const struct feature topk = {"\"compression: topk\"", sends_few_values};
 static const struct feature site_weights = {"\"sync.weights\"", lists_weights};
 
 static const struct {
@@ -238,6 +251,9 @@ static const struct {
      "it counts on momentum that starts afresh in each round; use `optimizer_state: reset`"},
     {&site_weights, &unweighted,
      "its rule counts every site the same; remove the weights, or choose another strategy"},
+    {&ranking, &topk,
+     "a change that few sites send is dropped as an outlier, and is never sent again; use "
+     "`compression: int8`, or geomedian"},
     {&relays, &async,
      "a relay sums updates of one model, and a buffer weighs each by its own age; invite every "
      "site directly"},

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/json_text.h"
+#include "base/space.h"
 #include "node/own_child.h"
 
 /* The numbers equal those of own_host.py. */
@@ -212,11 +213,6 @@ static enum status judge(const struct own_code *code, enum status status, const 
                : status;
 }
 
-static enum status write_verbatim(void *blob, const struct sink *sink, struct error *err)
-{
-    return blob_copy(blob, 0, blob_ref(blob)->size, sink, err);
-}
-
 /* Size 0 for an empty state. */
 static enum status take_state(struct own_code *code, struct store *store, struct blob_ref *out,
                               struct error *err)
@@ -229,7 +225,8 @@ static enum status take_state(struct own_code *code, struct store *store, struct
         status = judge(code, manifest_read(blob, &manifest, err), "a state", err);
     }
     if (status == STATUS_OK && blob != NULL) {
-        status = store_write(store, &(struct blob_source){write_verbatim, blob}, &stored, err);
+        struct blob_source source = blob_as_source(blob);
+        status = store_write(store, &source, &stored, err);
     }
     manifest_destroy(manifest);
     blob_release(blob);
@@ -429,7 +426,7 @@ static enum status write_next_weights(void *context, const struct sink *sink, st
     const struct aggregating *work = context;
     const struct blob *unused;
     return update_contents(work->checked, &unused) != NULL
-               ? write_verbatim(work->weights, sink, err)
+               ? blob_copy(work->weights, 0, blob_ref(work->weights)->size, sink, err)
                : update_write(work->checked, sink, err);
 }
 

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/space.h"
 #include "store/damage.h"
 #include "store/names.h"
 
@@ -239,19 +240,14 @@ enum status shelf_hash(const char *dir, struct stored_blob *stored, struct error
     return status;
 }
 
-static enum status write_copy(void *blob, const struct sink *sink, struct error *err)
-{
-    return blob_copy(blob, 0, blob_ref(blob)->size, sink, err);
-}
-
 static enum status copy_to_draft(const char *dir, const char *path, const struct blob_ref *ref,
                                  const char *draft, struct error *err)
 {
     struct blob *blob;
     struct blob_ref copy;
     TRY(blob_open_known(path, ref, &blob, err));
-    enum status status =
-        shelf_write_draft(draft, &(struct blob_source){write_copy, blob}, &copy, NULL, err);
+    struct blob_source source = blob_as_source(blob);
+    enum status status = shelf_write_draft(draft, &source, &copy, NULL, err);
     blob_release(blob);
     if (status == STATUS_OK && !blob_ref_equal(&copy, ref)) {
         return fail_damaged_in(dir, path, "its bytes do not match their digest", err);

@@ -92,6 +92,8 @@ MEANINGS = {
     "a strategy in python": {"own_strategy"},
     "scaffold or fednova": {"scaffold", "fednova"},
     "scaffold, fednova or qfedavg": {"scaffold", "fednova", "qfedavg"},
+    "median or trimmed_mean": {"median", "trimmed_mean"},
+    "the codec topk": {"topk"},
     "the selector tag": {"tag"},
     "the selector oort": {"oort"},
     "a selector in python": {"own_selector"},
