@@ -197,9 +197,13 @@ TILE void multiply_halved(const struct product *p, size_t row, size_t whole)
         sums[i][0] = sums[i][1] = splat(p->start == START_BIAS ? p->bias[row + i] : 0);
         ends[i / 2] = halves(sums[i - i % 2][0], sums[i][0]);
     }
+    /* So few columns use up `a` faster than the processor fetches it unasked. */
+    const float *next_band = a + PRODUCT_ROWS * p->a_stride;
     for (const struct term *t = p->terms, *end = t + p->term_count; t < end; t++) {
         const float *a_column = a + t->a;
         const float *b_row = p->b + t->b;
+        __builtin_prefetch(next_band);
+        next_band += PRODUCT_ROWS;
         __asm__("" : "+r"(a_column), "+r"(b_row));
         vector factors[] = {load(b_row, WIDTH), load(b_row + (whole - 1) * WIDTH, WIDTH)};
         vector last = load_half_twice(b_row + whole * WIDTH);
