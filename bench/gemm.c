@@ -45,6 +45,10 @@ static double time_roundel(struct network *network, size_t index, const struct k
 {
     struct layer *layer = &network->layers[index];
     struct pass pass = {.kernels = kernels};
+    /* Zeros would be skipped. */
+    for (size_t i = 0; i < shape_size(&layer->out) * network->lanes; i++) {
+        network->flows[0][i] = 1;
+    }
     double best = INFINITY;
     for (int trial = 0; trial < TRIALS; trial++) {
         double start = cpu_us();
