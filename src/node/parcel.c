@@ -67,7 +67,10 @@ static enum status unload(const struct parcel *parcel, size_t place, struct aren
     }
     if (arena != NULL) {
         TRY(arena_take(arena, true, &parts, err));
-    } else if ((parts.memory = parts.context = malloc(parts.ref.size)) == NULL) {
+    } else {
+        parts.memory = parts.context = malloc(parts.ref.size);
+    }
+    if (parts.memory == NULL) {
         return FAIL_MEMORY(err);
     }
     memcpy((void *)parts.memory, parcel->cargo[place], parts.ref.size);
