@@ -51,6 +51,7 @@ def make_runs(lab):
         *scalars("loss", map(loss, range(STEPS))),
         *scalars("accuracy", [0.2, 0.6, 0.7]),
         *[{"name": "sample", "step": 10 * width, "image": f"{width}.png"} for width in (1, 2, 3)],
+        *[{"name": "accuracy", "site": site, "value": len(site)} for site in ("x", "yy")],
         {"name": "weights", "samples": [1, 2, 2, 3, "NaN"]},
         *[{"line": f"line {i}", "level": int(i == 7)} for i in range(600)],
         config=config,
@@ -243,7 +244,8 @@ def test_smoothing_wall_time_and_the_picture(page, ui):
     means = [0.2, (0.1 + 0.6) / 1.5, (0.05 + 0.3 + 0.7) / 1.75]
     assert [y for _, y in smooth] == pytest.approx(means)
     expect(panel(page, "loss")).to_have_count(0)
-    name, picture = download(page, page.get_by_text("PNG"))
+    expect(panel(page, "accuracy@sites").locator(".legend > span")).to_have_text(["x1", "yy2"])
+    name, picture = download(page, panel(page, "accuracy").get_by_text("PNG"))
     picture = Image.open(io.BytesIO(picture), formats=["PNG"]).convert("RGB")
     counts = {colour: count for count, colour in picture.getcolors(2**24)}
     line = ImageColor.getrgb(chart(page, "accuracy")["colour"])
@@ -286,6 +288,10 @@ def test_a_federation_shows_its_rounds_exclusions_and_best_model(page, ui):
     means, *sites = chart(page, "first", lambda now: len(now["lines"]) == 4)["lines"]
     assert means == [[one["number"], one["metrics"]["first"]] for one in status["rounds"]]
     assert [[x for x, _ in line] for line in sites] == [[1, 2, 3], [1, 3], [2, 3]]
+    page.get_by_role("link", name="Log").click()
+    page.get_by_label("Site", exact=True).select_option("site-2")
+    expect(page.locator(".line", has_text="holds NaN").first).to_be_attached()
+    expect(page.locator(".line", has_text="site-1")).to_have_count(0)
 
 
 def test_markup_stays_text_and_every_view_fits_a_narrow_screen(page, ui):

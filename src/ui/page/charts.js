@@ -154,7 +154,8 @@ export class Charts {
       }
       for (const { id, name: title, apart, lines } of some) {
         panels.set(id, this.panels.get(id) ?? new Panel(id, title, apart && "logged by sites"));
-        panels.get(id).show(lines, axis);
+        // The machine is sampled by the clock, whatever step the script is at.
+        panels.get(id).show(lines, name === MACHINE ? "wall" : axis);
       }
       const { grid, element } = this.sections.get(name);
       arrange(

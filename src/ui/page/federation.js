@@ -180,7 +180,7 @@ function roundTable(rounds, best) {
 class RoundBars {
   plot = new Plot("bar");
 
-  /** `parts` are [label, value of a round] pairs, which are stacked. */
+  /** `parts` are [label, value of a round, colour] triples, which are stacked. */
   constructor(title, parts, spell, scale) {
     Object.assign(this, { parts, spell, scale });
     const legend =
@@ -188,7 +188,7 @@ class RoundBars {
       h(
         ".legend",
         null,
-        parts.map(([label], i) => h("span", null, swatch(i), label)),
+        parts.map(([label, , colour]) => h("span", null, swatch(colour), label)),
       );
     this.element = card(
       title,
@@ -198,7 +198,7 @@ class RoundBars {
   }
 
   show(rounds) {
-    const series = this.parts.map(([, value], colour) => ({
+    const series = this.parts.map(([, value, colour]) => ({
       colour,
       points: rounds.map((round) => ({ x: round.number, y: value(round) ?? 0 })),
     }));
@@ -220,14 +220,14 @@ export class Federation {
   curves = h(".grid.fitted.curves");
   timeline = new Timeline();
   bars = [
-    new RoundBars("Time by round", [["Time", (round) => round.seconds]], duration, {
+    new RoundBars("Time by round", [["Time", (round) => round.seconds, 0]], duration, {
       unit: "time",
     }),
     new RoundBars(
       "Traffic by round",
       [
-        ["Up", (round) => round.bytes?.up],
-        ["Down", (round) => round.bytes?.down],
+        ["Up", (round) => round.bytes?.up, 1],
+        ["Down", (round) => round.bytes?.down, 2],
       ],
       bytes,
       { label: bytes },

@@ -33,9 +33,9 @@ export function tick(value, gap) {
   return number(value, digits);
 }
 
-export function bytes(value) {
-  const power = Math.min(5, Math.max(0, Math.floor(Math.log10(value) / 3)));
-  return `${number(value / 1000 ** power, 3)} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
+export function bytes(value, digits = 3) {
+  const power = Math.min(5, Math.max(0, Math.floor(Math.log10(Math.abs(value)) / 3)));
+  return `${number(value / 1000 ** power, digits)} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
 }
 
 export function duration(seconds) {

@@ -1,8 +1,8 @@
 // A run's log: its end, followed while the reader is there, and earlier lines on request.
 
 import { get, version } from "./api.js";
-import { empty, fill, h, problem, refill, searchBox, segments } from "./dom.js";
-import { date } from "./format.js";
+import { empty, fill, h, menu, problem, refill, searchBox, segments } from "./dom.js";
+import { byName, date } from "./format.js";
 import { place } from "./place.js";
 
 const LEVELS = [
@@ -23,6 +23,7 @@ export class Log {
   search = searchBox("Search the log", place.get("text"), (text) =>
     place.set({ text }, { soon: true }),
   );
+  sites = new Set();
   controls = h(".contents");
   earlier = h("button", { hidden: true, onclick: () => this.loadEarlier() }, "Earlier lines");
   lines = h();
@@ -39,19 +40,7 @@ export class Log {
   async show([run]) {
     const level = LEVELS.find(([value]) => value === place.get("level"))?.[0] ?? "0";
     const filter = { run: run.id, level, site: place.get("site"), text: place.get("text") };
-    refill(this.controls, [level, filter.site], () => [
-      segments("Level", LEVELS, level, (value) => place.set({ level: Number(value) || null })),
-      filter.site &&
-        h(
-          "button",
-          {
-            "aria-pressed": true,
-            title: "Show all sites",
-            onclick: () => place.set({ site: null }),
-          },
-          `${filter.site} ×`,
-        ),
-    ]);
+    this.showControls(filter);
     const same = JSON.stringify(filter) === JSON.stringify(this.filter);
     const seen = JSON.stringify(version(run));
     if (same && seen === this.seen) return;
@@ -72,12 +61,24 @@ export class Log {
       this.lines.firstChild.remove();
       this.earlier.hidden = false;
     }
+    this.showControls(filter, lines);
     const filtered = filter.text || filter.site || level !== "0";
     const nothing = filtered
       ? empty("No line matches")
       : empty("The log is empty", "What the run prints and reports appears here.");
     fill(this.foot, !this.lines.firstChild && nothing);
     if (following) this.window.scrollTop = this.window.scrollHeight;
+  }
+
+  /** The sites on offer are those of the lines that have been fetched. */
+  showControls({ level, site }, lines = []) {
+    for (const name of [site, ...lines.map((line) => line[3])]) if (name) this.sites.add(name);
+    const sites = [...this.sites].sort(byName).map((name) => [name, name]);
+    refill(this.controls, [level, site, sites], () => [
+      sites.length > 0 &&
+        menu("Site", [["", "Any site"], ...sites], site, (name) => place.set({ site: name })),
+      segments("Level", LEVELS, level, (value) => place.set({ level: Number(value) || null })),
+    ]);
   }
 
   async loadEarlier() {

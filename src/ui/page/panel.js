@@ -3,7 +3,7 @@
 import { get, key, oneAtATime, remember, url } from "./api.js";
 import { drawable, nearest, smoothed, toCurve } from "./curve.js";
 import { fill, h, iconButton, problem, refill, watchSight } from "./dom.js";
-import { count, date, duration, number } from "./format.js";
+import { bytes, count, date, duration, number } from "./format.js";
 import { place } from "./place.js";
 import { Plot, axis, colourOf, dashOf, ink, swatch } from "./plot.js";
 
@@ -245,7 +245,16 @@ export class Panel {
       zoom?.length === 4 && (!log || zoom[2] > 0)
         ? zoom.slice(2)
         : heights(datasets, min, max, log);
-    this.plot.draw(datasets, { x, y: axis({ upright: true, log, min: low, max: high }) });
+    this.plot.draw(datasets, {
+      x,
+      y: axis({
+        upright: true,
+        log,
+        label: this.title.endsWith("_bytes") && bytes,
+        min: low,
+        max: high,
+      }),
+    });
     this.element.dataset.drawn = drawn.length;
   }
 

@@ -47,7 +47,7 @@ function logTicks(low, high, most) {
 export function axis({ upright = false, log = false, unit, label, ...more }) {
   const spell = (value, index, all) => {
     const gap = Math.abs(all[index ? index - 1 : Math.min(1, all.length - 1)].value - value);
-    if (label) return label(value);
+    if (label) return label(value, 6);
     const tooFine = gap < value / 100;
     if (unit === "time") return tooFine ? `${tick(value, gap)}s` : duration(value);
     return tick(value, log ? Math.min(gap || value, value) : gap || Math.abs(value) || 1);

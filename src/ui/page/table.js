@@ -33,7 +33,7 @@ export function labels(run) {
 }
 
 function folders(roots) {
-  return roots.map((root) => root.replace(/\/*$/, "/")).join(", ");
+  return roots.map((root) => (root === "." ? "this folder" : root.replace(/\/*$/, "/"))).join(", ");
 }
 
 function valueCell(run, column) {

@@ -40,7 +40,9 @@ export class Timeline {
 
   /** Returns how many sites are in each state. */
   async show(run, status) {
-    const rounds = SPANS.find((span) => span === Number(place.get("span"))) ?? 5;
+    // A simulation has other clients in every round.
+    const usual = status.rounds.at(-1)?.simulated_time == null ? 5 : 1;
+    const rounds = SPANS.find((span) => span === Number(place.get("span"))) ?? usual;
     const last = /^\d{1,9}$/.test(place.get("round")) ? Number(place.get("round")) : null;
     const params = { run: run.id, rounds, last, text: place.get("sites") };
     const picture = await this.memory([version(run), params], () => get("sites", params)).catch(
