@@ -326,9 +326,7 @@ static enum status draw(struct request *request, const struct run_summary *run,
             row->awaited = true;
         }
     }
-    if (picture->count > 0) {
-        qsort(picture->rows, picture->count, sizeof *picture->rows, compare_interest);
-    }
+    qsort(picture->rows, picture->count, sizeof *picture->rows, compare_interest);
     write_window(picture, now_ms, request->out);
     write_rows(picture, request_text(request, "text"), request->out);
     return STATUS_OK;
@@ -339,7 +337,10 @@ enum status answer_sites(struct request *request, struct error *err)
     struct run_summary run;
     TRY(history_summary(request->dir, &run, err));
     struct picture picture = {.first_ms = -1, .numbers = json_object()};
-    enum status status = draw(request, &run, &picture, err);
+    picture.rows = malloc(sizeof *picture.rows); /* qsort takes no NULL. */
+    picture.capacity = 1;
+    enum status status =
+        picture.rows != NULL ? draw(request, &run, &picture, err) : FAIL_MEMORY(err);
     for (size_t i = 0; i < picture.count; i++) {
         free(picture.rows[i].spans);
     }

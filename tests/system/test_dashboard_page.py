@@ -20,7 +20,7 @@ START = 1_700_000_000
 SPIKE, HOLE, STEPS = 2345, 4321, 6000
 WIDE, NARROW = {"width": 1200, "height": 800}, {"width": 360, "height": 700}
 READ_CHART = """canvas => {
-    const chart = window.Chart.getChart(canvas);
+    const chart = window.Chart?.getChart(canvas);
     return chart && {
         lines: chart.data.datasets.map(line => line.data.map(({x, y}) => [x, y])),
         odd: chart.data.datasets.flatMap(line => line.odd?.map(({x}) => x) ?? []),

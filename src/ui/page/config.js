@@ -1,10 +1,10 @@
 // What runs were given and what repeats them; for several runs, where they differ.
 
 import { getExact, remember } from "./api.js";
+import { swatch } from "./colours.js";
 import { card, empty, h, refill, saveAs, searchBox, table, toggle } from "./dom.js";
 import { byName, flatten, number, plural, setting } from "./format.js";
 import { link, place } from "./place.js";
-import { swatch } from "./plot.js";
 
 const ROWS_AT_MOST = 2000;
 const DIFF_LINES_AT_MOST = 5000;

@@ -1,28 +1,23 @@
 // One run, or several side by side: the heading and the tabs.
 
 import { get, isLive, oneAtATime, remember, version } from "./api.js";
-import { Charts } from "./charts.js";
-import { Config } from "./config.js";
+import { swatch } from "./colours.js";
 import { badge, empty, fill, h, problem, refill } from "./dom.js";
-import { Federation } from "./federation.js";
-import { Files } from "./files.js";
 import { count, date, duration, plural } from "./format.js";
-import { Log } from "./log.js";
-import { Media } from "./media.js";
 import { place } from "./place.js";
-import { swatch } from "./plot.js";
 import { labels, progress } from "./table.js";
 
 const NAMED_AT_MOST = 24;
 
-// A tab has an `element` and `show(runs)`, which may fail, and perhaps `close()`.
+// Each is the class `title` of the module `name`, which is fetched when it is first shown.
+// It has an `element` and `show(runs)`, which may fail, and perhaps `close()`.
 const TABS = [
-  { name: "federation", title: "Federation", Tab: Federation, fits: (one) => one?.federation },
-  { name: "charts", title: "Charts", Tab: Charts, fits: () => true },
-  { name: "media", title: "Media", Tab: Media, fits: () => true },
-  { name: "log", title: "Log", Tab: Log, fits: (one) => one },
-  { name: "files", title: "Files", Tab: Files, fits: (one) => one },
-  { name: "config", title: "Config", Tab: Config, fits: () => true },
+  { name: "federation", title: "Federation", fits: (one) => one?.federation },
+  { name: "charts", title: "Charts", fits: () => true },
+  { name: "media", title: "Media", fits: () => true },
+  { name: "log", title: "Log", fits: (one) => one },
+  { name: "files", title: "Files", fits: (one) => one },
+  { name: "config", title: "Config", fits: () => true },
 ];
 
 export class Detail {
@@ -143,18 +138,25 @@ export class Detail {
     if (current !== this.current) {
       this.close();
       this.current = current;
-      const tab = (this.tab = current && new current.Tab());
-      this.update = oneAtATime(async () => {
-        if (tab !== this.tab) return;
-        const text = await tab?.show(this.runs).then(
-          () => "",
-          (error) => error.message,
-        );
-        if (tab === this.tab) refill(this.trouble, text ?? "", () => text && problem(text));
+      fill(this.stage);
+      const update = oneAtATime(async () => {
+        const text = await this.showTab(current, update).catch((error) => error.message);
+        if (update === this.update) refill(this.trouble, text ?? "", () => text && problem(text));
       });
-      fill(this.stage, tab?.element);
+      this.update = update;
     }
     this.update?.();
+  }
+
+  /** Does nothing once `update` is no longer the one in charge. */
+  async showTab(kind, update) {
+    const module = kind && (await import(`./${kind.name}.js`));
+    if (!module || update !== this.update) return;
+    if (!this.tab) {
+      this.tab = new module[kind.title]();
+      fill(this.stage, this.tab.element);
+    }
+    await this.tab.show(this.runs);
   }
 
   press({ key }) {
@@ -165,7 +167,7 @@ export class Detail {
 
   close() {
     this.tab?.close?.();
-    this.tab = undefined;
+    this.tab = this.update = undefined;
   }
 }
 

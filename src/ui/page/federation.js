@@ -2,11 +2,12 @@
 
 import { get, isLive, remember, url, version } from "./api.js";
 import { AXES } from "./charts.js";
+import { ink, swatch } from "./colours.js";
 import { arrange, card, empty, h, iconButton, refill, table } from "./dom.js";
 import { byName, bytes, count, duration, number, plural } from "./format.js";
 import { Panel } from "./panel.js";
 import { place } from "./place.js";
-import { Plot, ink, swatch } from "./plot.js";
+import { Plot } from "./plot.js";
 import { Timeline, stateName } from "./timeline.js";
 
 const NAMED_AT_MOST = 12;

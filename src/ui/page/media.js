@@ -2,10 +2,11 @@
 
 import { ask, get, key, oneAtATime, remember, url } from "./api.js";
 import { gather } from "./charts.js";
+import { ink, swatch } from "./colours.js";
 import { arrange, empty, fill, h, problem, refill, searchBox, table, watchSight } from "./dom.js";
 import { byName, count, number, plural, setting } from "./format.js";
 import { place } from "./place.js";
-import { Plot, ink, swatch } from "./plot.js";
+import { Plot } from "./plot.js";
 
 const STEPS_AT_MOST = 10000; // As the server has it.
 const ROWS_AT_MOST = 500;

@@ -1,11 +1,12 @@
 // One chart: its lines, zooming, pointing and downloads.
 
 import { get, key, oneAtATime, remember, url } from "./api.js";
+import { colourOf, dashOf, ink, swatch } from "./colours.js";
 import { drawable, nearest, smoothed, toCurve } from "./curve.js";
 import { fill, h, iconButton, problem, refill, watchSight } from "./dom.js";
 import { bytes, count, date, duration, number } from "./format.js";
 import { place } from "./place.js";
-import { Plot, axis, colourOf, dashOf, ink, swatch } from "./plot.js";
+import { Plot, axis } from "./plot.js";
 
 const LINES_AT_MOST = 100;
 const NAMED_AT_MOST = 8;
