@@ -103,22 +103,25 @@ static void choose_window(struct picture *picture, uint64_t last, uint64_t round
         last == UINT32_MAX ? end_ms : (end > 0 ? commits[end - 1].at_ms : picture->from_ms);
 }
 
-static struct row *find_or_add(struct picture *picture, const char *name)
+static enum status find_or_add(struct picture *picture, const char *name, struct row **out,
+                               struct error *err)
 {
     const json_t *number = json_object_get(picture->numbers, name);
     if (number != NULL) {
-        return &picture->rows[json_integer_value(number)];
+        *out = &picture->rows[json_integer_value(number)];
+        return STATUS_OK;
     }
     if (!array_reserve(&picture->rows, &picture->capacity, picture->count + 1,
                        sizeof *picture->rows) ||
         json_object_set_new(picture->numbers, name, json_integer((json_int_t)picture->count)) !=
             0) {
-        return NULL;
+        return FAIL_MEMORY(err);
     }
     struct row *row = &picture->rows[picture->count++];
     *row = (struct row){.state = STATE_UNSEEN};
     text_copy(row->name, sizeof row->name, name);
-    return row;
+    *out = row;
+    return STATUS_OK;
 }
 
 /* Adds what the window shows of the row's present state, if that lasts until `until_ms`. */
@@ -168,10 +171,8 @@ static enum status follow(void *context, const struct moment *moment, struct err
         (pass->only != NULL && strcmp(moment->site, pass->only->name) != 0)) {
         return STATUS_OK;
     }
-    struct row *row = pass->only != NULL ? pass->only : find_or_add(pass->picture, moment->site);
-    if (row == NULL) {
-        return FAIL_MEMORY(err);
-    }
+    struct row *row = pass->only;
+    TRY(row == NULL ? find_or_add(pass->picture, moment->site, &row, err) : STATUS_OK);
     if (row->state != moment->state) {
         TRY(add_span(pass->picture, row, moment->at_ms, err));
         row->state = moment->state;
@@ -220,7 +221,8 @@ static enum status follow_peers(struct picture *picture, const char *dir, struct
 
 static void add_invited(void *picture, const char *name)
 {
-    (void)find_or_add(picture, name);
+    struct row *row;
+    (void)find_or_add(picture, name, &row, &(struct error){0});
 }
 
 /* Those first that people will look for, in case not all can be shown. */
@@ -321,12 +323,15 @@ static enum status draw(struct request *request, const struct run_summary *run,
     (void)folder_list_invites(request->dir, add_invited, picture, err);
     for (size_t i = 0; i < json_array_size(run->waiting_for); i++) {
         const char *name = json_string_value(json_array_get(run->waiting_for, i));
-        struct row *row = name != NULL && name_is_valid(name) ? find_or_add(picture, name) : NULL;
-        if (row != NULL) {
+        if (name != NULL && name_is_valid(name)) {
+            struct row *row;
+            TRY(find_or_add(picture, name, &row, err));
             row->awaited = true;
         }
     }
-    qsort(picture->rows, picture->count, sizeof *picture->rows, compare_interest);
+    if (picture->count > 0) {
+        qsort(picture->rows, picture->count, sizeof *picture->rows, compare_interest);
+    }
     write_window(picture, now_ms, request->out);
     write_rows(picture, request_text(request, "text"), request->out);
     return STATUS_OK;
@@ -337,10 +342,7 @@ enum status answer_sites(struct request *request, struct error *err)
     struct run_summary run;
     TRY(history_summary(request->dir, &run, err));
     struct picture picture = {.first_ms = -1, .numbers = json_object()};
-    picture.rows = malloc(sizeof *picture.rows); /* qsort takes no NULL. */
-    picture.capacity = 1;
-    enum status status =
-        picture.rows != NULL ? draw(request, &run, &picture, err) : FAIL_MEMORY(err);
+    enum status status = draw(request, &run, &picture, err);
     for (size_t i = 0; i < picture.count; i++) {
         free(picture.rows[i].spans);
     }
