@@ -258,8 +258,8 @@ static TARGET void multiply(const struct product *p)
 {
     /* Where wide tiles would be cut short, tall ones keep as many sums going. */
     size_t count = (p->columns + WIDTH - 1) / WIDTH;
-    bool tall = TALL_ROWS > PRODUCT_ROWS &&
-                (count == 1 || count == 2 || count == 4 || p->rows == TALL_ROWS);
+    bool narrow = count == 1 || count == 2 || count == 4;
+    bool tall = (narrow || p->rows == TALL_ROWS) && TALL_ROWS > PRODUCT_ROWS;
     for (size_t row = multiply_by_halves(p), rows; row < p->rows; row += rows) {
         rows = tile_extent(p->rows - row, tall ? TALL_ROWS : PRODUCT_ROWS);
         if (tall) {

@@ -76,11 +76,12 @@ static enum status open_tracker(struct site *site, struct error *err)
     char dir[PATH_MAX];
     bool peer = site->job->mode == MODE_SWARM;
     TRY(path_join(dir, site->dir, SITE_TRACKED, err));
-    struct tracker_options options = {.home = peer ? HOME_OWNED : HOME_SITE,
-                                      .dir = peer ? site->dir : dir,
-                                      .label = {site_name(site), site->job->name},
-                                      .feeds = !peer && !site_privacy_is_local(site),
-                                      .complaints = site->hooks.tracker_logger};
+    struct tracker_options options = {
+        .home = peer ? HOME_OWNED : HOME_SITE,
+        .dir = peer ? site->dir : dir,
+        .label = {.name = site_name(site), .project = site->job->name},
+        .feeds = !peer && !site_privacy_is_local(site),
+        .complaints = site->hooks.tracker_logger};
     return tracker_open(&options, &site->tracker, err);
 }
 

@@ -24,9 +24,9 @@ def start(lab, names, **settings):
 
 
 def results(lab, dir):
-    """All that every folder has to agree on."""
+    """All that every folder has to agree on. Each peer counts its own bytes."""
     status = lab.status(dir)
-    return status["state"], status["rounds"]
+    return status["state"], [{**entry, "bytes": None} for entry in status["rounds"]]
 
 
 def assert_all_end_alike(lab, peers, state="finished"):

@@ -125,7 +125,7 @@ static inline void node_start(struct node *node, const char *host, bool plain, c
         .plain = plain,
         .first_instance = 100,
         .welcome = welcome,
-        .service = {node, node_admit, node_message, node_blob, node_intake},
+        .service = {node, node_admit, node_message, node_blob, node_intake, NULL},
         .logger = {node_log, node},
     };
     ASSERT_OK(server_open(&endpoint, &node->server, &err));
