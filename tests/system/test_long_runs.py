@@ -50,6 +50,9 @@ def test_nothing_grows_with_a_swarms_rounds(lab):
     """Two founders, and a peer that only dials out."""
     early, late = (100, 500) if FULL_SIZE else (5, 25)
     lab.env |= sabotage()
+    if not FULL_SIZE:
+        # Else each thread's heap keeps its largest buffers, and takes a hundred rounds to settle.
+        lab.env |= {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "32768"}
     settings = {"elements": 100_000, "add": 1, "noise": 1, "state": 1, "evaluate": 1}
     swarm = Swarm(lab, 2, settings, rounds=late + 1, sites=3, strategy="diloco").found()
     swarm.start(3)
@@ -63,7 +66,7 @@ def test_nothing_grows_with_a_swarms_rounds(lab):
             held[number].append((memory_bytes(peer, "VmRSS"), tasks, files))
     print(f"memory, threads and open files: {held}")
     for (memory, tasks, files), after in held.values():
-        assert after[0] <= 1.25 * memory
+        assert after[0] <= (1.25 if FULL_SIZE else 1.1) * memory
         assert after[1] <= tasks + 2  # A connection or a file may be about to close.
         assert after[2] <= files + 15  # And a blob stays open for a while for whoever has read it.
     swarm.finish()
