@@ -1,11 +1,6 @@
 # The package's extension module. A test build compiles it too, where Python's headers are, so that
 # warnings and the static analyser reach it.
-find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
 if(NOT Python_FOUND)
-  if(SKBUILD)
-    message(FATAL_ERROR "Roundel needs Python's headers. On Debian or Ubuntu:\n"
-                        "  apt-get install python3-dev\n")
-  endif()
   return()
 endif()
 

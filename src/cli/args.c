@@ -6,8 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
-
-enum { HELP_COLUMNS = 80, LABEL_SIZE = 64 };
+#include "cli/help.h"
 
 struct given_option {
     const struct option_spec *spec;
@@ -23,7 +22,7 @@ struct args {
     char *const *rest;
 };
 
-static size_t count_options(const struct command *command)
+size_t command_option_count(const struct command *command)
 {
     size_t count = 0;
     while (count < ARGS_OPTIONS_MAX && command->options[count].name != NULL) {
@@ -32,7 +31,7 @@ static size_t count_options(const struct command *command)
     return count;
 }
 
-static size_t count_operands(const struct command *command)
+size_t command_operand_count(const struct command *command)
 {
     size_t count = 0;
     while (count < ARGS_OPERANDS_MAX && command->operands[count] != NULL) {
@@ -72,69 +71,11 @@ char *const *args_command(const struct args *args)
     return args->rest;
 }
 
-static const char *option_label(const struct option_spec *option, char out[LABEL_SIZE])
-{
-    (void)snprintf(out, LABEL_SIZE, "%s%s%s", option->name, option->value != NULL ? " " : "",
-                   option->value != NULL ? option->value : "");
-    return out;
-}
-
-/* Prints lines of text from column `indent` on. Wrapping breaks long lines between words. */
-static void print_block(const char *text, int indent, bool wrap)
-{
-    size_t width = (size_t)(HELP_COLUMNS - indent);
-    for (bool first = true; *text != '\0'; first = false) {
-        size_t length = strcspn(text, "\n");
-        const char *space = wrap && length > width ? memrchr(text, ' ', width + 1) : NULL;
-        length = space != NULL ? (size_t)(space - text) : length;
-        printf("%*s%.*s\n", first || length == 0 ? 0 : indent, "", (int)length, text);
-        text += length + (text[length] != '\0');
-    }
-}
-
-static void print_usage(const struct command *command)
-{
-    printf("Usage: roundel %s", command->name);
-    for (size_t i = 0; i < count_operands(command); i++) {
-        printf(" %s", command->operands[i]);
-    }
-    if (command->further != NULL) {
-        printf(" [%s...]", command->further);
-    }
-    for (size_t i = 0; i < count_options(command); i++) {
-        const struct option_spec *option = &command->options[i];
-        char label[LABEL_SIZE];
-        printf(option->required ? " %s%s" : " [%s]%s", option_label(option, label),
-               option->repeats ? "..." : "");
-    }
-    printf("%s\n\n", command->takes_command ? " [-- COMMAND...]" : "");
-}
-
-static void print_help(const struct command *command)
-{
-    static const char help_label[] = "-h, --help";
-    char label[LABEL_SIZE];
-    int width = (int)strlen(help_label);
-    for (size_t i = 0; i < count_options(command); i++) {
-        int length = (int)strlen(option_label(&command->options[i], label));
-        width = length > width ? length : width;
-    }
-    print_usage(command);
-    print_block(command->description != NULL ? command->description : command->summary, 0, true);
-    printf("\nOptions:\n");
-    for (size_t i = 0; i < count_options(command); i++) {
-        printf("  %-*s  ", width, option_label(&command->options[i], label));
-        print_block(command->options[i].help, width + 4, true);
-    }
-    printf("  %-*s  Show this help.\n\nExample:\n  ", width, help_label);
-    print_block(command->example, 2, false);
-}
-
 static enum status find_option(const struct command *command, const char *name,
                                const struct option_spec **out, struct error *err)
 {
     const char *names[ARGS_OPTIONS_MAX + 1];
-    size_t count = count_options(command);
+    size_t count = command_option_count(command);
     for (size_t i = 0; i < count; i++) {
         if (strcmp(command->options[i].name, name) == 0) {
             *out = &command->options[i];
@@ -158,7 +99,7 @@ static enum status parse_option(struct args *args, int argc, char **argv, int *a
 {
     const char *word = argv[*at];
     const char *equals = strchr(word, '=');
-    char name[LABEL_SIZE];
+    char name[HELP_LABEL_SIZE];
     (void)snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
     const struct option_spec *spec;
     TRY(find_option(args->command, name, &spec, err));
@@ -184,7 +125,7 @@ static enum status parse_option(struct args *args, int argc, char **argv, int *a
 static enum status parse_operand(struct args *args, const char *word, struct error *err)
 {
     const struct command *command = args->command;
-    const char *label = args->operand_count < count_operands(command)
+    const char *label = args->operand_count < command_operand_count(command)
                             ? command->operands[args->operand_count]
                             : command->further;
     if (label == NULL) {
@@ -204,14 +145,14 @@ static enum status parse_operand(struct args *args, const char *word, struct err
 static enum status check_complete(const struct args *args, struct error *err)
 {
     const struct command *command = args->command;
-    char label[LABEL_SIZE];
+    char label[HELP_LABEL_SIZE];
     const char *missing = NULL;
-    if (args->operand_count < count_operands(command)) {
+    if (args->operand_count < command_operand_count(command)) {
         missing = command->operands[args->operand_count];
     }
-    for (size_t i = 0; missing == NULL && i < count_options(command); i++) {
+    for (size_t i = 0; missing == NULL && i < command_option_count(command); i++) {
         if (command->options[i].required && args_option(args, command->options[i].name) == NULL) {
-            missing = option_label(&command->options[i], label);
+            missing = help_label(&command->options[i], label);
         }
     }
     return missing == NULL ? STATUS_OK
@@ -242,7 +183,7 @@ enum status command_execute(const struct command *command, int argc, char **argv
 {
     for (int at = 0; at < argc && strcmp(argv[at], "--") != 0; at++) {
         if (strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0) {
-            print_help(command);
+            help_print_command(command);
             return STATUS_OK;
         }
     }

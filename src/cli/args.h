@@ -1,5 +1,5 @@
 /* One subcommand: its help, its arguments and what it does. Each lives in a file of its own, and
- * has a row in main.c. */
+ * is listed in commands.c. */
 #ifndef ROUNDEL_CLI_ARGS_H
 #define ROUNDEL_CLI_ARGS_H
 
@@ -12,7 +12,7 @@ enum { ARGS_OPTIONS_MAX = 8, ARGS_OPERANDS_MAX = 2 };
 
 struct option_spec {
     const char *name;  /* "--dir" */
-    const char *value; /* "DIR", or NULL for a switch. */
+    const char *value; /* "DIR", or NULL for a switch. Shells complete by this label. */
     const char *help;
     bool required;
     bool repeats;
@@ -34,6 +34,9 @@ struct command {
      * 1 for any other failure. */
     enum status (*run)(const struct args *args, struct error *err);
 };
+
+size_t command_operand_count(const struct command *command);
+size_t command_option_count(const struct command *command);
 
 size_t args_operand_count(const struct args *args);
 const char *args_operand(const struct args *args, size_t index);

@@ -23,5 +23,17 @@ extern const struct command command_repair;
 extern const struct command command_logs;
 extern const struct command command_metrics;
 extern const struct command command_ui;
+extern const struct command command_generate;
+
+struct command_group {
+    const char *title;
+    const struct command *const *members; /* Up to a NULL. */
+};
+
+/* In the order in which a newcomer needs them, up to one without a title. */
+extern const struct command_group command_groups[];
+
+/* Counts through all groups. NULL after the last. */
+const struct command *command_at(size_t index);
 
 #endif

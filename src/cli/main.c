@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -6,38 +7,23 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "sim/process.h"
 
-static const struct command *const commands[] = {
-    &command_run,    &command_simulate, &command_serve,   &command_invite,  &command_revoke,
-    &command_site,   &command_relay,    &command_predict, &command_check,   &command_partition,
-    &command_import, &command_ls,       &command_status,  &command_wait,    &command_stop,
-    &command_rm,     &command_repair,   &command_logs,    &command_metrics, &command_ui,
-};
-
-static void print_overview(void)
-{
-    printf("Roundel trains one model across machines that keep their data.\n\n"
-           "Usage: roundel COMMAND [ARGUMENT...]\n\nCommands:\n");
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        printf("  %-9s %s\n", commands[i]->name, commands[i]->summary);
-    }
-    printf("\n`roundel COMMAND --help` explains one; `roundel --version` prints the version.\n"
-           "Exit status: 0 finished, 1 failed, 2 wrong call or bad input, 3 `wait` timed out.\n\n"
-           "Example:\n  roundel run examples/fashion-mnist/job.yaml\n");
-}
+enum { NAMES_MAX = 32 };
 
 static enum status find_command(const char *name, const struct command **out, struct error *err)
 {
-    const char *names[COUNT_OF(commands) + 3] = {"help", "--help", "--version"};
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (strcmp(commands[i]->name, name) == 0) {
-            *out = commands[i];
+    const char *names[NAMES_MAX] = {"help", "--help", "--version"};
+    size_t count = 3;
+    for (size_t i = 0; (*out = command_at(i)) != NULL; i++) {
+        if (strcmp((*out)->name, name) == 0) {
             return STATUS_OK;
         }
-        names[i + 3] = commands[i]->name;
+        assert(count < NAMES_MAX);
+        names[count++] = (*out)->name;
     }
-    const char *nearest = text_nearest(name, names, COUNT_OF(names));
+    const char *nearest = text_nearest(name, names, count);
     if (nearest != NULL) {
         return FAIL(err, STATUS_INVALID, "unknown command \"%.80s\"; did you mean \"%s\"?", name,
                     nearest);
@@ -54,7 +40,7 @@ static enum status dispatch(int argc, char **argv, struct error *err)
 {
     const struct command *command;
     if (argc < 2 || (asks_for_help(argv[1]) && (argc == 2 || asks_for_help(argv[2])))) {
-        print_overview();
+        help_print_overview();
         return argc < 2 ? STATUS_INVALID : STATUS_OK;
     }
     if (strcmp(argv[1], "--version") == 0) {
@@ -63,7 +49,8 @@ static enum status dispatch(int argc, char **argv, struct error *err)
     }
     if (asks_for_help(argv[1])) {
         TRY(find_command(argv[2], &command, err));
-        return command_execute(command, 1, (char *[]){"--help", NULL}, err);
+        help_print_command(command);
+        return STATUS_OK;
     }
     TRY(find_command(argv[1], &command, err));
     return command_execute(command, argc - 2, argv + 2, err);

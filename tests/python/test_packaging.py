@@ -63,6 +63,20 @@ def federate(fed, bin, *wrapper, preamble=""):
     assert output.count(f"from {bin.parent}/") == 2
 
 
+def check_help(prefix):
+    for form, path in [
+        ("man", "man/man1/roundel.1"),
+        ("bash", "bash-completion/completions/roundel"),
+        ("zsh", "zsh/site-functions/_roundel"),
+        ("fish", "fish/vendor_completions.d/roundel.fish"),
+    ]:
+        made = output_of(prefix / "bin/roundel", "generate", form)
+        assert (prefix / "share" / path).read_text() == made
+    if shutil.which("man"):
+        found = output_of("man", "--where", "roundel", env={"PATH": f"{prefix}/bin:{os.defpath}"})
+        assert found == f"{prefix}/share/man/man1/roundel.1\n"
+
+
 def test_the_package_under_test_brings_the_command(fed):
     bin = Path(sysconfig.get_path("scripts"))
     federate(fed, bin)
@@ -126,6 +140,7 @@ def test_the_wheel(fed):
     bin = install(fed.folder / "venv", "--no-deps", wheel)
     packages = next(bin.parent.glob("lib/*/site-packages"))
     check_contents(wheel, packages)
+    check_help(bin.parent)
     numpy = importlib.metadata.distribution("numpy").locate_file("")
     (packages / "borrowed.pth").write_text("\n".join([str(numpy), *site.getsitepackages()]))
 
@@ -171,6 +186,8 @@ def test_cmake_install_serves_a_c_site(fed):
     flags = output_of("pkg-config", "--cflags", "--libs", "roundel", env=env).split()
     cache = (BUILD / "CMakeCache.txt").read_text()
     flags += [f"-fsanitize={kinds}" for kinds in re.findall(r"ROUNDEL_SANITIZE:\w+=(.+)", cache)]
+    if not any(flag.startswith("-fsanitize") for flag in flags):
+        check_help(prefix)
     output_of("cc", "-std=c11", Path(__file__).parent / "scripts/site.c", "-o", "site", *flags)
     fed.job(rounds=2, sites=2)
     words = [prefix / "bin/roundel", "run", "job.yaml", "--dir", "run", "--", "./site"]

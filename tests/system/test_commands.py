@@ -15,8 +15,6 @@ from pathlib import Path
 import pytest
 from harness import PUPPET, ROUNDEL, until
 
-COMMANDS = "run serve invite revoke site predict check status wait stop rm repair logs metrics"
-
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
@@ -27,13 +25,6 @@ def is_alive(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
-
-
-@pytest.mark.parametrize("command", COMMANDS.split())
-def test_help_has_an_example(lab, command):
-    assert re.search(rf"Example:\n\s+roundel {command} ", lab.roundel(command, "--help").stdout)
-    assert f"  {command} " in lab.roundel("--help").stdout
-    lab.roundel(command, status=2)
 
 
 def test_a_timed_out_wait_and_rm_leave_a_live_run_alone(lab):

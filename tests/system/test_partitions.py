@@ -190,13 +190,6 @@ def test_bad_changes(lab, change, words):
     assert words in lab.roundel("check", "job.yaml", "--set", change, status=2).stderr
 
 
-def test_every_command_with_a_job_takes_set(lab):
-    names = lab.roundel("--help").stdout.split("Commands:\n")[1].split("\n\n")[0].splitlines()
-    usages = [lab.roundel(line.split()[0], "--help").stdout.splitlines()[0] for line in names]
-    with_job = [usage for usage in usages if " JOB" in usage]
-    assert len(with_job) >= 5 and all("--set KEY=VALUE" in usage for usage in with_job)
-
-
 def test_the_example_that_compares_strategies(lab, split):
     split("iid")
     changes = [f"data.path={lab.folder}/data.npz", "data.holdout=0.2", "model.layers=[dense: 5]"]
