@@ -3,8 +3,8 @@
 #define MEMBERS(...) ((const struct command *const[]){__VA_ARGS__, NULL})
 
 const struct command_group command_groups[] = {
-    {"On one machine", MEMBERS(&command_run, &command_simulate, &command_check, &command_partition,
-                               &command_import)},
+    {"On one machine",
+     MEMBERS(&command_run, &command_simulate, &command_check, &command_partition, &command_import)},
     {"Across machines",
      MEMBERS(&command_invite, &command_serve, &command_site, &command_relay, &command_revoke)},
     {"Watching runs", MEMBERS(&command_ui, &command_ls, &command_status, &command_logs,

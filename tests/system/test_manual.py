@@ -47,7 +47,9 @@ def calls_in(text):
     signature covers, such as `roundel frames 1`, is no call."""
     lines = "".join(blocks(text, "sh|console|")).replace("\\\n", "").splitlines()
     for code in lines + re.findall(r"`([^`]+)`", re.sub(r"(?s)```.*?```", "", text)):
-        yield from re.findall(r"(?:^|[$/(]|\s)roundel\s+(?!roundel)([a-z]+)\b(?! \d+$)([^#|>;]*)", code)
+        yield from re.findall(
+            r"(?:^|[$/(]|\s)roundel\s+(?!roundel)([a-z]+)\b(?! \d+$)([^#|>;]*)", code
+        )
 
 
 def test_every_call_has_a_real_command_and_flags():
