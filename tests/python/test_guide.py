@@ -24,7 +24,7 @@ STAYS_UP = re.compile(r"roundel (serve|relay|site) |ROUNDEL_INVITE=")
 
 
 class Reader:
-    """Saves a guide's jobs and types its commands, with a further terminal for each that stays up."""
+    """Saves a guide's jobs and types its commands; each that stays up gets a terminal."""
 
     def __init__(self, fed):
         self.fed = fed
