@@ -1,6 +1,6 @@
 /* The floor for a round: moves its bytes through TLS 1.3 with AES-128-GCM on loopback, and does
  * nothing else. Each of SITES processes receives BYTES into memory and sends them back; the server
- * has a thread for each, and throws away what it gets. Prints each round's seconds.
+ * has a thread for each, and throws away what it gets. Prints a line after each round.
  *
  *     bare_tls SITES BYTES ROUNDS
  */
@@ -13,7 +13,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/text.h"
 #include "base/thread.h"
 
@@ -134,9 +133,9 @@ int main(int argc, char **argv)
         require(thread_start(&thread, serve_site, ssl, &err) == STATUS_OK, "start a thread");
     }
     for (uint64_t round = 0; round < rounds; round++) {
-        int64_t began_ms = clock_now_ms();
         pthread_barrier_wait(&round_over);
-        printf("%.3f\n", (double)(clock_now_ms() - began_ms) / 1000);
+        printf("round %llu/%s\n", (unsigned long long)round + 1, argv[3]);
+        (void)fflush(stdout);
     }
     while (wait(NULL) > 0) {
     }

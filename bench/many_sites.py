@@ -10,18 +10,21 @@ MIB = 1 << 20
 def many_sites(verdicts):
     site = [PUPPET, "elements=250000", "add=1", "quiet=1"]
     hundred, thousand = (federate(site, sites, 20) for sites in (100, 1000))
-    print(
-        f"1 MB model: {hundred.median:.3f} s a round at 100 sites, {thousand.median:.3f} at 1,000"
-    )
+    verdicts.note("a round of a 1 MB model with 100 site processes", hundred.seconds, "s")
+    verdicts.note("the same with 1,000", thousand.seconds, "s")
     verdicts.at_most("1,000 sites against 100", thousand.median / hundred.median, 12, "times")
     verdicts.at_most("coordinator's peak, 1,000 sites", thousand.peak_bytes / MIB, 500, "MiB")
-    verdicts.at_most("taken for dead", thousand.log.count("taken for dead"), 0, "sites")
+    verdicts.at_most(
+        "taken for dead in those 20 rounds", thousand.log.count("taken for dead"), 0, "sites"
+    )
 
 
 def long_run(verdicts):
     run = federate([PUPPET, "elements=5000000", "add=1", "metrics=9", "quiet=1"], 2, 501)
     early, late = (max(run.resident_bytes[end - 10 : end]) for end in (50, 500))
-    verdicts.at_most("memory at round 500 against round 50", late / early, 1.1, "times")
+    verdicts.at_most(
+        "memory at round 500 of a 20 MB model, against round 50", late / early, 1.1, "times"
+    )
     rise = max(run.descriptors[450:500]) - max(run.descriptors[:50])
     verdicts.at_most("more open files by then", rise, 0, "files")
     verdicts.at_most("blobs kept (two models and the layout)", run.blobs, 3, "files")
@@ -37,7 +40,9 @@ def death_during_transfer(verdicts):
         sites[2].kill()
         killed, before = time.monotonic(), lab.status()["round"]
         server.await_output("c: silent for")
-        verdicts.at_most("a dead site is named after", time.monotonic() - killed, 15, "s")
+        verdicts.at_most(
+            "to name a dead site while 1 GB models move", time.monotonic() - killed, 15, "s"
+        )
         assert lab.status()["round"] > before, "no transfer was under way meanwhile"
         verdicts.at_most(
             "live sites taken for dead", server.output.count("for dead") - 1, 0, "sites"

@@ -1,6 +1,8 @@
 """What the benchmarks share: timing a real federation from outside, and judging figures."""
 
 import contextlib
+import json
+import os
 import re
 import statistics
 import subprocess
@@ -11,13 +13,19 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+import report
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "system"))
 
 from harness import PROGRAMS, PUPPET, ROUNDEL, Lab, until
 
-__all__ = ["PROGRAMS", "PUPPET", "Verdicts", "federate", "memory_bytes", "scratch_lab", "until"]
+__all__ = ["PROGRAMS", "PUPPET", "ROUNDEL", "until"]
 
 WARM_UP_ROUNDS = 2
+ELEMENTS = 25_557_032  # As many as ResNet-50 has parameters.
+TENSORS = 320
+MODEL_BYTES = 4 * ELEMENTS
+C_SITE = [PUPPET, f"elements={ELEMENTS}", f"tensors={TENSORS}", "start=1", "add=0", "quiet=1"]
 
 
 @contextlib.contextmanager
@@ -33,8 +41,21 @@ def scratch_lab():
 
 def memory_bytes(pid, field):
     """VmRSS or VmHWM of a process; 0 once it has exited."""
-    found = re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(found[1]) * 1024 if found else 0
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        if found := re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return int(found[1]) * 1024
+    return 0
+
+
+def family(pid):
+    """A process and all below it."""
+    found = [pid]
+    for parent in found:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            for task in Path(f"/proc/{parent}/task").iterdir():
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    found += map(int, (task / "children").read_text().split())
+    return found
 
 
 @dataclass
@@ -88,20 +109,35 @@ def federate(command, sites, rounds, **keys):
 
 
 class Verdicts:
-    """Prints each figure beside its target. The exit status is 1 if any is missed."""
+    """Prints each figure beside its target, and hands them all to scripts/bench at the exit.
+
+    A figure is a number, or a list of samples that stands for its median. Each call returns it.
+    """
 
     def __init__(self):
-        self.missed = False
+        self.figures = []
+        self.versions = {}  # Of the rivals.
+
+    def note(self, what, value, unit, **verdict):
+        samples = value if isinstance(value, list) else [value]
+        figure = {"what": what.strip(), "value": float(statistics.median(samples)), "unit": unit}
+        if len(samples) > 1:
+            figure |= {"low": min(samples), "high": max(samples), "samples": len(samples)}
+        self.figures.append(figure | verdict)
+        who = f" ({verdict['who']})" if "who" in verdict else ""
+        target = report.target(figure | verdict)
+        print(f"{what}{who}: {report.amount(figure)}{target and '. '}{target}", flush=True)
+        return figure["value"]
 
     def at_most(self, what, value, target, unit):
-        self.missed |= value > target
-        verdict = "MISSED" if value > target else "ok"
-        print(f"{what}: {value:.3g} {unit} (at most {target:g}: {verdict})", flush=True)
+        return self.note(what, value, unit, at_most=target)
 
     def at_least(self, what, value, target, unit):
-        self.missed |= value < target
-        verdict = "MISSED" if value < target else "ok"
-        print(f"{what}: {value:.3g} {unit} (at least {target:g}: {verdict})", flush=True)
+        return self.note(what, value, unit, at_least=target)
 
     def exit(self):
-        sys.exit(self.missed)
+        """With status 1 if a target is missed."""
+        if path := os.environ.get("ROUNDEL_BENCH_RESULT"):
+            result = {"versions": self.versions, "figures": self.figures}
+            Path(path).write_text(json.dumps(result, default=float))
+        sys.exit(any(map(report.is_missed, self.figures)))

@@ -4,7 +4,6 @@
 """
 
 import argparse
-import statistics
 import subprocess
 import time
 
@@ -30,9 +29,9 @@ def main():
     elements = model_bytes // 4
     command = [PROGRAMS / "median", str(SITES), str(elements), str(ROUNDS)]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    ours, theirs = statistics.median(map(float, lines)), numpy_seconds(elements)
-    print(f"Roundel: {ours:.3f} s; NumPy: {theirs:.3f} s", flush=True)
     verdicts = Verdicts()
+    ours = verdicts.note("Roundel's median", [float(line) for line in lines], "s")
+    theirs = verdicts.note("NumPy's", numpy_seconds(elements), "s")
     verdicts.at_most("median against NumPy's", ours / theirs, 0.333, "times")
     site = [PUPPET, f"elements={elements}", "tensors=100", "hollow=1", "quiet=1"]
     few, many = (federate(site, sites, 2, strategy="median").peak_bytes for sites in (4, SITES))

@@ -2,8 +2,7 @@
 
 import argparse
 
-from measure import Verdicts, federate, scratch_lab
-from round import C_SITE, MODEL_BYTES, describe
+from measure import C_SITE, MODEL_BYTES, Verdicts, federate, scratch_lab
 
 from brokers import Mosquitto  # isort: skip
 
@@ -23,7 +22,8 @@ def main():
             brokered += federation.seconds
             peak = max(peak, federation.peak_bytes)
     verdicts = Verdicts()
-    ratio = describe("MQTT", brokered) / describe("HTTPS", direct)
+    ratio = verdicts.note("a round through the broker", brokered, "s")
+    ratio /= verdicts.note("a round over HTTPS", direct, "s")
     verdicts.at_most("MQTT against HTTPS", ratio, 3, "times")
     verdicts.at_most("coordinator's peak with MQTT", peak / MODEL_BYTES, 3, "models")
     verdicts.exit()

@@ -3,15 +3,15 @@
 Run it with a Python that has the package installed. The import and the step are in processor time.
 """
 
-import os
 import re
-import statistics
 import subprocess
 import sys
 
-from measure import Verdicts, federate, scratch_lab
-from round import C_SITE, ELEMENTS, MODEL_BYTES, ROUNDS, SITES, TENSORS, TURNS, describe
+from measure import C_SITE, ELEMENTS, MODEL_BYTES, TENSORS, Verdicts, federate, scratch_lab
 
+SITES = 8
+ROUNDS = 5
+TURNS = 2
 MODEL = f"""
 import numpy as np
 edges = [{ELEMENTS} * t // {TENSORS} for t in range({TENSORS} + 1)]
@@ -48,7 +48,7 @@ def python(script):
 
 
 def import_ms():
-    return statistics.median(float(python(IMPORT).stdout) for _ in range(21))
+    return [float(python(IMPORT).stdout) for _ in range(21)]
 
 
 def peak_bytes(status):
@@ -62,28 +62,18 @@ def step_us():
     return float(re.search(r"microseconds (\S+)", output)[1])
 
 
-def timed(command):
-    """A federation, and the processor seconds of all its processes, their start included."""
-    before = os.times()
-    federation = federate(command, SITES, ROUNDS)
-    after = os.times()
-    return federation, sum(after[2:4]) - sum(before[2:4])
-
-
 def main():
     verdicts = Verdicts()
-    verdicts.at_most("import beyond NumPy's", import_ms(), 50, "ms")
-    verdicts.at_most("site.step between syncs", step_us(), 2, "microseconds")
-    in_c, in_python, cpu_ratios, peak = [], [], [], 0
+    verdicts.at_most("importing all of `roundel`, beyond NumPy", import_ms(), 50, "ms")
+    verdicts.at_most("`site.step` between syncs", step_us(), 2, "µs")
+    in_c, in_python, peak = [], [], 0
     for _ in range(TURNS):
-        federation, c_cpu = timed(C_SITE)
-        in_c += federation.seconds
-        federation, python_cpu = timed([sys.executable, "-c", MODEL + ROUNDS_LOOP + PEAK])
+        in_c += federate(C_SITE, SITES, ROUNDS).seconds
+        federation = federate([sys.executable, "-c", MODEL + ROUNDS_LOOP + PEAK], SITES, ROUNDS)
         in_python += federation.seconds
-        cpu_ratios.append(python_cpu / c_cpu)
         peak = max(peak, peak_bytes(federation.site_output))
-    ratio = describe("Python sites", in_python) / describe("C sites", in_c)
-    print(f"processor time of a whole run, Python against C: {statistics.median(cpu_ratios):.3g}")
+    ratio = verdicts.note("a round with Python sites", in_python, "s")
+    ratio /= verdicts.note("a round with C sites", in_c, "s")
     verdicts.at_most("Python sites against C sites", ratio, 1.25, "times")
     above = peak - peak_bytes(python(MODEL + PEAK).stdout)
     verdicts.at_most("a site's memory above the bare script's", above / MODEL_BYTES, 2, "models")

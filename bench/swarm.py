@@ -1,24 +1,21 @@
 """A round of 4 peers with a 102 MB model, beside hivemind's averager and gloo's all-reduce.
 
-The argument is the Python of an environment that has hivemind; see docs/benchmarks.md. All three
-run in a network namespace that has nothing but a loopback device.
+All three run in a network namespace that has nothing but a loopback device.
 """
 
 import json
-import sys
 import time
 from itertools import pairwise
-from pathlib import Path
 
-from measure import WARM_UP_ROUNDS, Verdicts, scratch_lab
+import rivals
+from measure import ELEMENTS, TENSORS, WARM_UP_ROUNDS, Verdicts, scratch_lab
 from namespaces import Namespace
-from round import ELEMENTS, TENSORS, describe
 from swarms import Swarm
 
 PEERS = 4
 ROUNDS = 6
 TURNS = 2
-RIVAL = Path(__file__).with_name("swarm_rival.py")
+RIVAL = rivals.FOLDER / "averagers.py"
 
 
 def roundel(island):
@@ -54,9 +51,7 @@ def rival(island, python, kind):
 
 
 def main():
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    python = Path(sys.argv[1]).absolute()
+    python = rivals.python("hivemind")
     island = Namespace()
     island.ip("link set lo up")
     seconds = {}
@@ -65,8 +60,9 @@ def main():
         for what, values in turn.items():
             seconds.setdefault(what, []).extend(values[WARM_UP_ROUNDS:])
     island.close()
-    medians = {what: describe(what, values) for what, values in seconds.items()}
     verdicts = Verdicts()
+    verdicts.versions = rivals.versions("hivemind")
+    medians = {what: verdicts.note(what, values, "s") for what, values in seconds.items()}
     for what in ("hivemind, with matchmaking", "hivemind, averaging alone"):
         verdicts.at_most(f"round against {what}", medians["Roundel"] / medians[what], 0.5, "times")
     verdicts.exit()

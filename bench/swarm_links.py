@@ -29,9 +29,7 @@ def models_sent(peers):
         after = [host.sent_bytes() for host in swarm.hosts.values()]
         swarm.finish(timeout=600)
         assert [len(names) for names in swarm.rounds(1, "included")] == [peers] * 4
-        sent = [(b - a) / 2 / RESNET_50_BYTES for a, b in zip(before, after, strict=True)]
-        print(f"{peers} peers send {min(sent):.2f} to {max(sent):.2f} models a round", flush=True)
-        return max(sent)
+        return max((b - a) / 2 / RESNET_50_BYTES for a, b in zip(before, after, strict=True))
 
 
 def seconds_to_catch_up(sources):
@@ -46,19 +44,22 @@ def seconds_to_catch_up(sources):
         start = time.monotonic()
         swarm.start(newcomer)
         until((swarm.dir(newcomer) / "model.safetensors").exists, "the model", 600)
-        seconds = time.monotonic() - start
-        print(f"a newcomer needs {seconds:.1f} s with {sources} at 5 MB/s", flush=True)
-        return seconds
+        return time.monotonic() - start
 
 
 def bytes_sent(verdicts):
     for peers in (4, 16):
-        verdicts.at_most(f"sent by the busiest of {peers}", models_sent(peers), 2.2, "models")
+        verdicts.at_most(
+            f"sent in a round by the busiest of {peers}", models_sent(peers), 2.2, "models"
+        )
 
 
 def newcomer(verdicts):
-    ratio = seconds_to_catch_up(3) / seconds_to_catch_up(1)
-    verdicts.at_most("three sources against one", ratio, 0.5, "times")
+    one = verdicts.note(
+        "a newcomer's download from one peer at 5 MB/s", seconds_to_catch_up(1), "s"
+    )
+    three = verdicts.note("the same from three", seconds_to_catch_up(3), "s")
+    verdicts.at_most("three sources against one", three / one, 0.5, "times")
 
 
 def deaths(verdicts):

@@ -146,3 +146,23 @@ require_test_tools() {
     }
     require_venv # For the path.
 }
+
+# Builds build/, and installs the Python package into .venv.
+build_and_install() {
+    # pip has compiled little, and without a cache each import of PyTorch takes seconds longer.
+    unset PYTHONDONTWRITEBYTECODE
+
+    # The Python package is compiled as build/ is, and so gets its objects from ccache, provided that
+    # both call the compiler by the same name.
+    export CC=${CC:-cc} CCACHE_DEPEND=1
+    local cached=-DCMAKE_C_COMPILER_LAUNCHER=ccache
+
+    say "Building build/"
+    configure build -DCMAKE_BUILD_TYPE=Release -DROUNDEL_TESTS=ON "$cached"
+    build build --target all_but_unit_tests
+
+    say "Installing the Python package into .venv"
+    # An isolated build has new paths each time, and so would compile everything again.
+    quietly python -m pip install --no-build-isolation --no-deps \
+        --config-settings=build-dir=build-python --config-settings=cmake.args="$cached" .
+}
