@@ -43,14 +43,17 @@ test_packages=(
     "${developer_packages[@]}"
     "ccache                  command -v ccache"
     "chromium-headless-shell command -v chromium-headless-shell chromium"
+    "fish                    command -v fish"
     "fortunes-min            test -f /usr/share/games/fortunes/riddles"
     "iproute2                command -v ip"
     "libfaketime             has_faketime"
+    "man-db                  command -v mandb"
     "nftables                command -v nft"
     "openmpi-bin             command -v ompi_info"
     "openssl                 command -v openssl"
     "python3-sklearn         test -d /usr/lib/python3/dist-packages/sklearn/datasets/data"
     "tinyproxy-bin           command -v tinyproxy"
+    "zsh                     command -v zsh"
 )
 
 # Installing these would start servers, so they are only unpacked, for the tests to start.
