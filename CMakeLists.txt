@@ -57,6 +57,7 @@ roundel_layer(core roundel_policy)
 roundel_layer(node roundel_core roundel_track roundel_net roundel_job)
 roundel_layer(api roundel_node)
 roundel_layer(sim roundel_node)
+roundel_layer(exchange roundel_track roundel_net PkgConfig::libzip)
 roundel_layer(ui roundel_track roundel_net)
 include(cmake/page.cmake)
 
@@ -76,7 +77,7 @@ set_target_properties(roundel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(roundel_command ${cli_sources})
-target_link_libraries(roundel_command PRIVATE roundel_sim roundel_node roundel_ui)
+target_link_libraries(roundel_command PRIVATE roundel_sim roundel_node roundel_ui roundel_exchange)
 set_target_properties(roundel_command PROPERTIES OUTPUT_NAME roundel)
 
 add_executable(example-site examples/c-site/site.c)

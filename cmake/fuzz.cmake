@@ -9,9 +9,10 @@ else()
   set(driver replay)
 endif()
 
-add_library(fuzz_support STATIC tests/fuzz/fuzz.c tests/fuzz/datasets.c)
+add_library(fuzz_support STATIC tests/fuzz/fuzz.c tests/fuzz/datasets.c tests/fuzz/imports.c)
 target_include_directories(fuzz_support PUBLIC tests/fuzz)
-target_link_libraries(fuzz_support PUBLIC roundel_core roundel_track roundel_job roundel_net roundel_ui)
+target_link_libraries(fuzz_support PUBLIC roundel_core roundel_track roundel_job roundel_net roundel_ui
+                      roundel_exchange)
 add_library(fuzz_driver OBJECT tests/fuzz/${driver}.c)
 target_link_libraries(fuzz_driver PUBLIC fuzz_support)
 

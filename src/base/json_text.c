@@ -5,6 +5,7 @@
 
 #include <setjmp.h>
 #include <stdlib.h>
+#include <string.h>
 
 static _Thread_local jmp_buf *escape; /* Set while this thread is in json_parse. */
 
@@ -55,6 +56,13 @@ json_t *json_parse(const char *text, size_t size, size_t flags, json_error_t *pr
     return json;
 }
 
+json_t *json_parse_lenient(const char *text, size_t size)
+{
+    json_t *json = json_parse(text, size, JSON_ALLOW_NUL, NULL);
+    return json != NULL ? json
+                        : json_parse(text, size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+}
+
 bool json_ran_out_of_memory(const json_error_t *problem)
 {
     /* Jansson, too, leaves the text empty after most failed allocations. */
@@ -71,4 +79,21 @@ char *json_print(const json_t *json, size_t flags)
     }
     text[size] = '\0';
     return text;
+}
+
+char *json_print_short(const json_t *json, size_t flags)
+{
+    for (size_t digits = 15;; digits++) {
+        char *text = json_print(json, flags | JSON_REAL_PRECISION(digits));
+        if (text == NULL || digits == 17) {
+            return text;
+        }
+        json_t *again = json_parse(text, strlen(text), JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
+        bool exact = json_equal(json, again);
+        json_decref(again);
+        if (exact) {
+            return text;
+        }
+        free(text);
+    }
 }

@@ -10,10 +10,17 @@
 /* Like json_loadb. `problem` may be NULL. */
 json_t *json_parse(const char *text, size_t size, size_t flags, json_error_t *problem);
 
+/* For arrays and objects that others wrote. Strings may hold a NUL, and if an integer is too large
+ * for Jansson, all become reals. */
+json_t *json_parse_lenient(const char *text, size_t size);
+
 /* After json_parse has returned NULL: whether the text may be sound, and only memory was short. */
 bool json_ran_out_of_memory(const json_error_t *problem);
 
 /* Like json_dumps, and NULL for a NULL `json`. The caller frees the text with free. */
 char *json_print(const json_t *json, size_t flags);
+
+/* Likewise, with as few digits as read back exactly, so that 0.05 is not 0.050000000000000003. */
+char *json_print_short(const json_t *json, size_t flags);
 
 #endif

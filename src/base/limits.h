@@ -187,6 +187,18 @@
 #define LIMIT_UI_CONNECTIONS 128
 #define LIMIT_UI_IDLE_S 60
 
+/* Exports and imports */
+#define LIMIT_EXPORT_SITES 1000
+#define LIMIT_EXCHANGE_RECORD_BYTES                                                                \
+    (256 * MIB) /* Text grows up to fivefold when it is escaped.                                   \
+                 */
+#define LIMIT_IMPORT_JSON_BYTES (32 * MIB)
+#define LIMIT_IMPORT_CELLS 1000000
+#define LIMIT_IMPORT_IMAGES 100000
+#define LIMIT_MLFLOW_ANSWER_BYTES (128 * MIB)
+#define LIMIT_MLFLOW_SILENCE_S 60
+#define LIMIT_MLFLOW_ATTEMPTS 5
+
 /* The run folder */
 #define LIMIT_SPOOL_SMALL_BYTES (2 * MIB) /* Larger updates always go to a file. */
 #define LIMIT_SPOOL_ARENA_BYTES (32 * MIB)

@@ -10,7 +10,7 @@ const struct command_group command_groups[] = {
     {"Watching runs", MEMBERS(&command_ui, &command_ls, &command_status, &command_logs,
                               &command_metrics, &command_wait)},
     {"Using and keeping them",
-     MEMBERS(&command_predict, &command_stop, &command_repair, &command_rm)},
+     MEMBERS(&command_predict, &command_export, &command_stop, &command_repair, &command_rm)},
     {"Setting up", MEMBERS(&command_generate)},
     {NULL, NULL},
 };

@@ -23,6 +23,7 @@ extern const struct command command_repair;
 extern const struct command command_logs;
 extern const struct command command_metrics;
 extern const struct command command_ui;
+extern const struct command command_export;
 extern const struct command command_generate;
 
 struct command_group {

@@ -6,25 +6,15 @@
 #include "store/history.h"
 #include "track/runs.h"
 
-/* With as few digits as read back exactly, so that 0.05 is not 0.050000000000000003. */
 static enum status write_json(FILE *out, const json_t *json, struct error *err)
 {
-    for (size_t digits = 15;; digits++) {
-        char *text = json_print(json, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(digits));
-        if (text == NULL) {
-            return FAIL_MEMORY(err);
-        }
-        json_t *again = json_parse(text, strlen(text), JSON_ALLOW_NUL, NULL);
-        bool exact = digits == 17 || json_equal(json, again);
-        if (exact) {
-            (void)fputs(text, out);
-        }
-        json_decref(again);
-        free(text);
-        if (exact) {
-            return STATUS_OK;
-        }
+    char *text = json_print_short(json, JSON_ENSURE_ASCII);
+    if (text == NULL) {
+        return FAIL_MEMORY(err);
     }
+    (void)fputs(text, out);
+    free(text);
+    return STATUS_OK;
 }
 
 static enum status write_text(FILE *out, const char *opening, const char *text, struct error *err)

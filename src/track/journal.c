@@ -177,8 +177,7 @@ static enum status insert_backlog(struct db *db, const struct backlog *backlog, 
     return trim(db, err);
 }
 
-static enum status save(const char *path, struct db **db, const struct backlog *backlog,
-                        struct error *err)
+static enum status begin(const char *path, struct db **db, struct error *err)
 {
     if (*db == NULL) {
         if (access(path, F_OK) != 0 && errno == ENOENT) {
@@ -186,8 +185,27 @@ static enum status save(const char *path, struct db **db, const struct backlog *
         }
         TRY(db_open(path, DB_SURVIVES_CRASH, db, err));
     }
-    TRY(db_begin(*db, err));
+    return db_begin(*db, err);
+}
+
+static enum status save(const char *path, struct db **db, const struct backlog *backlog,
+                        struct error *err)
+{
+    TRY(begin(path, db, err));
     return db_finish(*db, insert_backlog(*db, backlog, err), err);
+}
+
+enum status journal_store(const char *dir, struct db **db, const struct journal_line *lines,
+                          size_t count, struct error *err)
+{
+    char path[PATH_MAX];
+    TRY(path_join(path, dir, RUN_TRACK_DATABASE, err));
+    TRY(begin(path, db, err));
+    enum status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && i < count; i++) {
+        status = insert(*db, &lines[i], err);
+    }
+    return db_finish(*db, status == STATUS_OK ? trim(*db, err) : status, err);
 }
 
 /* Unlike a repair, this works while the run is live. */

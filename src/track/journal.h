@@ -32,6 +32,13 @@ struct journal_line {
     int64_t id;  /* Rises from line to line. */
 };
 
+struct db;
+
+/* For an import, whose journal stays silent: saves lines at once, with their own times and at any
+ * rate. `*db` is NULL at first, and the caller closes it. */
+enum status journal_store(const char *dir, struct db **db, const struct journal_line *lines,
+                          size_t count, struct error *err);
+
 /* Visits the lines, oldest first, until `visit` fails; from any process. Lines that were dropped
  * show as a warning in their place. */
 enum status journal_read(const char *dir,

@@ -9,7 +9,7 @@ from harness import BUILD, ROOT
 
 LINES = [
     "cli",
-    "ui api",
+    "ui api exchange",
     "sim",
     "node",
     "core track",

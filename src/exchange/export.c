@@ -1,0 +1,187 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/cells.h"
+#include "base/file.h"
+#include "base/json_text.h"
+#include "exchange/outgoing.h"
+#include "store/folder.h"
+#include "store/history.h"
+#include "track/label.h"
+#include "track/scrub.h"
+
+static const struct {
+    const char *prefix;
+    enum status (*write)(struct outgoing *run, const char *where, struct error *err);
+} targets[] = {
+    {"tensorboard:", export_tensorboard},
+    {"mlflow:", export_mlflow},
+    {"clearml:", export_clearml},
+};
+
+int64_t outgoing_milliseconds(double time_s)
+{
+    return time_s > 0 && time_s < 1e15 ? llround(time_s * 1000) : 0;
+}
+
+char *outgoing_text(const json_t *value)
+{
+    char number[DOUBLE_TEXT_SIZE];
+    if (json_is_string(value)) {
+        return strdup(json_string_value(value));
+    }
+    return json_is_real(value) ? strdup(cell_number(json_real_value(value), number))
+                               : json_print_short(value, JSON_ENCODE_ANY);
+}
+
+enum status outgoing_scratch(const char *dir, FILE **out, struct error *err)
+{
+    char path[PATH_MAX];
+    TRY(path_join(path, dir, ".roundel-XXXXXX", err));
+    int fd = mkostemp(path, O_CLOEXEC);
+    if (fd < 0) {
+        return FAIL_ERRNO(err, "cannot write in %s", dir);
+    }
+    unlink(path);
+    *out = fdopen(fd, "w+");
+    if (*out == NULL) {
+        close(fd);
+        return FAIL_MEMORY(err);
+    }
+    return STATUS_OK;
+}
+
+/* The depth is bounded by that of Jansson's parser. */
+static enum status flatten(json_t *object, const char *prefix, char separator, json_t *out,
+                           struct error *err)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (object, key, value) {
+        char name[OUTGOING_NAME_SIZE] = "";
+        text_append(name, sizeof name, "%s%.*s%s", prefix, prefix[0] != '\0', &separator, key);
+        if (json_object_size(value) > 0) {
+            TRY(flatten(value, name, separator, out, err));
+            continue;
+        }
+        TRY(outgoing_claim(out, NULL, key, name, err));
+        if (json_object_set(out, name, value) != 0) {
+            return FAIL_MEMORY(err);
+        }
+    }
+    return STATUS_OK;
+}
+
+enum status outgoing_settings(const struct outgoing *run, char separator, json_t **out,
+                              struct error *err)
+{
+    json_t *settings = json_object();
+    enum status status =
+        settings != NULL ? flatten(run->config, "", separator, settings, err) : FAIL_MEMORY(err);
+    if (status != STATUS_OK) {
+        json_decref(settings);
+        return status;
+    }
+    *out = settings;
+    return STATUS_OK;
+}
+
+/* Those that people compare runs by. Addresses and the places of data stay at home. */
+static enum status add_job_settings(struct outgoing *run, struct error *err)
+{
+    static const char *const keys[] = {"rounds",      "seed",     "mode",  "sites",
+                                       "per_round",   "selector", "async", "strategy",
+                                       "compression", "privacy",  "sync",  "train"};
+    char *text;
+    TRY(folder_read_job(run->dir, &text, err));
+    json_t *job = json_parse(text, strlen(text), JSON_ALLOW_NUL, NULL);
+    free(text);
+    json_t *chosen = json_object();
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        json_t *value = json_object_get(job, keys[i]);
+        if (value != NULL && !json_is_null(value)) {
+            json_object_set_new(chosen, keys[i], scrub_json(value));
+        }
+    }
+    json_decref(job);
+    const char *name = json_object_get(run->config, "job") == NULL ? "job" : "roundel_job";
+    return json_object_set_new(run->config, name, chosen) == 0 ? STATUS_OK : FAIL_MEMORY(err);
+}
+
+static enum status note_birth(void *context, const struct past_result *result, struct error *err)
+{
+    (void)err;
+    double *born_s = context;
+    *born_s = *born_s > 0 ? *born_s : result->time_s;
+    return STATUS_OK;
+}
+
+/* A run may be continued under another name. But imports of overlapping files can share a start. */
+static enum status identify(struct outgoing *run, struct error *err)
+{
+    json_t *label = NULL;
+    if (run->card.tracked) {
+        TRY(label_read(run->dir, &label, err));
+    }
+    const char *origin = json_string_value(json_object_get(label, LABEL_ORIGIN));
+    char facts[sizeof run->card.name + DOUBLE_TEXT_SIZE] = "";
+    char number[DOUBLE_TEXT_SIZE];
+    text_append(facts, sizeof facts, "%s %s", text_from_double(run->born_s, number),
+                origin != NULL ? origin : "");
+    json_decref(label);
+    struct digest digest = digest_of(facts, strlen(facts));
+    digest_format(&digest, run->id);
+    return STATUS_OK;
+}
+
+static enum status read_run(struct outgoing *run, struct error *err)
+{
+    TRY(run_card_read(run->dir, &run->card, err));
+    TRY(run_record_read(run->dir, &run->record, err));
+    run->config = json_incref(run->card.config);
+    if (run->card.tracked) {
+        run->born_s = run->card.started_s;
+    } else {
+        /* The card has a federation's start from the date of a file, which copying changes. */
+        TRY(history_results(run->dir, 1, 1, note_birth, &run->born_s, err));
+        if (run->born_s == 0) {
+            return FAIL(err, STATUS_INVALID, "%s has no round yet; export it after its first",
+                        run->dir);
+        }
+        run->card.started_s = fmin(run->card.started_s, run->born_s);
+        TRY(add_job_settings(run, err));
+    }
+    return identify(run, err);
+}
+
+enum status exchange_export(const char *dir, const char *target, const struct logger *notes,
+                            struct exchange_outcome *out, struct error *err)
+{
+    size_t kind = 0;
+    while (kind < COUNT_OF(targets) &&
+           strncmp(target, targets[kind].prefix, strlen(targets[kind].prefix)) != 0) {
+        kind++;
+    }
+    if (kind == COUNT_OF(targets)) {
+        /* It is not quoted, since it may be a URL with a password. */
+        return FAIL(err, STATUS_INVALID,
+                    "unknown target; give tensorboard:FOLDER, mlflow:URL or clearml:FILE.zip");
+    }
+    *out = (struct exchange_outcome){0};
+    struct outgoing run = {.dir = dir, .notes = notes, .outcome = out};
+    enum status status = read_run(&run, err);
+    if (status == STATUS_OK) {
+        status = targets[kind].write(&run, target + strlen(targets[kind].prefix), err);
+    }
+    if (status == STATUS_OK) {
+        omissions_tell(&run.omissions, notes);
+    }
+    json_decref(run.config);
+    json_decref(run.record);
+    run_card_clear(&run.card);
+    return status;
+}
