@@ -3,30 +3,26 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/site_name.h"
 #include "base/sorting.h"
 #include "core/coordinator_state.h"
 #include "policy/selector.h"
-
-#define CLIENT_PREFIX "site-"
 
 enum { CENTRAL_SITE = 0 };
 
 const char *client_name(uint32_t client, char out[NAME_SIZE])
 {
-    text_copy(out, NAME_SIZE, client == NO_CLIENT ? CENTRAL_NAME : CLIENT_PREFIX);
     if (client != NO_CLIENT) {
-        text_append(out, NAME_SIZE, "%u", client + 1);
+        return site_name_of(client, out);
     }
+    text_copy(out, NAME_SIZE, CENTRAL_NAME);
     return out;
 }
 
 uint32_t client_of_name(const char *name)
 {
-    uint64_t number;
-    return strncmp(name, CLIENT_PREFIX, strlen(CLIENT_PREFIX)) == 0 &&
-                   text_to_u64(name + strlen(CLIENT_PREFIX), &number)
-               ? (uint32_t)(number - 1)
-               : NO_CLIENT;
+    uint32_t client;
+    return site_name_parse(name, &client) ? client : NO_CLIENT;
 }
 
 bool crowd_is_on(const struct coordinator *core)
@@ -41,7 +37,8 @@ static void admit(struct coordinator *core, uint32_t site, const struct client *
                               .admitted = core->started,
                               .presence = PRESENCE_ALIVE,
                               .instance = 1,
-                              .evaluates = core->crowd.central == (client->number == NO_CLIENT),
+                              .evaluates = client->number == NO_CLIENT ? core->crowd.central
+                                                                       : core->crowd.at_clients,
                               .seat = NO_SEAT,
                               .client = client->number};
     client_name(client->number, member->record.name);
@@ -225,9 +222,7 @@ static size_t summon(struct coordinator *core, enum summons_kind kind, uint32_t 
 
 void crowd_summon(struct coordinator *core, uint32_t wanted)
 {
-    const struct selector *selector = selector_of(&core->rules);
-    bool chooses = selector != &selector_random && selector != &selector_all;
-    summon(core, chooses ? SUMMON_POOL : SUMMON_DRAW, wanted);
+    summon(core, selector_compares(selector_of(&core->rules)) ? SUMMON_POOL : SUMMON_DRAW, wanted);
 }
 
 /* The draw is put off while nobody at all is online, or the budget would be spent on that gap. */
@@ -277,7 +272,8 @@ void crowd_seat_evaluators(struct coordinator *core)
         admit(core, CENTRAL_SITE, &(struct client){.number = NO_CLIENT});
         sort_by_name(core);
         seat_evaluator(core, CENTRAL_SITE);
-    } else if (core->phase == PHASE_LAST_EVALUATION) {
+    }
+    if (core->crowd.at_clients && core->phase == PHASE_LAST_EVALUATION) {
         summon(core, SUMMON_LAST, 0);
         for (uint32_t site = CENTRAL_SITE + 1; site < core->member_count; site++) {
             seat_evaluator(core, site);

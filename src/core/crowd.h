@@ -46,7 +46,8 @@ struct engagement {
 
 struct crowd {
     double overcommit; /* A round asks so many times its places, and takes the first to deliver. */
-    bool central;      /* Site 0 evaluates, in the place of the clients. */
+    bool central;      /* Site 0 evaluates. */
+    bool at_clients;   /* The clients do. */
 
     /* Must depend on nothing but the summons and what has been committed. The clients are valid
      * until the next call. */

@@ -113,6 +113,12 @@ static bool selects_by_tag(const struct run *run)
     return selector_of(&run->job->rules) == &selector_tag;
 }
 
+static bool selects_untagged(const struct run *run)
+{
+    const struct simulation_spec *spec = &run->job->simulation;
+    return selects_by_tag(run) && spec->tagged_count == 0 && spec->tagged_share == 0;
+}
+
 static bool selects_by_oort(const struct run *run)
 {
     return selector_of(&run->job->rules) == &selector_oort;
@@ -208,6 +214,7 @@ static const struct feature simulation = {"a simulation", is_simulated};
 static const struct feature timed = {"\"sync.interval\"", syncs_by_time};
 static const struct feature async = {"\"async\"", is_async};
 static const struct feature by_tag = {"the selector tag", selects_by_tag};
+static const struct feature untagged = {"the selector tag", selects_untagged};
 static const struct feature oort = {"the selector oort", selects_by_oort};
 static const struct feature own_rule = {"a strategy other than fedavg or fedprox",
                                         combines_otherwise};
@@ -317,7 +324,8 @@ static const struct {
      "public figures"},
     {&simulation, &swarm,
      "it plays a coordinator's rounds, which give the same model; add `--set mode=coordinator`"},
-    {&simulation, &by_tag, "clients have no invites, and so no tags; remove \"selector\""},
+    {&simulation, &untagged,
+     "clients have no tags unless \"simulation.tagged\" says who carries them; add that"},
     {&simulation, &shared_count, "clients take turns, and so cannot count together; sync by steps"},
     {&simulation, &timed, "real time would decide the result; sync by steps"},
 };

@@ -350,10 +350,11 @@ enum status check_data(struct reader *reader, const struct node *root)
     const struct node *data = key_value(root, "data");
     TRY(check_one_each(reader, data, "path"));
     TRY(check_one_each(reader, data, "test"));
-    if (job->data.holdout > 0 && job->test_path_count > 0) {
+    if (job->data.holdout > 0 && job->test_path_count > 0 &&
+        job->simulation.evaluate != EVALUATE_BOTH) {
         return REFUSE(reader, key_line(data, "holdout"),
                       "\"data.holdout\" and \"data.test\" both say what to evaluate on; keep one "
-                      "of them");
+                      "of them, or for a simulation set \"simulation.evaluate: both\"");
     }
     return job->data.partition.kind != PARTITION_NONE ? check_partition(reader, data) : STATUS_OK;
 }

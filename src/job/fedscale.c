@@ -128,7 +128,11 @@ static void take_clients(struct conversion *job)
         leave_out(draft, job->conf, KEYS("filter_less", "filter_more"),
                   "without a client map there is nothing to filter; with one, they are "
                   "data.partition.min_examples and max_examples");
-        if (path[0] == '\0') {
+        if (path[0] != '\0') {
+            draft_note(draft,
+                       "differs: without the map, \"sites\" is only num_participants; if you "
+                       "add the map by hand, remove \"sites\" to get all its clients");
+        } else {
             draft_note(draft,
                        "to do: FedScale cuts the data into num_participants equal parts; let "
                        "the script take part rnd.index, or add "
@@ -381,6 +385,9 @@ void draft_from_fedscale(struct draft *draft, json_t *document)
     take_selector(&job);
     draft_set(draft, "evaluate_every",
               json_integer(take_count(draft, job.conf, "eval_interval", 5)));
+    draft_set(draft, "simulation.evaluate", json_string("central"));
+    draft_note(draft, "kept: FedScale tests on the whole test set, so the script's `evaluate` is "
+                      "called once for each model; see \"simulation.evaluate\"");
     take_privacy(&job, text_at(document, "exp_path", ""),
                  text_at(document, "executor_entry", "executor.py"));
     char path[PATH_MAX];

@@ -39,6 +39,7 @@ void job_destroy(struct job *job)
     free(job->model_path);
     free(job->simulation.devices.speeds.path);
     free(job->simulation.devices.availability.path);
+    free(job->simulation.tagged);
     free(job->network.layers);
     free(job->data.label);
     free(job->data.partition.path);

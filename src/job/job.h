@@ -33,7 +33,7 @@ struct own_class {
     json_t *settings; /* Its arguments, or NULL. */
 };
 
-enum evaluation_place { EVALUATE_DEFAULT, EVALUATE_CENTRALLY, EVALUATE_AT_CLIENTS };
+enum evaluation_place { EVALUATE_DEFAULT, EVALUATE_CENTRALLY, EVALUATE_AT_CLIENTS, EVALUATE_BOTH };
 
 /* Only `roundel simulate` goes by it, and a site's view lacks it. Each is 0 if left out. */
 struct simulation_spec {
@@ -42,6 +42,12 @@ struct simulation_spec {
     double overcommit;
     uint32_t work; /* The examples that a script trains on in a round. */
     enum evaluation_place evaluate;
+    uint32_t candidates; /* The most that a selector chooses among. */
+
+    /* The clients that carry the selector's tags: a share of all, or these, in rising order. */
+    double tagged_share;
+    uint32_t *tagged;
+    size_t tagged_count;
 };
 
 struct job {

@@ -207,6 +207,7 @@ static enum status finish_job(struct reader *reader, struct slot *slot)
     }
     TRY(check_selector(reader, root));
     TRY(check_swarm(reader, root));
+    TRY(check_simulation(reader, root));
     caution_of_slips(reader, root);
     TRY(check_privacy(reader, root));
     reader->job->rules.has_slots =

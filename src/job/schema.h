@@ -115,6 +115,7 @@ enum status check_strategy(struct reader *reader, const struct node *root);
 enum status check_swarm(struct reader *reader, const struct node *root);
 enum status check_selector(struct reader *reader, const struct node *root);
 enum status check_privacy(struct reader *reader, const struct node *root);
+enum status check_simulation(struct reader *reader, const struct node *root);
 
 /* Sets `*out` if the job leaves `sites` to the file of its partition. */
 enum status count_listed_clients(struct reader *reader, const struct node *root, size_t *out);

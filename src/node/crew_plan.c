@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/site_name.h"
 #include "base/thread.h"
 #include "node/site_data.h"
 
@@ -161,7 +162,8 @@ static enum status plan_trainer(struct crew_plan *plan, const struct job *job, u
     *next++ = plan->invite_variable + strlen(invite_prefix);
     *next++ = "--data";
     *next++ = job->data_paths[job->data_path_count > 1 ? index : 0];
-    if (job->test_path_count > 0) {
+    /* Beside a holdout, the test set is only for a simulation's central evaluator. */
+    if (job->test_path_count > 0 && job->data.holdout == 0) {
         *next++ = "--test";
         *next = job->test_paths[job->test_path_count > 1 ? index : 0];
     }
@@ -174,7 +176,7 @@ enum status crew_plan_init(struct crew_plan *plan, const struct crew_options *op
 {
     char invite[PATH_MAX];
     *plan = (struct crew_plan){.argv = options->command};
-    text_append(plan->name, sizeof plan->name, "site-%u", index + 1);
+    site_name_of(index, plan->name);
     TRY(host->calls->invite(host->self, plan->name, index, invite, err));
     (void)snprintf(plan->invite_variable, sizeof plan->invite_variable, "%s%s", invite_prefix,
                    invite);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/site_name.h"
 #include "node/local_prospects.h"
 #include "node/peer_node.h"
 #include "node/run_setup.h"
@@ -73,7 +74,7 @@ static enum status place_founders(struct local_swarm *swarm, struct error *err)
     }
     while (swarm->count < sites) {
         uint32_t i = swarm->count++;
-        text_append(swarm->founders[i].name, NAME_SIZE, "site-%u", i + 1);
+        site_name_of(i, swarm->founders[i].name);
         text_copy(swarm->peers[i].name, NAME_SIZE, swarm->founders[i].name);
         TRY(reserve_port(&swarm->founders[i].endpoint, &swarm->reservations[i], err));
     }

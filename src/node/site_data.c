@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "base/site_name.h"
 #include "data/shares.h"
 #include "nn/trainer.h"
 #include "node/inputs.h"
@@ -113,19 +114,10 @@ static const char *test_source(const struct job *job, const char *path, const ch
     return dataset_has_test_part(path) ? path : NULL;
 }
 
-/* K - 1 for "site-K", spelled as `roundel run` does. */
 static uint32_t part_of(const struct job *job, const char *name)
 {
-    static const char prefix[] = "site-";
-    if (strncmp(name, prefix, strlen(prefix)) != 0) {
-        return NO_PART;
-    }
-    const char *digits = name + strlen(prefix);
-    uint64_t number;
-    if (digits[0] == '0' || !text_to_u64(digits, &number) || number > job->rules.sites) {
-        return NO_PART;
-    }
-    return (uint32_t)(number - 1);
+    uint32_t index;
+    return site_name_parse(name, &index) && index < job->rules.sites ? index : NO_PART;
 }
 
 static void warn_of_large_targets(const struct dataset *data, const char *path,
@@ -143,6 +135,7 @@ struct site_pool {
     const struct job *job;
     struct site_data whole; /* For a script, at most the labels matter. */
     struct shares *shares;  /* NULL without a partition. */
+    bool test_is_central;   /* The clients have no share of it, but their holdouts. */
 };
 
 static enum status read_whole(const struct job *job, const char *path, const char *test_path,
@@ -186,8 +179,12 @@ static enum status fill_pool(struct site_pool *pool, const struct logger *logger
     if (job->network.layer_count == 0 || path == NULL) {
         return is_partitioned(job) ? split_only(pool, path, logger, err) : STATUS_OK;
     }
-    TRY(read_whole(job, path, job->test_path_count > 0 ? job->test_paths[0] : NULL, logger,
-                   &pool->whole, err));
+    const char *test_path = job->test_path_count > 0 ? job->test_paths[0] : NULL;
+    pool->test_is_central = job->simulation.evaluate == EVALUATE_BOTH && job->data.holdout > 0;
+    if (pool->test_is_central && test_path == NULL && dataset_has_test_part(path)) {
+        test_path = path;
+    }
+    TRY(read_whole(job, path, test_path, logger, &pool->whole, err));
     return is_partitioned(job) ? split(job, pool->whole.train, logger, &pool->shares, err)
                                : STATUS_OK;
 }
@@ -284,7 +281,7 @@ static enum status take_part(const struct site_pool *pool, uint32_t part, struct
         free(indices);
         TRY(status);
     }
-    if (whole->test == NULL) {
+    if (whole->test == NULL || pool->test_is_central) {
         return pool->job->data.holdout > 0 ? hold_out(pool->job, out, err) : STATUS_OK;
     }
     return pool->shares != NULL ? select_even_share(pool->job, part, whole->test, &out->test, err)
@@ -297,10 +294,11 @@ enum status site_pool_load(const struct site_pool *pool, uint32_t index, struct 
     const struct job *job = pool->job;
     assert(job->network.layer_count > 0 && job->data_path_count > 0);
     if (job->data_path_count > 1 || job->test_path_count > 1) {
-        char name[NAME_SIZE] = "";
-        text_append(name, sizeof name, "site-%" PRIu64, (uint64_t)index + 1);
-        const char *test_path =
-            job->test_path_count > 0 ? job->test_paths[index % job->test_path_count] : NULL;
+        char name[NAME_SIZE];
+        site_name_of(index, name);
+        const char *test_path = job->test_path_count > 0 && !pool->test_is_central
+                                    ? job->test_paths[index % job->test_path_count]
+                                    : NULL;
         return site_data_load(job, job->data_paths[index % job->data_path_count], test_path, name,
                               &(struct logger){0}, out, err);
     }

@@ -27,3 +27,8 @@ const struct selector *selector_of(const struct rules *rules)
     }
     return rules->per_round > 0 || rules->async.buffer > 0 ? &selector_random : &selector_all;
 }
+
+bool selector_compares(const struct selector *selector)
+{
+    return selector != &selector_all && selector->choose != choose_at_random;
+}

@@ -62,6 +62,9 @@ extern const struct selector selector_oort;
 /* Uniformly, without replacement. */
 enum status choose_at_random(struct selection *selection, struct error *err);
 
+/* False if it takes all the candidates, or draws uniformly, and so need not see each of them. */
+bool selector_compares(const struct selector *selector);
+
 /* The table of selectors; NULL past its end, or for an unknown name. */
 const struct selector *selector_at(size_t index);
 const struct selector *selector_find(const char *name);

@@ -87,7 +87,8 @@ static void on_order(struct simulation *sim, const struct coordinator_action *ac
     if (order->kind == ORDER_DESCRIBE || order->kind == ORDER_FOUND) {
         add_errand(sim, (struct errand){.site = action->site, .last = true});
     } else if (order->evaluate) {
-        bool sliced = sim->crowd.central && !sim->workforce.scripted;
+        bool sliced = !sim->workforce.scripted &&
+                      coordinator_engagement(sim->hub->core, action->site).client == NO_CLIENT;
         size_t left = sliced ? site_pool_whole(sim->population.pool)->test->count : 1;
         for (; left > CENTRAL_SLICE; left -= CENTRAL_SLICE) {
             add_errand(sim, (struct errand){.site = action->site});

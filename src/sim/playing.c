@@ -3,6 +3,9 @@
 
 enum { LOOK_EVERY_MS = 200 };
 
+/* Keeps the clients' results apart from the central one's, where a job has both. */
+#define CLIENTS_PREFIX "clients/"
+
 static void report(struct simulation *sim, uint32_t site, struct report report)
 {
     if (sim->hub->model.layout_blob != NULL) {
@@ -15,7 +18,8 @@ static void report(struct simulation *sim, uint32_t site, struct report report)
 
 static bool evaluates(const struct simulation *sim, uint32_t client)
 {
-    return !sim->nobody_evaluates && sim->crowd.central == (client == NO_CLIENT);
+    return !sim->nobody_evaluates &&
+           (client == NO_CLIENT ? sim->crowd.central : sim->crowd.at_clients);
 }
 
 /* Announces the blob, and if the core wants it, hands it over as checked. */
@@ -69,14 +73,16 @@ static enum status found(struct simulation *sim, uint32_t site, struct assignmen
 
 /* A lone slice keeps its values exactly. */
 static enum status add_slice(struct evaluation *means, const struct assignment *slice,
-                             struct error *err)
+                             const char *prefix, struct error *err)
 {
     means->examples += slice->examples;
     for (size_t i = 0; slice->examples > 0 && i < slice->metrics.count; i++) {
         const struct metric *metric = &slice->metrics.items[i];
-        const struct metric *before = metrics_find(&means->metrics, metric->name);
+        char name[sizeof CLIENTS_PREFIX + LIMIT_METRIC_NAME_BYTES] = "";
+        text_append(name, sizeof name, "%s%s", prefix, metric->name);
+        const struct metric *before = metrics_find(&means->metrics, name);
         double share = (double)slice->examples / (double)means->examples;
-        TRY(metrics_set(&means->metrics, metric->name,
+        TRY(metrics_set(&means->metrics, name,
                         share * metric->value + (before != NULL ? (1 - share) * before->value : 0),
                         err));
     }
@@ -88,7 +94,14 @@ static enum status evaluate(struct simulation *sim, const struct errand *errand,
     const struct assignment *done = errand->assignment;
     struct evaluation *evaluation = &sim->slices;
     char name[NAME_SIZE];
-    TRY(add_slice(evaluation, done, err));
+    bool apart = sim->crowd.central && done->task.client != NO_CLIENT;
+    TRY(add_slice(evaluation, done, apart ? CLIENTS_PREFIX : "", err));
+    if (done->answer == ANSWER_UNABLE && !sim->nobody_evaluates &&
+        sim->job->simulation.evaluate != EVALUATE_DEFAULT) {
+        log_write(&(struct logger){hub_log, sim->hub}, LOG_WARNING, NULL,
+                  "the job has \"simulation.evaluate\", but the script does not evaluate; give "
+                  "`join` an `evaluate` function, or remove the key");
+    }
     sim->nobody_evaluates |= done->answer == ANSWER_UNABLE;
     if (!errand->last && done->answer != ANSWER_FAILED) {
         return STATUS_OK;

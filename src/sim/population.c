@@ -44,6 +44,35 @@ static size_t size_of(const struct population *population, uint32_t client)
                                           : site_pool_size(population->pool, client);
 }
 
+/* A share is met exactly: each client is taken with the chance that the places left give it. */
+static enum status find_eligible(struct population *population, struct error *err)
+{
+    const struct simulation_spec *spec = &population->job->simulation;
+    uint32_t size = population->job->rules.sites;
+    population->eligible_count = size;
+    if (spec->tagged_count == 0 && spec->tagged_share == 0) {
+        return STATUS_OK;
+    }
+    uint32_t count = spec->tagged_count > 0 ? (uint32_t)spec->tagged_count
+                                            : (uint32_t)fmax(1, round(spec->tagged_share * size));
+    population->eligible_count = count;
+    population->eligible = calloc(count, sizeof *population->eligible);
+    if (population->eligible == NULL) {
+        return FAIL_MEMORY(err);
+    }
+    if (spec->tagged_count > 0) {
+        memcpy(population->eligible, spec->tagged, count * sizeof *spec->tagged);
+        return STATUS_OK;
+    }
+    struct rng rng = rng_derive(population->job->rules.seed, "tagged", 0);
+    for (uint32_t client = 0, taken = 0; taken < count; client++) {
+        if (rng_below(&rng, size - client) < count - taken) {
+            population->eligible[taken++] = client;
+        }
+    }
+    return STATUS_OK;
+}
+
 /* The arrays by client are never written as a whole, so their pages cost nothing until used. */
 enum status population_open(struct population *population, const struct job *job,
                             const struct logger *logger, struct error *err)
@@ -65,6 +94,7 @@ enum status population_open(struct population *population, const struct job *job
         population->drawn == NULL) {
         return FAIL_MEMORY(err);
     }
+    TRY(find_eligible(population, err));
     TRY(site_pool_create(job, logger, &population->pool, err));
     if (job->network.layer_count > 0 && job->data_path_count > 1) {
         TRY(measure_files(population, err));
@@ -77,6 +107,7 @@ void population_close(struct population *population)
 {
     site_pool_destroy(population->pool);
     devices_destroy(population->devices);
+    free(population->eligible);
     free(population->file_sizes);
     free(population->state_rounds);
     free(population->old_states);
@@ -261,12 +292,17 @@ static void draw_for(struct population *population, const struct summons *summon
     }
     size_t total = summons->wanted;
     if (summons->kind == SUMMON_POOL) {
-        total = 2 * total > LIMIT_CANDIDATES ? 2 * total : LIMIT_CANDIDATES;
+        size_t most = population->job->simulation.candidates > 0
+                          ? population->job->simulation.candidates
+                          : LIMIT_CANDIDATES;
+        total = 2 * total > most ? 2 * total : most;
         draw(population,
              &(struct urn){population->tried, population->tried_count, summons->now_ms, &rng},
              total / 2);
     }
-    draw(population, &(struct urn){NULL, size, summons->now_ms, &rng}, total);
+    draw(population,
+         &(struct urn){population->eligible, population->eligible_count, summons->now_ms, &rng},
+         total);
 }
 
 size_t population_summon(void *context, const struct summons *summons, const struct client **out)

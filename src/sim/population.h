@@ -19,6 +19,8 @@ struct population {
     const struct job *job;
     struct site_pool *pool;
     struct devices *devices;
+    uint32_t *eligible; /* Those with the selector's tags; NULL for everyone. */
+    uint32_t eligible_count;
     size_t *file_sizes;   /* By client, if each has a file of its own; else NULL. */
     uint64_t fetch_bytes; /* Of one client in one round. Both are the caller's to set. */
     uint64_t send_bytes;

@@ -34,19 +34,23 @@ static enum status choose_evaluation(struct simulation *sim, struct error *err)
 {
     const struct job *job = sim->job;
     enum evaluation_place place = job->simulation.evaluate;
+    bool asks_central = place == EVALUATE_CENTRALLY || place == EVALUATE_BOTH;
     if (sim->workforce.scripted) {
-        sim->crowd.central = place == EVALUATE_CENTRALLY;
+        sim->crowd.central = asks_central;
+        sim->crowd.at_clients = place != EVALUATE_CENTRALLY;
         return STATUS_OK;
     }
     bool has_test = site_pool_whole(sim->population.pool)->test != NULL;
     bool has_one = has_test && job->test_path_count <= 1 &&
                    (job->data_path_count == 1 || job->test_path_count == 1);
-    if (place == EVALUATE_CENTRALLY && !has_one) {
+    if (asks_central && !has_one) {
         return FAIL(err, STATUS_INVALID,
-                    "\"simulation.evaluate\" is central, but there is no single test set; give "
-                    "\"data.test\" one path, or use `evaluate: clients`");
+                    "\"simulation.evaluate\" is %s, but there is no single test set; give "
+                    "\"data.test\" one path, or use `evaluate: clients`",
+                    place == EVALUATE_BOTH ? "both" : "central");
     }
     sim->crowd.central = has_one && place != EVALUATE_AT_CLIENTS;
+    sim->crowd.at_clients = !sim->crowd.central || place == EVALUATE_BOTH;
     sim->nobody_evaluates = !has_test && job->data.holdout == 0;
     if (sim->nobody_evaluates && (place != EVALUATE_DEFAULT || job->rules.best.metric[0] != '\0')) {
         return FAIL(err, STATUS_INVALID,
@@ -81,6 +85,7 @@ static enum status prepare(void *context, struct hub *hub, struct coordinator_se
     TRY(host_check_quorum(sim->job, err));
     TRY(logbook_open(hub->dir, committed, replay_page, sim, &sim->logbook, err));
     setup->crowd = &sim->crowd;
+    setup->rules.sites = sim->population.eligible_count; /* The default quorum goes by them. */
     sim->secrets = privacy_secrets_of_seed(sim->job->rules.seed);
     setup->secrets = &sim->secrets;
     if (sim->nobody_evaluates) {

@@ -141,29 +141,30 @@ static enum status give_up(struct simulation *sim, const char *cause, const char
                 drought->failed > 0 ? ": " : "", drought->first_reason);
 }
 
-enum status troubles_check_drought(struct simulation *sim, struct error *err)
+static enum status give_up_if_parched(struct simulation *sim, bool all_failed, struct error *err)
 {
-    const struct rules *rules = &sim->job->rules;
     const struct drought *drought = &sim->drought;
-    uint64_t places = population_places(rules);
+    uint64_t places = population_places(&sim->job->rules);
     uint64_t missed = drought->skipped + drought->offline + drought->late;
-    if (coordinator_is_writing(sim->hub->core) || rules->privacy.clip > 0 ||
-        (drought->failed < LIMIT_CLIENT_FAILURES + places &&
-         missed < LIMIT_CLIENT_MISSES + places)) {
+    if (!all_failed && drought->failed < LIMIT_CLIENT_FAILURES + places &&
+        missed < LIMIT_CLIENT_MISSES + places) {
         return STATUS_OK;
     }
     return give_up(sim, "no client delivers",
                    "check the clients' data, the \"deadline\" and the traces", err);
 }
 
+enum status troubles_check_drought(struct simulation *sim, struct error *err)
+{
+    return coordinator_is_writing(sim->hub->core) || sim->job->rules.privacy.clip > 0
+               ? STATUS_OK
+               : give_up_if_parched(sim, false, err);
+}
+
 /* Such a round is never tried again, so nothing else would end a run of mere noise. */
 enum status troubles_check_empty_round(struct simulation *sim, struct error *err)
 {
-    const struct rules *rules = &sim->job->rules;
-    return sim->drought.failed < rules->sites &&
-                   sim->drought.failed < (uint64_t)LIMIT_CLIENT_FAILURES + population_places(rules)
-               ? STATUS_OK
-               : give_up(sim, "no client delivers", "", err);
+    return give_up_if_parched(sim, sim->drought.failed >= sim->job->rules.sites, err);
 }
 
 enum status troubles_fail_deserted(struct simulation *sim, struct error *err)

@@ -18,6 +18,7 @@ from sabotage import STRUCK, counted, in_turn, sabotage
 
 SPEECH_SIZES = ROOT.parent / "shared/data/speech_client_sizes.txt"
 PHONES = {"speeds": "synthetic", "availability": "synthetic"}
+BY_TAG = {"name": "tag", "tags": "gpu"}
 HOUR = 3600
 COMMAND = (ROUNDEL, "simulate", "job.yaml", "--dir", "run", "--workers", 3)
 WIDE = {"layers": [{"dense": 60}, "relu", {"dense": 60}, "relu", {"dense": 3}]}
@@ -345,6 +346,40 @@ def test_evaluation_is_central_or_on_the_clients_own_data(lab):
     assert lab.status("held")["best"] == lab.status("real-held")["best"]
 
 
+def test_evaluation_in_both_places_keeps_them_apart(lab):
+    job(lab, data={"holdout": 0.2})
+    simulate(lab, "held")
+    data = {"holdout": 0.2, "test": write_rows(lab, "test.csv", 2500, seed=1)}
+    job(lab, data=data, best="loss", simulation={"evaluate": "both"})
+    simulate(lab)
+    assert column(lab, "sha256") == column(lab, "sha256", "held")
+    for both, held in zip(column(lab, "evaluation"), column(lab, "evaluation", "held"), strict=True):
+        assert {name: both[f"clients/{name}"] for name in held} == held
+    rows = lab.roundel("predict", "run", "--data", "test.csv").stdout.split()[1:]
+    truth = (lab.folder / "test.csv").read_text().split()[1:]
+    hits = [row.split(",")[1] == line[-1] for row, line in zip(rows, truth, strict=True)]
+    assert both["accuracy"] == pytest.approx(np.mean(hits))
+
+
+def test_only_tagged_clients_are_asked(lab):
+    job(lab, data={}, selector=BY_TAG, simulation={"tagged": ["site-4", "site-2"]})
+    simulate(lab, "named")
+    assert column(lab, "included", "named") == [["site-2", "site-4"]] * 3
+    job(lab, **CROWD, data={}, selector=BY_TAG, per_round=5, simulation={"tagged": 0.0004})
+    simulate(lab)
+    assert len({name for names in column(lab, "included") for name in names}) == 8
+
+
+@pytest.mark.parametrize(("most", "seen"), [(None, 10_000), (50, 50), (20_000, 20_000)])
+def test_a_selector_sees_so_many_candidates(lab, most, seen):
+    code = "class Last:\n def select(self, all, *_):\n  print('of', len(all), '.')\n  return all[-2:]"
+    (lab.folder / "own.py").write_text(code)
+    keys = {"rounds": 1, "per_round": 2, "selector": {"python": "own.py:Last"}}
+    job(lab, **CROWD | keys, data={}, simulation=most and {"candidates": most})
+    simulate(lab)
+    assert f"of {seen} ." in lab.roundel("logs", "run").stdout
+
+
 def test_empty_and_tiny_clients_hold_up_no_round(lab):
     (lab.folder / "sizes.txt").write_text("0\n1\n0\n9\n0\n")
     job(lab, {"name": "iid", "sizes": "sizes.txt"})
@@ -386,8 +421,10 @@ def test_a_client_that_diverges_is_lost_alone_and_all_of_them_fail_the_run(lab):
 
 
 def test_a_deadline_that_nobody_meets_ends_the_run(lab):
-    job(lab, **CROWD, per_round=2000, deadline="500ms")
-    assert "missed the deadline" in simulate(lab, status=1).stderr.splitlines()[-1]
+    privacy = {"privacy": {"clip": 1, "noise": 1, "sampling": 0.1}}
+    for dir, keys in [("plain", {"per_round": 2000}), ("private", privacy)]:
+        job(lab, **CROWD, **keys, deadline="500ms")
+        assert "missed the deadline" in simulate(lab, dir, status=1).stderr.splitlines()[-1]
 
 
 def test_a_selector_that_never_chooses_ends_the_run(lab):
@@ -463,7 +500,11 @@ def test_a_folder_holds_a_simulation_or_a_real_run(lab):
     [
         ({}, ["--workers", "0"], "--workers cannot be"),
         ({"mode": "swarm"}, [], "cannot work with a swarm"),
-        ({"selector": {"name": "tag", "tags": "gpu"}}, [], "no tags"),
+        ({"selector": BY_TAG}, [], "no tags"),
+        ({"selector": BY_TAG, "simulation": {"tagged": ["site-6"]}}, [], '"sites" is only 5'),
+        ({"selector": BY_TAG, "simulation": {"tagged": ["a"]}}, [], "named site-1"),
+        ({"simulation": {"tagged": 0.5}}, [], "of the selector tag"),
+        ({"simulation": {"candidates": 5}}, [], "is for oort"),
         ({"sites": 200_000}, [], 'lower "per_round"'),
         ({"simulation": {"overcommit": 2}}, [], "give that a number"),
         ({"simulation": {"work": 2}}, [], "is for scripts"),
