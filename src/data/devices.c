@@ -121,11 +121,18 @@ struct device_speed devices_speed(const struct devices *devices, uint32_t client
                                  MEDIAN_KBIT_PER_S * exp(BANDWIDTH_SPREAD * rng_normal(&rng))};
 }
 
+enum { TRAINING_PASSES = 3 };
+
+double devices_example_ms(const struct devices *devices, uint32_t client)
+{
+    return TRAINING_PASSES * devices_speed(devices, client).compute_ms;
+}
+
 int64_t devices_work_ms(const struct devices *devices, uint32_t client, uint64_t examples,
                         uint64_t bytes)
 {
     struct device_speed speed = devices_speed(devices, client);
-    double training_ms = 3 * (double)examples * speed.compute_ms;
+    double training_ms = TRAINING_PASSES * (double)examples * speed.compute_ms;
     double moving_ms = (double)bytes * 8 / 1024 * 1000 / speed.kbit_per_s;
     return (int64_t)fmin(ceil(training_ms + moving_ms), (double)LIMIT_DURATION_MS);
 }

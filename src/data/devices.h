@@ -6,6 +6,7 @@
 #define ROUNDEL_DATA_DEVICES_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/log.h"
@@ -17,6 +18,11 @@ struct trace_spec {
     char *path;
     bool synthetic;
 };
+
+static inline bool trace_is_given(const struct trace_spec *trace)
+{
+    return trace->path != NULL || trace->synthetic;
+}
 
 struct devices_spec {
     struct trace_spec speeds;       /* With neither, work takes no time. */
@@ -37,6 +43,9 @@ void devices_destroy(struct devices *devices); /* NULL is fine. */
 
 /* Without speeds: 0 and infinity. */
 struct device_speed devices_speed(const struct devices *devices, uint32_t client);
+
+/* The time to train on one example. */
+double devices_example_ms(const struct devices *devices, uint32_t client);
 
 /* FedScale's clock: the time to train on `examples`, counted each time they are used, and to move
  * `bytes`, both ways together. Rounded up, and at most LIMIT_DURATION_MS. */

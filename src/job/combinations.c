@@ -25,9 +25,10 @@ static bool is_simulated(const struct run *run)
     return run->simulated;
 }
 
-static bool syncs_by_time(const struct run *run)
+static bool syncs_by_real_time(const struct run *run)
 {
-    return run->job->rules.sync.interval_ms > 0;
+    return run->job->rules.sync.interval_ms > 0 &&
+           !trace_is_given(&run->job->simulation.devices.speeds);
 }
 
 static bool is_swarm(const struct run *run)
@@ -211,7 +212,7 @@ static const struct feature figures = {"scaffold, fednova or qfedavg", sends_bes
 static const struct feature slots = {"\"optimizer_state: average\"", averages_optimizer};
 static const struct feature moments = {"the layer standardize", standardizes};
 static const struct feature simulation = {"a simulation", is_simulated};
-static const struct feature timed = {"\"sync.interval\"", syncs_by_time};
+static const struct feature timed = {"\"sync.interval\"", syncs_by_real_time};
 static const struct feature async = {"\"async\"", is_async};
 static const struct feature by_tag = {"the selector tag", selects_by_tag};
 static const struct feature untagged = {"the selector tag", selects_untagged};
@@ -326,8 +327,8 @@ static const struct {
      "it plays a coordinator's rounds, which give the same model; add `--set mode=coordinator`"},
     {&simulation, &untagged,
      "clients have no tags unless \"simulation.tagged\" says who carries them; add that"},
-    {&simulation, &shared_count, "clients take turns, and so cannot count together; sync by steps"},
-    {&simulation, &timed, "real time would decide the result; sync by steps"},
+    {&simulation, &timed,
+     "real time would decide the result unless there are \"simulation.speeds\"; add those"},
 };
 
 static enum status check(struct run run, struct error *err)

@@ -25,6 +25,7 @@ struct parcel parcel_of_task(const struct client_task *task)
     parcel.note.client = task->client;
     parcel.note.committed = task->committed;
     parcel.note.sync_steps = task->sync_steps;
+    parcel.note.examples = task->sync_examples;
     parcel.note.slice = task->slice;
     parcel.note.simulated_ms = task->simulated_ms;
     parcel.note.frozen = *blob_ref(task->frozen);
@@ -92,6 +93,7 @@ enum status parcel_open_task(const struct parcel *parcel, struct client_task *ou
                                 .client = note->client,
                                 .committed = note->committed,
                                 .sync_steps = note->sync_steps,
+                                .sync_examples = note->examples,
                                 .slice = note->slice,
                                 .simulated_ms = note->simulated_ms,
                                 .index_count = note->cargo[CARGO_BODY].size / sizeof(uint32_t)};

@@ -22,6 +22,7 @@ struct client_task {
     uint32_t client;    /* From 0; NO_CLIENT for a founding and for a central evaluation. */
     uint32_t committed; /* The round whose weights these are. */
     uint32_t sync_steps;
+    uint64_t sync_examples; /* If not 0, these end a loop's round in the place of steps. */
     int64_t simulated_ms; /* When it was handed out. */
     struct blob *frozen;  /* The same throughout a run; or NULL. */
     struct blob *weights;

@@ -388,6 +388,9 @@ uint32_t site_steps_left(struct site *site, uint64_t steps, uint64_t examples)
     if (check_open(site, true, &ignored) != STATUS_OK) {
         return 0;
     }
+    if (site_is_fed(site) && site->fed.task != NULL && site->fed.task->sync_examples > 0) {
+        return steps == 0 || examples < site->fed.task->sync_examples;
+    }
     if (site_is_fed(site)) {
         return steps < site_sync_steps(site) ? site_sync_steps(site) - (uint32_t)steps : 0;
     }

@@ -263,6 +263,7 @@ static enum status assign_flights(struct simulation *sim, struct error *err)
                                    .client = flight->engagement.client,
                                    .committed = flight->engagement.base,
                                    .sync_steps = flight->sync_steps};
+        task.sync_examples = population_quota(&sim->population, task.client);
         status = assign(sim, task, &flight->assignment, err);
     }
     free(loads);

@@ -73,6 +73,34 @@ static enum status find_eligible(struct population *population, struct error *er
     return STATUS_OK;
 }
 
+static uint32_t device_of(const struct population *population, uint32_t client)
+{
+    return site_pool_origin(population->pool, client);
+}
+
+/* Examples a millisecond. Devices without speeds are all equally fast. */
+static double rate_of(const struct population *population, uint32_t client)
+{
+    const double fastest_ms = 1e-6;
+    return 1 / fmax(devices_example_ms(population->devices, device_of(population, client)), fastest_ms);
+}
+
+/* Clients take turns, so they cannot count together. Each trains for as long as a round's worth of
+ * average devices would take over the examples. */
+static double find_stint_ms(const struct population *population)
+{
+    const struct rules *rules = &population->job->rules;
+    if (rules->sync.examples == 0) {
+        return (double)rules->sync.interval_ms;
+    }
+    uint32_t count = population->eligible_count;
+    double rate = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        rate += rate_of(population, population->eligible != NULL ? population->eligible[i] : i);
+    }
+    return (double)rules->sync.examples / (rate * fmin((double)population_places(rules) / count, 1));
+}
+
 /* The arrays by client are never written as a whole, so their pages cost nothing until used. */
 enum status population_open(struct population *population, const struct job *job,
                             const struct logger *logger, struct error *err)
@@ -99,8 +127,10 @@ enum status population_open(struct population *population, const struct job *job
     if (job->network.layer_count > 0 && job->data_path_count > 1) {
         TRY(measure_files(population, err));
     }
-    return devices_create(&job->simulation.devices, job->rules.seed, logger, &population->devices,
-                          err);
+    TRY(devices_create(&job->simulation.devices, job->rules.seed, logger, &population->devices,
+                       err));
+    population->stint_ms = find_stint_ms(population);
+    return STATUS_OK;
 }
 
 void population_close(struct population *population)
@@ -124,26 +154,31 @@ bool population_is_empty(const struct population *population, uint32_t client)
            size_of(population, client) == 0;
 }
 
+uint64_t population_quota(const struct population *population, uint32_t client)
+{
+    if (population->stint_ms == 0) {
+        return 0;
+    }
+    double examples = round(population->stint_ms * rate_of(population, client));
+    return (uint64_t)fmin(fmax(examples, 1), (double)LIMIT_EXAMPLES);
+}
+
 uint64_t population_work(const struct population *population, uint32_t client)
 {
     const struct train_spec *train = &population->job->train;
     uint64_t size = size_of(population, client);
     if (population->job->network.layer_count == 0) {
-        return population->job->simulation.work > 0 ? population->job->simulation.work : size;
+        uint64_t work = population->job->simulation.work;
+        work = work > 0 ? work : population_quota(population, client);
+        return work > 0 ? work : size;
     }
     return train->steps > 0 ? train->steps * (size < train->batch ? size : train->batch)
                             : train->epochs * size;
 }
 
-static uint32_t device_of(const struct population *population, uint32_t client)
-{
-    return site_pool_origin(population->pool, client);
-}
-
 static int64_t work_ms(const struct population *population, uint32_t client)
 {
-    const struct trace_spec *speeds = &population->job->simulation.devices.speeds;
-    if (speeds->path == NULL && !speeds->synthetic) {
+    if (!trace_is_given(&population->job->simulation.devices.speeds)) {
         return USUAL_WORK_MS;
     }
     int64_t took_ms = devices_work_ms(population->devices, device_of(population, client),

@@ -21,6 +21,7 @@ struct population {
     struct devices *devices;
     uint32_t *eligible; /* Those with the selector's tags; NULL for everyone. */
     uint32_t eligible_count;
+    double stint_ms; /* How long each trains under sync.examples or sync.interval; else 0. */
     size_t *file_sizes;   /* By client, if each has a file of its own; else NULL. */
     uint64_t fetch_bytes; /* Of one client in one round. Both are the caller's to set. */
     uint64_t send_bytes;
@@ -68,6 +69,9 @@ enum status population_tidy(struct population *population, const struct logbook 
 
 /* Whether the job says that the client has no examples. */
 bool population_is_empty(const struct population *population, uint32_t client);
+
+/* After how many examples the client submits, under sync.examples or sync.interval; else 0. */
+uint64_t population_quota(const struct population *population, uint32_t client);
 
 /* How many examples the client goes through in a round, each as often as it is used. */
 uint64_t population_work(const struct population *population, uint32_t client);

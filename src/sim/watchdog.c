@@ -11,13 +11,12 @@ static int64_t smaller(int64_t a, int64_t b)
 
 void watchdog_init(struct watchdog *watchdog, const struct job *job, int64_t fixed_ms)
 {
-    const struct trace_spec *speeds = &job->simulation.devices.speeds;
     *watchdog = (struct watchdog){.fixed_ms = fixed_ms,
                                   .least_ms = smaller(LEAST_MS, job->rules.give_up_ms / 4),
                                   .blind_ms = job->rules.give_up_ms / 2,
                                   .mutex = PTHREAD_MUTEX_INITIALIZER};
     /* Without speeds the deadline describes no device, so it is the user's word on the script. */
-    if (job->rules.deadline_ms > 0 && speeds->path == NULL && !speeds->synthetic) {
+    if (job->rules.deadline_ms > 0 && !trace_is_given(&job->simulation.devices.speeds)) {
         watchdog->least_ms = smaller(watchdog->least_ms, job->rules.deadline_ms);
         watchdog->blind_ms = smaller(watchdog->blind_ms, job->rules.deadline_ms);
     }

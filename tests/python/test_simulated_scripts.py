@@ -11,6 +11,7 @@ import roundel
 from federation import refused
 from harness import ROUNDEL, until
 from roundel._fit import Invited
+from safetensors.numpy import load_file
 
 NUMPY = """
     import sys
@@ -92,6 +93,33 @@ def test_a_loop_of_steps_does_too_even_if_a_worker_runs_out_of_them(fed):
     start(fed, "run", "real", "steps", 14)
     start(fed, "simulate", "run", "steps", 14, workers=1)
     assert figures(fed, "run") == figures(fed, "real")
+
+
+@pytest.mark.parametrize(
+    ("sync", "speeds", "examples", "seconds"),
+    [
+        ({"examples": 70}, "speeds.csv", [40, 20, 10], 12),
+        ({"examples": 70}, None, [24, 24, 24], 1),
+        ({"interval": "6s"}, "speeds.csv", [20, 10, 6], 6),
+    ],
+)
+def test_examples_and_intervals_go_by_the_devices(fed, sync, speeds, examples, seconds):
+    fed.script("""
+        import numpy as np
+        import roundel
+
+        model = {"seen": np.zeros(3)}
+        with roundel.join(model) as site:
+            while (rnd := site.round) is not None:
+                model["seen"][rnd.index] += 3 * 2
+                site.step(examples=2)
+    """)
+    (fed.folder / "speeds.csv").write_text("computation,communication\n100,1e9\n200,1e9\n400,1e9\n")
+    simulation = {"simulation": {"speeds": speeds}} if speeds else {}
+    fed.job(rounds=1, sites=3, sync=sync | {"weights": {}}, **simulation)
+    start(fed, "simulate", "run", workers=1)
+    assert load_file(fed.dir / "model.safetensors")["seen"].tolist() == examples
+    assert fed.status()["rounds"][0]["simulated_time"] == pytest.approx(seconds, abs=0.01)
 
 
 def test_an_exception_loses_its_client_and_an_early_name_is_warned_of(fed):
