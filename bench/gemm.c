@@ -44,7 +44,7 @@ static double time_roundel(struct network *network, size_t index, const struct k
                            size_t batch)
 {
     struct layer *layer = &network->layers[index];
-    struct pass pass = {.kernels = kernels};
+    struct pass pass = {.kernels = kernels, .dropout = &(struct rng){0}};
     /* Zeros would be skipped. */
     for (size_t i = 0; i < shape_size(&layer->out) * network->lanes; i++) {
         network->flows[0][i] = 1;

@@ -27,9 +27,42 @@ static const struct term *even_terms(struct layer *layer, size_t count, size_t a
     return layer->terms;
 }
 
+/* A batch such as 20 would leave part of each wide vector empty. Quads add up in another order, so
+ * they are only for training: a prediction must not depend on how many others are made with it. */
+bool layer_takes_quads(const struct layer *layer, const struct pass *pass)
+{
+    return layer->type == &layer_dense && pass->kernels->multiply_quads != NULL &&
+           pass->dropout != NULL && pass->lanes % pass->kernels->width != 0 &&
+           pass->lanes % 4 == 0 && layer->in.channels % 4 == 0;
+}
+
+static void forward_in_quads(struct layer *layer, const struct pass *pass, const float *in,
+                             float *out)
+{
+    size_t inputs = layer->in.channels;
+    if (layer->in_rows != NULL) {
+        floats_rows_to_quads(layer->in_rows, inputs, pass->lanes, layer->scratch);
+    } else {
+        floats_lanes_to_quads(in, inputs, pass->lanes, layer->scratch);
+    }
+    pass->kernels->multiply_quads(&(struct quad_product){
+        .rows = layer->out.channels,
+        .inputs = inputs,
+        .lanes = pass->lanes,
+        .weights = layer->weights,
+        .bias = layer->biases,
+        .quads = layer->scratch,
+        .c = out,
+    });
+}
+
 static void dense_forward(struct layer *layer, const struct pass *pass, const float *in, float *out)
 {
     size_t inputs = layer->in.channels;
+    if (layer_takes_quads(layer, pass)) {
+        forward_in_quads(layer, pass, in, out);
+        return;
+    }
     /* [outputs][lanes] = [outputs][inputs] x [inputs][lanes] */
     pass->kernels->multiply(&(struct product){
         .rows = layer->out.channels,

@@ -129,6 +129,27 @@ void floats_transpose(const float *in, size_t rows, size_t columns, float *out)
     }
 }
 
+void floats_lanes_to_quads(const float *in, size_t inputs, size_t lanes, float *out)
+{
+    for (size_t k = 0; k < inputs; k += 4) {
+        for (size_t j = 0; j < lanes; j += 4, out += 16) {
+            put_block(transposed_at(in + k * lanes + j, lanes), out, 4);
+        }
+    }
+}
+
+void floats_rows_to_quads(const float *in, size_t inputs, size_t lanes, float *out)
+{
+    for (size_t k = 0; k < inputs; k += 4) {
+        for (const float *row = in + k; row < in + lanes * inputs; row += 4 * inputs, out += 16) {
+#pragma GCC unroll 4
+            for (size_t j = 0; j < 4; j++) {
+                *(quad *)(out + 4 * j) = *(const quad *)(row + j * inputs);
+            }
+        }
+    }
+}
+
 uint64_t denormals_flush(void)
 {
     uint64_t saved = 0;

@@ -58,6 +58,20 @@ struct pooling {
     float *winners;
 };
 
+/* c[i * lanes + j] = bias[i] + the sum over k < inputs of weights[i * inputs + k] * input k of lane
+ * j. Four inputs of a lane are neighbours, as [inputs / 4][lanes][4], so four lanes fill a vector
+ * of
+ * 16. Both counts are multiples of 4. */
+struct quad_product {
+    size_t rows;
+    size_t inputs;
+    size_t lanes;
+    const float *weights;
+    const float *bias;
+    const float *quads;
+    float *c;
+};
+
 /* A product whose results are pooled 2x2 before they leave the registers. Window w, of `lanes`
  * floats, is the largest of four such products, with b moved on by 2 * w * lanes and then by 0,
  * `lanes`, `b_row`, or both. Term t multiplies weights[i * term_count + t]. */
@@ -164,6 +178,7 @@ struct kernels {
     size_t width; /* Floats in a vector. */
     const struct sparse_kernels *sparse;
     void (*multiply)(const struct product *product);
+    void (*multiply_quads)(const struct quad_product *product); /* NULL if vectors are narrow. */
     void (*multiply_pooled)(const struct pooled_product *product);
     void (*multiply_sparse)(const struct sparse_product *product);
     void (*correlate)(const struct correlation *correlation);
@@ -196,6 +211,10 @@ float *floats_create(size_t count);
 
 /* out[j * rows + i] = in[i * columns + j] */
 void floats_transpose(const float *in, size_t rows, size_t columns, float *out);
+
+/* For struct quad_product: from [inputs][lanes], and from [lanes][inputs]. */
+void floats_lanes_to_quads(const float *in, size_t inputs, size_t lanes, float *out);
+void floats_rows_to_quads(const float *in, size_t inputs, size_t lanes, float *out);
 
 /* Rows that start at the given places, of which there are a multiple of 4, against their transpose:
  * flat[j * count + i] is rows[places[i] + j]. Collecting rounds `columns` up to 4. Dealing goes

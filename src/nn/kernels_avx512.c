@@ -58,5 +58,19 @@ static inline TARGET vector load_half_twice(const float *from)
     return (vector)_mm512_broadcast_f64x4((__m256d)_mm256_loadu_ps(from));
 }
 
+#define HAS_QUADS
+
+static inline TARGET vector load_quad_throughout(const float *from)
+{
+    return _mm512_broadcast_f32x4(_mm_loadu_ps(from));
+}
+
+static inline TARGET vector quad_totals(vector a)
+{
+    a += _mm512_permute_ps(a, 0xB1);
+    a += _mm512_permute_ps(a, 0x4E);
+    return _mm512_permutexvar_ps(_mm512_set4_epi32(12, 8, 4, 0), a);
+}
+
 #include "nn/kernels_body.h"
 #endif

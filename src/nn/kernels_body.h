@@ -14,7 +14,12 @@
  *
  *   halves                  the lower half of one vector with the upper half of another
  *   upper_half              moved down
- *   load_half_twice         into both halves */
+ *   load_half_twice         into both halves
+ *
+ * and, if it defines HAS_QUADS,
+ *
+ *   load_quad_throughout    four floats, again and again
+ *   quad_totals             the sum of each four neighbours, in the first places */
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
@@ -269,6 +274,72 @@ static TARGET void multiply(const struct product *p)
         }
     }
 }
+
+#ifdef HAS_QUADS
+enum { QUAD_ROWS = 5, QUAD_VECTORS = 5, QUAD_LANES = WIDTH / 4, QUAD_PANEL_FLOATS = 8192 };
+
+/* Adds the inputs from `first` to before `end`. */
+TILE void quad_tile(const struct quad_product *p, size_t first, size_t end, size_t row, size_t lane,
+                    size_t rows, size_t vectors)
+{
+    size_t inputs = p->inputs;
+    size_t lanes = p->lanes;
+    const float *weights = p->weights + row * inputs;
+    const float *quads = p->quads + first * lanes + 4 * lane;
+    vector sums[QUAD_ROWS][QUAD_VECTORS] = {0};
+    for (size_t k = first; k < end; k += 4, quads += 4 * lanes) {
+        vector factors[QUAD_VECTORS];
+#pragma GCC unroll 8
+        for (size_t v = 0; v < vectors; v++) {
+            factors[v] = load(quads + v * WIDTH, WIDTH);
+        }
+#pragma GCC unroll 8
+        for (size_t i = 0; i < rows; i++) {
+            vector factor = load_quad_throughout(weights + i * inputs + k);
+#pragma GCC unroll 8
+            for (size_t v = 0; v < vectors; v++) {
+                sums[i][v] = multiply_add(factor, factors[v], sums[i][v]);
+            }
+        }
+    }
+#pragma GCC unroll 8
+    for (size_t i = 0; i < rows; i++) {
+        float *c = p->c + (row + i) * lanes + lane;
+#pragma GCC unroll 8
+        for (size_t v = 0; v < vectors; v++, c += QUAD_LANES) {
+            vector before = first > 0 ? load_quad_throughout(c) : splat(p->bias[row + i]);
+            vector after = before + quad_totals(sums[i][v]);
+            memcpy(c, &after, QUAD_LANES * sizeof *c);
+        }
+    }
+}
+
+INLINE void quad_band(const struct quad_product *p, size_t first, size_t end, size_t row,
+                      size_t rows)
+{
+    size_t count = p->lanes / QUAD_LANES;
+    for (size_t done = 0, vectors; done < count; done += vectors) {
+        vectors = tile_extent(count - done, QUAD_VECTORS);
+        WITH_CONSTANT(vectors, QUAD_VECTORS, quad_tile, p, first, end, row, done * QUAD_LANES, rows)
+    }
+}
+
+/* Some inputs at a time, so that their quads stay in the nearest cache. */
+static TARGET void multiply_quads(const struct quad_product *p)
+{
+    size_t most = QUAD_PANEL_FLOATS / p->lanes / 4;
+    for (size_t first = 0, end; first < p->inputs; first = end) {
+        end = first + 4 * tile_extent((p->inputs - first) / 4, most);
+        size_t row = 0;
+        for (; row + QUAD_ROWS <= p->rows; row += QUAD_ROWS) {
+            quad_band(p, first, end, row, QUAD_ROWS);
+        }
+        for (; row < p->rows; row++) {
+            quad_band(p, first, end, row, 1);
+        }
+    }
+}
+#endif
 
 TILE void pooled_tile(const struct pooled_product *p, size_t row, size_t window, size_t lane,
                       size_t rows)
@@ -577,6 +648,9 @@ const struct kernels KERNELS = {
     .width = WIDTH,
     .sparse = &SPARSE,
     .multiply = multiply,
+#ifdef HAS_QUADS
+    .multiply_quads = multiply_quads,
+#endif
     .multiply_pooled = multiply_pooled,
     .multiply_sparse = multiply_sparse,
     .correlate = correlate,

@@ -5,13 +5,14 @@
 
 #if defined(__aarch64__)
 #include <arm_neon.h>
+#define KERNELS_NAME "NEON" /* Every such processor has it. */
 enum { WIDTH = 4, REGISTERS = 32 };
 #else
+#define KERNELS_NAME "portable"
 enum { WIDTH = 4, REGISTERS = 16 };
 #endif
 
 #define KERNELS kernels_portable
-#define KERNELS_NAME "portable"
 #define SPARSE sparse_portable
 #define TARGET
 

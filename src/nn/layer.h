@@ -90,6 +90,9 @@ void layer_close(struct layer *layer);
 /* For layers that slide a window over an image: sets `out`, with the input's channels. */
 enum status layer_fit_window(struct layer *layer, size_t padding, struct error *err);
 
+/* Such a layer reads nothing of its input in lanes, if it has `in_rows`. */
+bool layer_takes_quads(const struct layer *layer, const struct pass *pass);
+
 void layer_bias_gradients(struct layer *layer, const struct pass *pass, const float *out_gradient);
 
 #endif

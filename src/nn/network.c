@@ -177,7 +177,9 @@ void network_close(struct network *network)
 
 const float *network_forward(struct network *network, const struct pass *pass, const float *rows)
 {
-    floats_transpose(rows, pass->lanes, network->inputs, network->values[0]);
+    if (!layer_takes_quads(&network->layers[0], pass)) {
+        floats_transpose(rows, pass->lanes, network->inputs, network->values[0]);
+    }
     network->layers[0].in_rows = rows;
     for (size_t i = 0; i < network->layer_count; i++) {
         struct layer *layer = &network->layers[i];

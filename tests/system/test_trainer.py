@@ -167,6 +167,29 @@ def test_training_and_prediction_equal_torch(lab, torch, standardize, optimizer,
     np.testing.assert_allclose(numbers(predict(lab, "data.npz"), "p_"), expected, atol=1e-5)
 
 
+def test_a_dense_network_at_a_batch_of_20_equals_torch(lab, torch):
+    """Wide vectors have a product of their own for this, and plain SGD a step of its own."""
+    from safetensors.torch import load_file as load_tensors
+    from torch import nn
+
+    rng = np.random.default_rng(2)
+    x, y = rng.normal(size=(20, 500)).astype(np.float32), np.arange(20) % 3
+    np.savez(lab.folder / "data.npz", x=x, y=y)
+    job = {"model": {"layers": [{"dense": 12}, "relu", {"dense": 3}]}, "data": {"path": "data.npz"}}
+    for dir, lr in [("start", 1e-30), ("run", 0.1)]:
+        lab.job(rounds=1, train={"lr": lr, "batch": 20, "steps": 3}, **job)
+        lab.roundel("simulate", "job.yaml", "--dir", dir)
+    model = nn.Sequential(nn.Linear(500, 12), nn.ReLU(), nn.Linear(12, 3))
+    model.load_state_dict(load_tensors(lab.folder / "start/model.safetensors"))
+    stepper = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(3):
+        stepper.zero_grad()
+        nn.functional.cross_entropy(model(torch.from_numpy(x)), torch.from_numpy(y)).backward()
+        stepper.step()
+    trained = load_tensors(lab.dir / "model.safetensors")
+    torch.testing.assert_close(trained, dict(model.state_dict()), atol=1e-5, rtol=0)
+
+
 def test_a_table_model_loads_into_torch(lab, torch, standardize):
     from safetensors.torch import load_file as load_tensors
     from torch import nn

@@ -112,6 +112,9 @@ static void dense(void **state)
     (void)state;
     check_layer((struct layer_spec){.kind = LAYER_DENSE, .outputs = 9}, row);
     check_layer((struct layer_spec){.kind = LAYER_DENSE, .outputs = 1}, row);
+    /* Whole quads of inputs and of lanes. */
+    check_layer_with(kernels_at(0), &(struct layer_spec){.kind = LAYER_DENSE, .outputs = 6},
+                     &(struct shape){false, 12, 1, 1}, 20);
 }
 
 static void conv(void **state)

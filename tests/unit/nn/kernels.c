@@ -73,6 +73,49 @@ static void products_of_every_tile_size(void **state)
     }
 }
 
+static void check_quad_product(const struct kernels *kernels, struct rng *rng, size_t rows,
+                               size_t inputs, size_t lanes)
+{
+    float *weights = random_floats(rng, rows * inputs);
+    float *bias = random_floats(rng, rows);
+    float *in = random_floats(rng, inputs * lanes);
+    float *in_rows = random_floats(rng, inputs * lanes);
+    float *quads = random_floats(rng, inputs * lanes);
+    float *again = random_floats(rng, inputs * lanes);
+    float *c = random_floats(rng, rows * lanes);
+    floats_transpose(in, inputs, lanes, in_rows);
+    floats_lanes_to_quads(in, inputs, lanes, quads);
+    floats_rows_to_quads(in_rows, inputs, lanes, again);
+    assert_memory_equal(quads, again, (inputs * lanes + 1) * sizeof *quads);
+    kernels->multiply_quads(&(struct quad_product){rows, inputs, lanes, weights, bias, quads, c});
+    for (size_t at = 0; at < rows * lanes; at++) {
+        double sum = bias[at / lanes];
+        for (size_t k = 0; k < inputs; k++) {
+            sum += (double)weights[at / lanes * inputs + k] * in[k * lanes + at % lanes];
+        }
+        ASSERT_NEAR(c[at], sum, 1e-4);
+    }
+    assert_true(isnan(c[rows * lanes]));
+    free(weights);
+    free(bias);
+    free(in);
+    free(in_rows);
+    free(quads);
+    free(again);
+    free(c);
+}
+
+static void quad_products_of_every_tile_size(void **state)
+{
+    const struct kernels *kernels = *state;
+    struct rng rng = {8};
+    for (size_t rows = 1; kernels->multiply_quads != NULL && rows <= 11; rows++) {
+        for (size_t lanes = 4; lanes <= 64; lanes += 4) {
+            check_quad_product(kernels, &rng, rows, 4 * (1 + rng_below(&rng, 250)), lanes);
+        }
+    }
+}
+
 static void check_sparse_product(const struct kernels *kernels, struct rng *rng, size_t columns)
 {
     enum { ROWS = 6, ROOM = 19 + SPARSE_WIDTH_MAX };
@@ -330,6 +373,7 @@ int main(void)
         void *kernels = (void *)kernels_at(i);
         const struct CMUnitTest tests[] = {
             cmocka_unit_test_prestate(products_of_every_tile_size, kernels),
+            cmocka_unit_test_prestate(quad_products_of_every_tile_size, kernels),
             cmocka_unit_test_prestate(sparse_products_of_every_width, kernels),
             cmocka_unit_test_prestate(correlations_of_every_tile_size, kernels),
             cmocka_unit_test_prestate(sums_and_gates_of_every_length, kernels),

@@ -217,7 +217,7 @@ static void epochs_and_steps_use_the_short_batch(void **state)
     double loss = evaluate(f, &f->table, "loss");
     train(f, (struct training){.data = &f->table});
     assert_int_equal(steps_taken(f), 3 * 8);
-    ASSERT_NEAR(metrics_find(&f->metrics, "loss")->value, loss, 1e-9);
+    ASSERT_NEAR(metrics_find(&f->metrics, "loss")->value, loss, 1e-6);
 
     f->train = (struct train_spec){.lr = 0.1, .lr_decay = 1, .batch = 20, .steps = 10};
     for (f->table.count = 1; f->table.count <= 41; f->table.count += 20) {
@@ -302,7 +302,7 @@ static void training_applies_pooled_moments_and_leaves_its_own(void **state)
     *mean_square = 10;
     double pooled_loss = evaluate(f, &f->images, "loss");
     train(f, (struct training){.data = &f->images});
-    ASSERT_NEAR(metrics_find(&f->metrics, "loss")->value, pooled_loss, 1e-9);
+    ASSERT_NEAR(metrics_find(&f->metrics, "loss")->value, pooled_loss, 1e-6);
     double sum = 0;
     double squares = 0;
     for (size_t i = 0; i < COUNT_OF(f->values); i++) {
