@@ -73,13 +73,13 @@ def main(rounds=30):
         for clients in [*runs] * 3:
             runs[clients].append(simulate(clients, rounds, keys))
         few, many = ([*map(statistics.median, zip(*run, strict=True))] for run in runs.values())
-        print(
-            f"{name}: a round takes {few[2] * 1000:.0f} ms, or {many[2] * 1000:.0f} ms of a million"
+        verdicts.note(f"{name}: a round of 10,000 clients", few[2] * 1000, "ms")
+        verdicts.at_most(
+            f"{name}: a round of a million, against it", many[2] / few[2], 1.5, "times"
         )
-        verdicts.at_most("  until round 1 is committed", many[0], 5, "s")
-        verdicts.at_most("  peak memory", many[1] / 2**20, 1024, "MiB")
-        verdicts.at_most("  a round", many[2] / few[2], 1.5, "times")
-        verdicts.at_most("  its processor time", many[3] / few[3], 1.5, "times")
+        verdicts.at_most(f"{name}: likewise in processor time", many[3] / few[3], 1.5, "times")
+        verdicts.at_most(f"{name}: until round 1 is committed", many[0], 5, "s")
+        verdicts.at_most(f"{name}: peak memory", many[1] / 2**20, 1024, "MiB")
     verdicts.exit()
 
 

@@ -151,20 +151,17 @@ def compare(network, options, verdicts):
     for _ in range(options.turns):
         for name, run in contenders.items():
             timed[name] += run()
-    print(f"{network}, on {CORES} cores: updates a second (range), and a processor second")
     by_clock, by_processor = {}, {}
     for name, done in timed.items():
         rates = [PER_ROUND / one.seconds for one in done]
-        by_clock[name] = statistics.median(rates)
+        by_clock[name] = verdicts.note(f"{network}, {name}", rates, "updates/s")
         by_processor[name] = PER_ROUND / statistics.mean(one.processor_seconds for one in done)
-        spread = f"({min(rates):.0f} to {max(rates):.0f})"
-        print(f"  {name:27} {by_clock[name]:6.1f} {spread:14} {by_processor[name]:6.1f}")
     for name, target in ((BUILT_IN, NETWORKS[network][1]), (SCRIPT, 0.9)):
         clock, processor = (
             rates[name] / max(rates[rival] for rival in LOOPS) for rates in (by_clock, by_processor)
         )
-        verdicts.at_least(f"{network}, {name}", clock, target, "times the best loop")
-        print(f"  by processor time: {processor:.3g} times", flush=True)
+        verdicts.at_least(f"{network}, {name}, against the best loop", clock, target, "times")
+        verdicts.note(f"{network}, {name}, likewise in processor time", processor, "times")
 
 
 def main():

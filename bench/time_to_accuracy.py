@@ -10,7 +10,7 @@ speed.
 import statistics
 import sys
 
-from measure import scratch_lab
+from measure import Verdicts, scratch_lab
 
 from harness import FASHION_MNIST  # isort: skip
 
@@ -53,11 +53,15 @@ def reach(target, seed, keys):
 
 def main(target=0.78):
     print(f"Simulated minutes, and updates, to an accuracy of {target}, with seeds {SEEDS}")
+    verdicts = Verdicts()
     for name, keys in METHODS.items():
         results = [reach(target, seed, keys) for seed in SEEDS]
         cells = ["never" if got is None else f"{got[0]:.1f} ({got[1]})" for got in results]
         mean = f"; mean {statistics.mean(got[0] for got in results):.1f}" if all(results) else ""
         print(f"{name}: {', '.join(cells)}{mean}", flush=True)
+        if all(results):
+            verdicts.note(f"{name}: simulated time", [got[0] for got in results], "min")
+    verdicts.exit()
 
 
 if __name__ == "__main__":
