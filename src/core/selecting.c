@@ -13,7 +13,8 @@ void selecting_on_tags(struct coordinator *core, uint32_t site, const struct tag
     const struct selector *selector = selector_of(&core->rules);
     struct member *member = &core->members[site];
     /* Of a crowd, only those with the tags are ever summoned. */
-    bool passed_over = selector->admits != NULL && !crowd_is_on(core) && !selector->admits(&core->rules.selector, tags);
+    bool passed_over = selector->admits != NULL && !crowd_is_on(core) &&
+                       !selector->admits(&core->rules.selector, tags);
     if (passed_over && !member->record.passed_over) {
         core_log(core, LOG_INFO, site,
                  "its invite lacks a tag of \"selector\", so no round asks it");

@@ -23,8 +23,8 @@ struct client_task {
     uint32_t committed; /* The round whose weights these are. */
     uint32_t sync_steps;
     uint64_t sync_examples; /* If not 0, these end a loop's round in the place of steps. */
-    int64_t simulated_ms; /* When it was handed out. */
-    struct blob *frozen;  /* The same throughout a run; or NULL. */
+    int64_t simulated_ms;   /* When it was handed out. */
+    struct blob *frozen;    /* The same throughout a run; or NULL. */
     struct blob *weights;
     struct blob *state;      /* The client's own, in memory; or NULL. */
     const uint32_t *indices; /* For a script, where the job splits a data set; else NULL. */

@@ -82,7 +82,8 @@ static uint32_t device_of(const struct population *population, uint32_t client)
 static double rate_of(const struct population *population, uint32_t client)
 {
     const double fastest_ms = 1e-6;
-    return 1 / fmax(devices_example_ms(population->devices, device_of(population, client)), fastest_ms);
+    return 1 /
+           fmax(devices_example_ms(population->devices, device_of(population, client)), fastest_ms);
 }
 
 /* Clients take turns, so they cannot count together. Each trains for as long as a round's worth of
@@ -98,7 +99,8 @@ static double find_stint_ms(const struct population *population)
     for (uint32_t i = 0; i < count; i++) {
         rate += rate_of(population, population->eligible != NULL ? population->eligible[i] : i);
     }
-    return (double)rules->sync.examples / (rate * fmin((double)population_places(rules) / count, 1));
+    return (double)rules->sync.examples /
+           (rate * fmin((double)population_places(rules) / count, 1));
 }
 
 /* The arrays by client are never written as a whole, so their pages cost nothing until used. */
@@ -130,6 +132,12 @@ enum status population_open(struct population *population, const struct job *job
     TRY(devices_create(&job->simulation.devices, job->rules.seed, logger, &population->devices,
                        err));
     population->stint_ms = find_stint_ms(population);
+    if (trace_is_given(&job->simulation.devices.speeds) &&
+        job->data.partition.kind == PARTITION_NONE && population_work(population, 0) == 0) {
+        log_write(logger, LOG_WARNING, NULL,
+                  "the job does not say how much the script trains, so that takes no simulated "
+                  "time; set \"simulation.work\" to its examples in a round");
+    }
     return STATUS_OK;
 }
 

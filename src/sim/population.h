@@ -21,7 +21,7 @@ struct population {
     struct devices *devices;
     uint32_t *eligible; /* Those with the selector's tags; NULL for everyone. */
     uint32_t eligible_count;
-    double stint_ms; /* How long each trains under sync.examples or sync.interval; else 0. */
+    double stint_ms;      /* How long each trains under sync.examples or sync.interval; else 0. */
     size_t *file_sizes;   /* By client, if each has a file of its own; else NULL. */
     uint64_t fetch_bytes; /* Of one client in one round. Both are the caller's to set. */
     uint64_t send_bytes;

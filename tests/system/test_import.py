@@ -249,7 +249,12 @@ def test_fedscales_files_and_old_spellings(lab):
     assert job["strategy"] == {"name": "fedprox", "mu": 0.1}
     assert job["selector"] == {"name": "oort", "percentile": 45}
     speeds = str(lab.folder / "speeds")
-    assert job["simulation"] == {"speeds": speeds, "overcommit": 1.3, "work": 600, "evaluate": "central"}
+    assert job["simulation"] == {
+        "speeds": speeds,
+        "overcommit": 1.3,
+        "work": 600,
+        "evaluate": "central",
+    }
     assert job["config"]["decay_round"] == 4 and job["config"]["input_shape"] == [32, 32, 3]
     assert "privacy" not in job and "left out: clip_threshold" in notes
     assert "gone is not there" in notes and "other sign" in notes

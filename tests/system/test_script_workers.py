@@ -188,6 +188,12 @@ def test_a_client_that_loops_among_real_sizes_never_leaves_a_round_at_99_of_100(
     assert {len(one["included"]) for one in rounds} == {99, 100}
 
 
+def test_speeds_without_work_are_warned_of(lab):
+    for dir, work in [("idle", {}), ("busy", {"work": 10})]:
+        lab.job(rounds=1, sites=1, simulation={"speeds": "synthetic"} | work)
+        assert ('set "simulation.work"' in simulate(lab, dir=dir).stderr) == (not work)
+
+
 def test_workers_get_one_thread_each_and_a_number(lab):
     lab.job(rounds=1, sites=2)
     lab.env = {name: value for name, value in lab.env.items() if "THREADS" not in name}

@@ -353,7 +353,9 @@ def test_evaluation_in_both_places_keeps_them_apart(lab):
     job(lab, data=data, best="loss", simulation={"evaluate": "both"})
     simulate(lab)
     assert column(lab, "sha256") == column(lab, "sha256", "held")
-    for both, held in zip(column(lab, "evaluation"), column(lab, "evaluation", "held"), strict=True):
+    for both, held in zip(
+        column(lab, "evaluation"), column(lab, "evaluation", "held"), strict=True
+    ):
         assert {name: both[f"clients/{name}"] for name in held} == held
     rows = lab.roundel("predict", "run", "--data", "test.csv").stdout.split()[1:]
     truth = (lab.folder / "test.csv").read_text().split()[1:]
@@ -372,7 +374,9 @@ def test_only_tagged_clients_are_asked(lab):
 
 @pytest.mark.parametrize(("most", "seen"), [(None, 10_000), (50, 50), (20_000, 20_000)])
 def test_a_selector_sees_so_many_candidates(lab, most, seen):
-    code = "class Last:\n def select(self, all, *_):\n  print('of', len(all), '.')\n  return all[-2:]"
+    code = (
+        "class Last:\n def select(self, all, *_):\n  print('of', len(all), '.')\n  return all[-2:]"
+    )
     (lab.folder / "own.py").write_text(code)
     keys = {"rounds": 1, "per_round": 2, "selector": {"python": "own.py:Last"}}
     job(lab, **CROWD | keys, data={}, simulation=most and {"candidates": most})
