@@ -76,11 +76,13 @@ static enum status find_option(const struct command *command, const char *name,
 {
     const char *names[ARGS_OPTIONS_MAX + 1];
     size_t count = command_option_count(command);
+    bool takes_set = false;
     for (size_t i = 0; i < count; i++) {
         if (strcmp(command->options[i].name, name) == 0) {
             *out = &command->options[i];
             return STATUS_OK;
         }
+        takes_set |= strcmp(command->options[i].name, "--set") == 0;
         names[i] = command->options[i].name + 2; /* The dashes would make every word look close. */
     }
     names[count] = "help";
@@ -89,8 +91,9 @@ static enum status find_option(const struct command *command, const char *name,
         return FAIL(err, STATUS_INVALID, "%s has no option \"%s\"; did you mean \"--%s\"?",
                     command->name, name, nearest);
     }
-    return FAIL(err, STATUS_INVALID, "%s has no option \"%s\"; see `roundel %s --help`",
-                command->name, name, command->name);
+    return FAIL(
+        err, STATUS_INVALID, "%s has no option \"%s\"; %ssee `roundel %s --help`", command->name,
+        name, takes_set ? "change a key of the job with --set KEY=VALUE, or " : "", command->name);
 }
 
 /* Takes the option at `argv[*at]`, and moves `*at` to its last word. */

@@ -127,7 +127,8 @@ static void print_command(const struct command *command)
 
 void help_print_man_page(void)
 {
-    printf(".TH ROUNDEL 1 \"\" \"roundel " ROUNDEL_VERSION "\" \"User Commands\"\n.nh\n.ad l\n"
+    printf(".nr HY 0\n.ds AD l\n"
+           ".TH ROUNDEL 1 \"\" \"roundel " ROUNDEL_VERSION "\" \"User Commands\"\n.ad l\n"
            ".SH NAME\nroundel \\- train one model across machines that keep their data\n"
            ".SH SYNOPSIS\n");
     print_text("`roundel` COMMAND [ARGUMENT...]");

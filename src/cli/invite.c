@@ -192,6 +192,19 @@ static void warn_if_finished(const struct job *job, const char *dir)
     run_summary_clear(&summary);
 }
 
+/* A job without "address" suits a rehearsal. Sent to a distant site, its invite finds nobody. */
+static void note_usual_address(const struct args *args, const struct job *job)
+{
+    enum { USUAL_PORT = 7443 };
+    if (job->mode != MODE_SWARM && args_option(args, "--address") == NULL &&
+        endpoint_is_loopback(&job->endpoint) && job->endpoint.port == USUAL_PORT) {
+        log_write(&(struct logger){progress_log, NULL}, LOG_INFO, NULL,
+                  "this invite works only on this machine; for others, add \"address: "
+                  "https://HOST:%d\" to the job and invite again",
+                  USUAL_PORT);
+    }
+}
+
 static enum status issue(struct job *job, const char *dir, struct invitation *invitation,
                          struct error *err)
 {
@@ -232,6 +245,9 @@ static enum status invite(const struct args *args, struct job *job, const char *
     }
     if (status == STATUS_OK) {
         status = issue(job, dir, &request.invitation, err);
+    }
+    if (status == STATUS_OK) {
+        note_usual_address(args, job);
     }
     if (status == STATUS_OK && request.invitation.model.size > 0) {
         log_write(&(struct logger){progress_log, NULL}, LOG_INFO, NULL,

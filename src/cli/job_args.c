@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "cli/progress.h"
@@ -10,6 +11,23 @@ static void show_caution(const struct job *job)
 {
     if (job->caution.message[0] != '\0') {
         progress_log(NULL, LOG_WARNING, NULL, job->caution.message);
+    }
+}
+
+/* For a file that is no job: its name may say more than the line at which the YAML broke. */
+static void explain_mix_up(const char *path, struct error *err)
+{
+    const char *ending = strrchr(path, '.');
+    if (ending != NULL && strcmp(ending, ".py") == 0) {
+        error_format(err,
+                     "%s is a script, not a job; name the job first, as in `roundel run job.yaml "
+                     "-- python %s`",
+                     path, path);
+    } else if (ending != NULL && strcmp(ending, ".invite") == 0) {
+        error_format(err,
+                     "%s is an invite, not a job; give it to your script in ROUNDEL_INVITE, or to "
+                     "`roundel site`",
+                     path);
     }
 }
 
@@ -28,6 +46,9 @@ enum status job_from_args(const struct args *args, struct job **out, struct erro
     }
     enum status status = job_read_changed(args_operand(args, 0), changes, out, err);
     free((void *)changes);
+    if (status == STATUS_INVALID) {
+        explain_mix_up(args_operand(args, 0), err);
+    }
     TRY(status);
     show_caution(*out);
     return STATUS_OK;

@@ -7,7 +7,9 @@
 #include "job/job.h"
 
 #define DIR_OPTION                                                                                 \
-    {.name = "--dir", .value = "DIR", .help = "The run folder. The default is runs/JOB-NAME."}
+    {.name = "--dir",                                                                              \
+     .value = "DIR",                                                                               \
+     .help = "The run folder. The default is runs/ and the job's name."}
 
 #define SET_OPTION                                                                                 \
     {.name = "--set",                                                                              \

@@ -12,6 +12,23 @@
 
 enum { NAMES_MAX = 32 };
 
+/* Words that people try. The command that is spelt most alike would mislead: "revoke" for "resume".
+ */
+static const struct {
+    const char *word;
+    const char *advice;
+} guesses[] = {
+    {"resume", "repeat the command that started the run"},
+    {"init", "a job is a YAML file with \"name\" and \"rounds\"; `man roundel` has one"},
+    {"join", "start your script with ROUNDEL_INVITE set, or use `roundel site`"},
+    {"start", "use `roundel run` on one machine, or `roundel serve`"},
+    {"list", "use `roundel ls`"},
+    {"remove", "use `roundel rm` for a run, or `roundel revoke` for a site"},
+    {"dashboard", "use `roundel ui`"},
+    {"completion", "use `roundel generate`"},
+    {"man", "use `roundel generate man`"},
+};
+
 static enum status find_command(const char *name, const struct command **out, struct error *err)
 {
     const char *names[NAMES_MAX] = {"help", "--help", "--version"};
@@ -22,6 +39,11 @@ static enum status find_command(const char *name, const struct command **out, st
         }
         assert(count < NAMES_MAX);
         names[count++] = (*out)->name;
+    }
+    for (size_t i = 0; i < COUNT_OF(guesses); i++) {
+        if (strcmp(guesses[i].word, name) == 0) {
+            return FAIL(err, STATUS_INVALID, "unknown command \"%s\"; %s", name, guesses[i].advice);
+        }
     }
     const char *nearest = text_nearest(name, names, count);
     if (nearest != NULL) {

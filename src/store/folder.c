@@ -126,7 +126,9 @@ enum status folder_check_any(const char *dir, bool *out_tracked, struct error *e
     }
     if (stat(dir, &info) != 0) {
         if (errno == ENOENT) {
-            return FAIL(err, STATUS_NOT_FOUND, "there is no run at %s; check the path", dir);
+            return FAIL(err, STATUS_NOT_FOUND,
+                        "there is no run at %s; check the path, or list runs with `roundel ls`",
+                        dir);
         }
         error_format_errno(err, errno, "cannot use %s as a run folder", dir);
         return STATUS_INVALID;
@@ -150,7 +152,9 @@ enum status folder_check_any(const char *dir, bool *out_tracked, struct error *e
     }
     if (survey.foreign || (survey.furnished && !survey.being_made)) {
         return FAIL(err, STATUS_INVALID,
-                    "%s is not a run folder, and holds other files; check the path", dir);
+                    "%s is not a run folder, and holds other files; check the path, or list the "
+                    "runs in it with `roundel ls %s`",
+                    dir, dir);
     }
     return FAIL(err, STATUS_NOT_FOUND, "%s is not a run folder: it holds no run; check the path",
                 dir);

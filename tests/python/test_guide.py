@@ -124,8 +124,7 @@ def test_pytorch(fed, reader):
 
 def test_a_swarm_on_one_machine_and_then_on_several(reader):
     reader.follow(section("docs/swarm.md", "On one machine"))
-    assert reader.result("runs/demo") == "site-1 site-2 site-3"
-    reader.type("roundel rm runs/demo")
+    assert reader.result("runs/trial") == "site-1 site-2 site-3"
     reader.follow(section("docs/swarm.md", "On several machines"))
     assert reader.result("runs/demo-b") == "a b c"
 

@@ -29,21 +29,51 @@ def test_an_unknown_form_is_refused_with_the_choices(lab):
     assert "man|bash|zsh|fish" in done.stderr and not done.stdout
 
 
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("resume runs/x", "repeat the command that started the run"),
+        ("completion bash", "use `roundel generate`"),
+        ("run job.yaml --rounds 3", "--set KEY=VALUE"),
+        ("run train.py", "`roundel run job.yaml -- python train.py`"),
+        ("serve a.invite", "a.invite is an invite, not a job"),
+        ("status x", "list runs with `roundel ls`"),
+        ("status runs", "`roundel ls runs`"),
+    ],
+)
+def test_a_newcomers_guess_gets_the_right_advice(lab, words, advice):
+    lab.job(rounds=1)
+    lab.invite("a")
+    (lab.folder / "train.py").write_text("import roundel\n")
+    (lab.folder / "runs/x").mkdir(parents=True)
+    assert advice in lab.roundel(*words.split(), status=2).stderr
+
+
+def test_an_invite_says_if_the_job_names_no_address(lab):
+    (lab.folder / "job.yaml").write_text("name: x\nrounds: 1\n")
+    assert "only on this machine" in lab.roundel("invite", "job.yaml", "a").stderr
+    for words in (
+        ["--address", "https://x.example:7443"],
+        ["--set", "address=https://x.example:7443"],
+    ):
+        assert lab.roundel("invite", "job.yaml", "a", *words).stderr == ""
+
+
 def test_man_shows_all_of_the_help():
     need("man")
     done = subprocess.run(
         ["man", "--warnings=all", "--local-file", "-"],
         input=printed("generate", "man"),
-        env=os.environ | {"LC_ALL": "C.UTF-8", "MANWIDTH": "300"},
+        env=os.environ | {"LC_ALL": "C.UTF-8", "MANWIDTH": "80"},
         capture_output=True,
         text=True,
         check=True,
     )
     assert done.stderr == ""
-    page = " ".join(done.stdout.split())
+    page = "".join(done.stdout.split())
     for command in commands():
         text = re.sub(r"Usage:|Options:|-h, --help .*|`", "", printed(command, "--help"))
-        assert " ".join(text.split()) in page
+        assert "".join(text.split()) in page
 
 
 # Each types the lines that it is given, presses Tab, and prints the offers, then a line of "=".
