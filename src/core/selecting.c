@@ -88,6 +88,11 @@ uint32_t selecting_take_answer(struct coordinator *core)
         }
     }
     core->memory.state = draw->next_state;
+    if (core->attempt == 0 && chosen == 0) {
+        core_log(core, LOG_WARNING, NO_SITE,
+                 "the job's selector chose nobody for round %u; asking it again until \"give_up\"",
+                 draw->round);
+    }
     if (core->attempt == 0) {
         uint32_t all = chosen > core->rules.sites ? chosen : core->rules.sites;
         uint32_t places = chosen < draw->wanted ? chosen : all;

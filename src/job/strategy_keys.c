@@ -63,6 +63,13 @@ enum status check_strategy(struct reader *reader, const struct node *root)
                       "\"per_round\"",
                       strategy->name, strategy->most, key, asked);
     }
+    double beta = strategy == &strategy_trimmed_mean ? method->settings[0] : 0;
+    if (beta > 0 && beta * asked < 1) {
+        tree_complain(reader->tree, key_line(root, "strategy"), &reader->job->caution,
+                      "with \"beta\" %g, trimmed_mean trims nothing of %u update%s, and is a plain "
+                      "mean; raise \"beta\" or \"%s\", or use median",
+                      beta, asked, asked == 1 ? "" : "s", key);
+    }
     if (rules->quorum > 0 && asked >= rules->fewest) {
         asked = rules->quorum;
         key = "quorum";

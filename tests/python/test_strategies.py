@@ -2,13 +2,14 @@
 
 import contextlib
 import gzip
+import re
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from federation import FULL_SIZE, Federation, refused
-from harness import FASHION_MNIST, ROUNDEL, Lab
+from harness import FASHION_MNIST, ROUNDEL, Lab, until
 from references import MOMENTUM, RATE, Reference, make_sites
 from safetensors.numpy import load_file, save_file
 from torch import nn, optim
@@ -174,13 +175,13 @@ def test_the_built_in_trainer_follows_the_rule(fed, built_in_start, label):
 @pytest.mark.parametrize("label", some_by_default(STRATEGIES, "scaffold"))
 def test_a_killed_run_resumes_to_equal_bytes(fed, label):
     names = "abcde" if "krum" in label else "abc"
-    built_in_job(fed, names, lr=1e-3, rounds=10, quorum=len(names), strategy=strategy_of(label))
-    unbroken = trained(fed, "unbroken")
+    job = partial(built_in_job, fed, names, lr=1e-3, quorum=len(names), strategy=strategy_of(label))
+    job(rounds=100_000)  # However late the kill comes, it finds the run at work.
     process = fed.start(ROUNDEL, "run", "job.yaml", "--dir", "run")
-    process.await_output("round  2")
+    until(lambda: re.search(r"round +2/", process.output), "round 2")
     process.kill()
-    print("killed after round", fed.status()["round"])
-    assert trained(fed, "run").tobytes() == unbroken.tobytes()
+    job(rounds=fed.status()["round"] + 4)
+    assert trained(fed, "run").tobytes() == trained(fed, "unbroken").tobytes()
 
 
 ELEMENTWISE = [*list(STRATEGIES)[:7], "median", "trimmed_mean"]
@@ -300,6 +301,12 @@ def test_krum_never_commits_with_too_few(fed):
 def test_what_cannot_work_is_refused(fed, keys, reason):
     fed.job(**{"rounds": 1, "sites": 6} | keys)
     assert reason in fed.roundel("check", "job.yaml", status=2).stderr
+
+
+def test_a_trimmed_mean_that_trims_nothing_is_pointed_out(fed):
+    for sites in (4, 5):
+        fed.job(rounds=1, sites=sites, strategy="trimmed_mean")
+        assert ("trims nothing" in fed.roundel("check", "job.yaml").stderr) == (sites == 4)
 
 
 def fashion(part):

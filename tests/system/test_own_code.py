@@ -197,6 +197,20 @@ def test_a_selector_leaves_places_empty_and_draws_substitutes(lab, algo):
     ]
 
 
+def test_a_selector_that_chooses_nobody_is_named_and_asked_again(lab, algo):
+    algo("""
+        class Shy:
+            answer = []
+
+            def select(self, candidates, count, state, seed):
+                answer, self.answer = self.answer, candidates
+                return answer
+    """)
+    lab.job(rounds=1, selector={"python": "algo.py:Shy"})
+    assert "selector chose nobody for round 1" in lab.run().stderr
+    assert [sites for sites, _ in history(lab)] == [["site-1"]]
+
+
 @pytest.mark.parametrize(
     ("role", "body", "words"),
     [
