@@ -94,7 +94,7 @@ class Numbered:
     """A round that has the index which `roundel run` would give it, and keeps what is sent."""
 
     def __init__(self, rnd, index):
-        rnd.index = index
+        self.index = index
         self.rnd = rnd
 
     def __getattr__(self, name):
