@@ -118,6 +118,11 @@ enum status check_privacy(struct reader *reader, const struct node *root)
     if ((rule->clip > 0 && rule->noise == 0) || (rule->local.clip > 0 && rule->local.noise == 0)) {
         tree_complain(reader->tree, key_line(root, "privacy"), &reader->job->caution,
                       "with \"noise: 0\" updates are only clipped, which gives no privacy");
+    } else if (rule->clip > 0 && rule->delta * rules->sites >= 1) {
+        tree_complain(reader->tree, key_line(root, "privacy"), &reader->job->caution,
+                      "a \"delta\" of %g would allow giving away the data of one of %u sites "
+                      "outright; keep it well below 1 / \"sites\"",
+                      rule->delta, rules->sites);
     }
     return rule->budget > 0 ? check_budget(reader, section) : STATUS_OK;
 }

@@ -77,6 +77,12 @@ def test_changes_are_clipped_and_neither_examples_nor_absence_change_the_divisor
     assert lab.status()["epsilon"] == "Infinity"
 
 
+def test_a_delta_that_is_too_large_for_the_sites_is_pointed_out(lab):
+    for sites in (3, 4):
+        lab.job(rounds=1, sites=sites, privacy={"clip": 1, "noise": 1, "delta": 0.25})
+        assert ("well below" in lab.roundel("check", "job.yaml").stderr) == (sites == 4)
+
+
 @pytest.mark.parametrize("local", [False, True])
 def test_compression_keeps_the_noise(lab, local):
     rule = {"clip": 3, "noise": 1.1}
