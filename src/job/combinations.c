@@ -94,6 +94,11 @@ static bool ranks_values(const struct run *run)
     return strategy == &strategy_median || strategy == &strategy_trimmed_mean;
 }
 
+static bool adds_up_changes(const struct run *run)
+{
+    return strcmp(run->job->method.strategy->name, "feddyn") == 0;
+}
+
 static bool sends_few_values(const struct run *run)
 {
     return run->job->method.codec.kind == CODEC_TOPK;
@@ -217,8 +222,8 @@ static const struct feature async = {"\"async\"", is_async};
 static const struct feature by_tag = {"the selector tag", selects_by_tag};
 static const struct feature untagged = {"the selector tag", selects_untagged};
 static const struct feature oort = {"the selector oort", selects_by_oort};
-static const struct feature own_rule = {"a strategy other than fedavg or fedprox",
-                                        combines_otherwise};
+static const struct feature other_rule = {"a strategy other than fedavg or fedprox",
+                                          combines_otherwise};
 static const struct feature own_strategy = {"a strategy in Python", has_own_strategy};
 static const struct feature own_selector = {"a selector in Python", has_own_selector};
 static const struct feature any_weights = {"\"sync.weights\"", fixes_weights};
@@ -235,6 +240,7 @@ static const struct feature adam = {"\"train.optimizer: adam\"", trains_with_ada
 static const struct feature fednova = {"fednova", counts_steps};
 static const struct feature carried = {"a kept or averaged \"optimizer_state\"", carries_optimizer};
 static const struct feature ranking = {"median or trimmed_mean", ranks_values};
+static const struct feature feddyn = {"feddyn", adds_up_changes};
 static const struct feature topk = {"\"compression: topk\"", sends_few_values};
 static const struct feature site_weights = {"\"sync.weights\"", lists_weights};
 
@@ -245,10 +251,12 @@ static const struct {
 } refused[] = {
     {&broker, &swarm, "peers dial each other; remove \"address\", or use `mode: coordinator`"},
     {&relays, &swarm, "peers have no coordinator to relay to; use `mode: coordinator`"},
+    {&relays, &own_strategy,
+     "the class is given every single update, and a relay passes on only their sum; invite every "
+     "site directly"},
     {&relays, &no_sum,
      "it needs every single update or their number, and a relay passes on only their sum; use a "
-     "strategy such as "
-     "fedavg, or invite every site directly"},
+     "strategy such as fedavg, or invite every site directly"},
     {&relays, &shared_count,
      "the count of all sites' examples does not pass through a relay; sync by steps or by time"},
     {&swarm, &whole,
@@ -262,6 +270,9 @@ static const struct {
     {&ranking, &topk,
      "a change that few sites send is dropped as an outlier, and is never sent again; use "
      "`compression: int8`, or geomedian"},
+    {&feddyn, &topk,
+     "it applies every change again in each later round, and diverges if changes come late; use "
+     "`compression: int8`, or scaffold"},
     {&relays, &async,
      "a relay sums updates of one model, and a buffer weighs each by its own age; invite every "
      "site directly"},
@@ -283,7 +294,10 @@ static const struct {
     {&any_weights, &own_strategy,
      "the class weighs the updates itself; move the weights to \"strategy.settings\""},
     {&async, &oort, "it scores sites by whole rounds; remove \"selector\" to draw at random"},
-    {&async, &own_rule,
+    {&async, &own_strategy,
+     "the class is given updates of one model, and a buffer holds those of several; remove "
+     "\"async\" or \"strategy\""},
+    {&async, &other_rule,
      "a buffer has a rule of its own; remove \"strategy\", and set \"async.lr\""},
     {&async, &gradients, "a buffer adds up changes of the weights; average weights instead"},
     {&async, &shared_count, "sites share no round in which to count; sync by steps or by time"},
@@ -304,6 +318,9 @@ static const struct {
     {&central, &quorum,
      "its accounting forbids trying a round again, so each commits with whoever delivered; remove "
      "\"quorum\""},
+    {&central, &own_strategy,
+     "the class makes the model of single updates, which have no clip and no noise; use "
+     "\"privacy.local\", or a built-in strategy"},
     {&central, &no_sum,
      "the noise hides a site only in a sum of clipped changes; use fedavg, fedprox, or a server "
      "optimizer such as fedadam"},

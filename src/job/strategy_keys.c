@@ -70,6 +70,13 @@ enum status check_strategy(struct reader *reader, const struct node *root)
                       "mean; raise \"beta\" or \"%s\", or use median",
                       beta, asked, asked == 1 ? "" : "s", key);
     }
+    bool coasts = strcmp(strategy->name, "fedavgm") == 0 || strcmp(strategy->name, "diloco") == 0;
+    if (coasts && method->codec.kind == CODEC_TOPK) {
+        tree_complain(reader->tree, key_line(root, "strategy"), &reader->job->caution,
+                      "topk sends most changes late, which can make the momentum of %s diverge; "
+                      "watch the loss, or use `compression: int8`",
+                      strategy->name);
+    }
     if (rules->quorum > 0 && asked >= rules->fewest) {
         asked = rules->quorum;
         key = "quorum";

@@ -21,7 +21,7 @@ from test_trainer import CLASSES, animals, write_csv
 
 SUMS = {"fedavgm", "diloco", "fedadam", "fedyogi", "fedadagrad", "fedprox"}
 WHOLE = {"geomedian", "krum", "fednova", "qfedavg"}
-NO_SUMS = WHOLE | {"scaffold", "feddyn", "median", "trimmed_mean", "own_strategy"}
+NO_SUMS = WHOLE | {"scaffold", "feddyn", "median", "trimmed_mean"}
 NOISE = {"clip": 10, "noise": 1e-4}
 LAYERS = [{"dense": 3}]
 VALUES = 2048
@@ -80,7 +80,7 @@ MEANINGS = {
     "a swarm": {"swarm"},
     "a simulation": {"simulation"},
     "a strategy that is not a sum": NO_SUMS,
-    "a strategy other than fedavg": SUMS | NO_SUMS,
+    "a strategy other than fedavg": SUMS | NO_SUMS | {"own_strategy"},
     "a strategy other than fedavg or fedprox": (SUMS | NO_SUMS) - {"fedprox"},
     "a strategy that weighs whole updates: geomedian, krum, fednova, qfedavg": WHOLE,
     "a strategy without weights: trimmed_mean, scaffold, feddyn, qfedavg": {
