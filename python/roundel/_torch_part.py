@@ -20,6 +20,8 @@ class TorchPart:
         self._rates = 0.0  # Their sum.
         self._momentum = 0.0
         self._loss = 0.0
+        inner = getattr(optimizer, "optimizer", None)  # Lightning and Accelerate wrap it.
+        optimizer = inner if isinstance(inner, torch.optim.Optimizer) else optimizer
         self._check(optimizer)
         self._hooks = [
             optimizer.register_step_pre_hook(self._before_step),
@@ -31,10 +33,9 @@ class TorchPart:
 
     def _check(self, optimizer: Any) -> None:
         kind = type(optimizer).__name__
-        plain = getattr(optimizer, "optimizer", optimizer)  # Lightning and Accelerate wrap it.
-        if self._duty.kind in (DRIFT, STEPS) and not isinstance(plain, torch.optim.SGD):
+        if self._duty.kind in (DRIFT, STEPS) and not isinstance(optimizer, torch.optim.SGD):
             raise self._refusal(f"is derived for SGD, not for {kind}; use torch.optim.SGD")
-        if isinstance(plain, torch.optim.LBFGS | torch.optim.SparseAdam):
+        if isinstance(optimizer, torch.optim.LBFGS | torch.optim.SparseAdam):
             raise self._refusal(f"cannot take part in the steps of {kind}; use another optimizer")
         held = {id(one) for group in optimizer.param_groups for one in group["params"]}
         if not any(id(parameter) in held for parameter in self._parameters.values()):
@@ -98,6 +99,8 @@ class TorchPart:
     def _pull(self, optimizer: Any) -> None:
         # A GradScaler leaves it to a fused optimizer to unscale the gradients.
         scale = getattr(optimizer, "grad_scale", None)
+        groups = optimizer.param_groups
+        rising = {id(one) for group in groups if group.get("maximize") for one in group["params"]}
         for parameter, anchor, masked in self._corrections:
             if not parameter.requires_grad and parameter.grad is None:
                 continue
@@ -110,7 +113,8 @@ class TorchPart:
                 parameter.grad = torch.zeros_like(parameter)
             elif parameter.grad.is_sparse:
                 parameter.grad = parameter.grad.to_dense()
-            parameter.grad.add_(gap, alpha=self._duty.pull)
+            sign = -1 if id(parameter) in rising else 1
+            parameter.grad.add_(gap, alpha=sign * self._duty.pull)
 
     @torch.no_grad()
     def _after_step(self, optimizer: Any, *_: object) -> None:

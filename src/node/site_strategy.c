@@ -36,6 +36,7 @@ struct walk {
     struct site *site;
     bool trained; /* Then it makes what the site remembers, and otherwise the corrections. */
     struct gather start;
+    struct gather sent;         /* Empty unless it stands for the program's trained values. */
     struct named_array *arrays; /* It owns the names and data of the first `count`. */
     size_t count;
     double x[BLOCK];
@@ -75,13 +76,14 @@ static void narrow(enum dtype dtype, const double *values, uint64_t first, size_
     }
 }
 
-static enum status read_start(struct walk *walk, const struct tensor *tensor, uint64_t first,
-                              size_t count, double *out, struct error *err)
+static enum status read_from(struct walk *walk, const struct gather *source,
+                             const struct tensor *tensor, uint64_t first, size_t count, double *out,
+                             struct error *err)
 {
     size_t width = dtype_width(tensor->dtype);
     struct block block = {tensor->dtype, tensor->offset + first * width, count, count * width};
     const void *values;
-    TRY(gather_view(&walk->start, &block, walk->scratch, &values, err));
+    TRY(gather_view(source, &block, walk->scratch, &values, err));
     widen(tensor->dtype, values, 0, count, out);
     return STATUS_OK;
 }
@@ -97,17 +99,21 @@ static enum status walk_block(struct walk *walk, const struct tensor *tensor,
                                  walk->other,
                                  walk->other,
                                  &walk->site->strategy.effort};
-    TRY(read_start(walk, tensor, first, count, walk->x, err));
+    TRY(read_from(walk, &walk->start, tensor, first, count, walk->x, err));
     widen(with->dtype, with->own, first, count, walk->own);
     if (with->control != NULL) {
-        TRY(read_start(walk, with->control, first, count, walk->control, err));
+        TRY(read_from(walk, &walk->start, with->control, first, count, walk->control, err));
     }
     if (!walk->trained) {
         part_of(walk->site)->correct(&values);
         narrow(with->dtype, walk->other, first, count, with->out);
         return STATUS_OK;
     }
-    widen(tensor->dtype, with->trained, first, count, walk->other);
+    if (with->trained != NULL) {
+        widen(tensor->dtype, with->trained, first, count, walk->other);
+    } else {
+        TRY(read_from(walk, &walk->sent, tensor, first, count, walk->other, err));
+    }
     for (size_t i = 0; i < count; i++) {
         walk->other[i] = isinf(walk->x[i]) ? 0 : walk->other[i] - walk->x[i];
     }
@@ -154,12 +160,13 @@ static enum status walk_tensor(struct walk *walk, const struct tensor *tensor, s
     *array =
         (struct named_array){strdup(prefixed(walk->trained ? OWN_PREFIX : "", tensor->name, name)),
                              with.dtype, tensor->shape, tensor->rank, with.out};
-    char *trained = walk->trained ? malloc(tensor->bytes + 1) : NULL;
+    bool copies = walk->trained && walk->sent.count == 0;
+    char *trained = copies ? malloc(tensor->bytes + 1) : NULL;
     with.trained = trained;
     enum status status = STATUS_OK;
-    if (array->name == NULL || with.out == NULL || (walk->trained && trained == NULL)) {
+    if (array->name == NULL || with.out == NULL || (copies && trained == NULL)) {
         status = FAIL_MEMORY(err);
-    } else if (walk->trained) {
+    } else if (copies) {
         status = site_model_copy_out(&walk->site->model, tensor, trained, err);
     }
     for (uint64_t first = 0; status == STATUS_OK && first < tensor->elements; first += BLOCK) {
@@ -169,16 +176,18 @@ static enum status walk_tensor(struct walk *walk, const struct tensor *tensor, s
     return status;
 }
 
-static enum status walk_all(struct walk *walk, const struct bundle *beside, struct bundle *out,
-                            struct error *err)
+static enum status walk_all(struct walk *walk, const struct blob *sent, const struct bundle *beside,
+                            struct bundle *out, struct error *err)
 {
     const struct layout *layout = walk->site->model.layout;
-    const struct manifest *manifest = walk->start.manifest = layout_weights(layout);
+    const struct manifest *manifest = walk->start.manifest = walk->sent.manifest =
+        layout_weights(layout);
     walk->arrays = calloc(manifest_count(manifest) + beside->count, sizeof *walk->arrays);
     if (walk->arrays == NULL) {
         return FAIL_MEMORY(err);
     }
     TRY(gather_match_own(&walk->start, walk->site->strategy.start, err));
+    TRY(sent != NULL ? gather_match_own(&walk->sent, sent, err) : STATUS_OK);
     for (size_t i = 0; i < manifest_count(manifest); i++) {
         if (layout_is_parameter(layout, manifest_at(manifest, i))) {
             TRY(walk_tensor(walk, manifest_at(manifest, i), err));
@@ -189,8 +198,8 @@ static enum status walk_all(struct walk *walk, const struct bundle *beside, stru
 }
 
 /* Fills `out` with what the walk makes and the program's arrays of `beside`. */
-static enum status fill(struct site *site, bool trained, const struct bundle *beside,
-                        struct bundle *out, struct error *err)
+static enum status fill(struct site *site, bool trained, const struct blob *sent,
+                        const struct bundle *beside, struct bundle *out, struct error *err)
 {
     struct walk *walk = calloc(1, sizeof *walk);
     if (walk == NULL) {
@@ -198,15 +207,39 @@ static enum status fill(struct site *site, bool trained, const struct bundle *be
     }
     walk->site = site;
     walk->trained = trained;
-    enum status status = walk_all(walk, beside, out, err);
+    enum status status = walk_all(walk, sent, beside, out, err);
     for (size_t i = 0; i < walk->count; i++) {
         free((char *)walk->arrays[i].name);
         free((void *)walk->arrays[i].data);
     }
     free(walk->arrays);
     gather_clear(&walk->start);
+    gather_clear(&walk->sent);
     free(walk);
     return status;
+}
+
+static bool remembers(const struct bundle *state)
+{
+    for (size_t i = 0; state->blob != NULL && i < manifest_count(state->manifest); i++) {
+        if (strncmp(manifest_at(state->manifest, i)->name, OWN_PREFIX, strlen(OWN_PREFIX)) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The run keeps the mean of what all sites remember, and nothing can take a lost share out of it.
+ */
+static void warn_if_forgotten(const struct site *site)
+{
+    if (site->receipt.round > 0 && !remembers(&site->shelves[SHELF_STATE])) {
+        log_write(
+            &site->hooks.logger, LOG_WARNING, NULL,
+            "this site's folder lacks what %s remembered in round %u, so it starts from zero, "
+            "which biases the run for good; keep each site's folder when it restarts",
+            site->job->method.strategy->name, site->receipt.round);
+    }
 }
 
 enum status site_strategy_begin(struct site *site, bool training, struct error *err)
@@ -220,10 +253,12 @@ enum status site_strategy_begin(struct site *site, bool training, struct error *
         return STATUS_OK;
     }
     site->strategy.start = blob_retain(site->weights);
-    TRY(fill(site, false, &(struct bundle){0}, &site->shelves[SHELF_CORRECTION], err));
+    TRY(fill(site, false, NULL, &(struct bundle){0}, &site->shelves[SHELF_CORRECTION], err));
     if (part->remember == NULL) {
         blob_release(site->strategy.start);
         site->strategy.start = NULL;
+    } else {
+        warn_if_forgotten(site);
     }
     return STATUS_OK;
 }
@@ -263,13 +298,13 @@ static enum status add_claims(struct site *site, struct error *err)
                       EXTRA_PREFIX, err);
 }
 
-enum status site_strategy_finish(struct site *site, struct error *err)
+enum status site_strategy_finish(struct site *site, const struct blob *sent, struct error *err)
 {
     const struct site_part *part = part_of(site);
     struct bundle *written = &site->written[SHELF_STATE];
     if (part != NULL && part->remember != NULL) {
-        TRY(fill(site, true, written->blob != NULL ? written : &site->shelves[SHELF_STATE], written,
-                 err));
+        TRY(fill(site, true, sent, written->blob != NULL ? written : &site->shelves[SHELF_STATE],
+                 written, err));
     }
     return part != NULL && part->claim != NULL ? add_claims(site, err) : STATUS_OK;
 }

@@ -27,8 +27,10 @@ enum status site_strategy_begin(struct site *site, bool training, struct error *
 /* Why the round's training cannot count, or NULL. */
 const char *site_strategy_objection(const struct site *site);
 
-/* Adds to what the program has written on its shelves. May be repeated. */
-enum status site_strategy_finish(struct site *site, struct error *err);
+/* Adds to what the program has written on its shelves. May be repeated. `sent` is NULL, or the
+ * update that leaves in the place of the program's weights; the site then remembers that one's
+ * change. */
+enum status site_strategy_finish(struct site *site, const struct blob *sent, struct error *err);
 
 /* When the task is over. */
 void site_strategy_end(struct site *site);

@@ -299,10 +299,18 @@ static bool make_room(struct site *site)
 /* The state is durable before the coordinator hears of the update that it belongs to. */
 static enum status pack_update(struct site *site, struct blob **out, struct error *err)
 {
-    TRY(site_strategy_finish(site, err));
+    /* FedDyn's sites and coordinator must add up the same changes, so the noised ones. No strategy
+     * that sends more than weights works with local privacy, so then its part can come last. */
+    bool guarded = site_privacy_is_local(site);
+    TRY(guarded ? STATUS_OK : site_strategy_finish(site, NULL, err));
     TRY(site_model_pack_update(&site->model, &site->written[SHELF_EXTRA], site_arena(site), out,
                                err));
     TRY(site_privacy_protect(site, out, err));
+    enum status finished = guarded ? site_strategy_finish(site, *out, err) : STATUS_OK;
+    if (finished != STATUS_OK) {
+        blob_release(*out);
+        return finished;
+    }
     TRY(site_codec_pack(site, out, err));
     const struct bundle *written = &site->written[SHELF_STATE];
     const struct bundle *state = written->blob != NULL ? written : &site->shelves[SHELF_STATE];

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import re
+import shutil
 from functools import partial
 
 import numpy as np
@@ -233,6 +234,47 @@ def test_scaffold_takes_ties_masks_and_halves_in_a_loop_of_steps(fed):
     assert results["a"] == pytest.approx(17 / 5, abs=0.05)  # FedAvg drifts to 2.92.
 
 
+class Wrapped(optim.Optimizer):
+    """As Accelerate does it: without the base class's constructor, and so without its hooks."""
+
+    def __init__(self, optimizer):
+        self.optimizer = optimizer
+        self.state, self.param_groups = optimizer.state, optimizer.param_groups
+
+
+def descend(slope, target, join, sign=1):
+    """A site that minimises slope * (w - target)^2, or maximises the opposite. Returns w."""
+    model = nn.ParameterDict({"w": torch.zeros(1, dtype=torch.float64)})
+    optimizer = optim.SGD(model.parameters(), 0.1, maximize=sign < 0)
+    with join(model, optimizer=Wrapped(optimizer)) as site:
+        for rnd in site.rounds():
+            for _ in range(5):
+                optimizer.zero_grad()
+                (sign * slope * (model["w"] - target).square().sum()).backward()
+                optimizer.step()
+            rnd.submit(examples=1)
+    return model["w"].item()
+
+
+def test_feddyn_finds_the_optimum_although_local_privacy_clips_one_site(fed):
+    sites = {"a": partial(descend, 1, -1), "b": partial(descend, 0.25, 9, sign=-1)}
+    job = {
+        "strategy": {"name": "feddyn", "alpha": 1},
+        "privacy": {"local": {"clip": 1, "noise": 0}},
+    }
+    assert fed.play(sites, rounds=30, **job)["a"] == pytest.approx(1, abs=0.01)
+
+
+def test_a_site_that_has_lost_what_it_remembered_says_so(fed):
+    built_in_job(fed, "a", rounds=2, strategy="scaffold")
+    assert "lacks" not in fed.roundel("run", "job.yaml", "--dir", "run").stderr
+    (state,) = fed.dir.rglob("state-*")
+    shutil.rmtree(state)
+    built_in_job(fed, "a", rounds=4, strategy="scaffold")
+    fed.roundel("run", "job.yaml", "--dir", "run")
+    assert fed.logs().count("lacks what scaffold remembered in round 2") == 1
+
+
 def test_a_site_that_cannot_do_its_part_does_not_join(fed):
     model = linear()
     sgd = partial(optim.SGD, lr=0.1)
@@ -301,6 +343,12 @@ def test_krum_never_commits_with_too_few(fed):
 def test_what_cannot_work_is_refused(fed, keys, reason):
     fed.job(**{"rounds": 1, "sites": 6} | keys)
     assert reason in fed.roundel("check", "job.yaml", status=2).stderr
+
+
+def test_momentum_under_topk_is_pointed_out(fed):
+    for codec in ("topk", "int8"):
+        fed.job(rounds=1, strategy="diloco", compression=codec)
+        assert ("diverge" in fed.roundel("check", "job.yaml").stderr) == (codec == "topk")
 
 
 def test_a_trimmed_mean_that_trims_nothing_is_pointed_out(fed):
