@@ -13,6 +13,7 @@
  *   evaluate=1            evaluates "distance", of the first value from `target` (0)
  *   metrics=N             sends that many more metrics
  *   infinite=NAME         sends a metric of that name
+ *   log=1                 logs "seen", the first value that it trains from
  *   state=1               counts its included updates in its private state
  *   gate=PATH gated=R     round R (or all) ends only once the file PATH exists
  *   evaluation_gate=PATH  likewise for its evaluation
@@ -220,6 +221,9 @@ static void train(void)
     } else {
         if (number("state", 0) != 0) {
             count_in_state();
+        }
+        if (number("log", 0) != 0) {
+            roundel_run_log(roundel_site_run(site), "seen", roundel_site_round(site), values[0]);
         }
         change_values();
         submit("first", values[0]);

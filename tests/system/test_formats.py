@@ -6,6 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+import stored
+from dashboards import Dashboard, png, scribe, tracked
 from harness import finals
 
 FORMAT_1 = Path(__file__).with_name("format-1")
@@ -54,9 +56,9 @@ def test_format_1_is_read_and_continued(old):
 
 
 def test_a_peer_of_format_1_is_read_and_continued(lab):
-    stored = FORMAT_1.with_name("format-1-swarm")
-    shutil.copy(stored / "invite.json", lab.folder / "a.invite")
-    shutil.copytree(stored / "peer", lab.folder / "a")
+    swarm = FORMAT_1.with_name("format-1-swarm")
+    shutil.copy(swarm / "invite.json", lab.folder / "a.invite")
+    shutil.copytree(swarm / "peer", lab.folder / "a")
     assert [entry["sha256"] for entry in lab.status("a")["rounds"]] == FIRST_ROUNDS
     assert "no damage" in lab.roundel("repair", "a").stdout
     output = lab.peer("a", advertise=f"127.0.0.1:{lab.port}", **SETTINGS).finish()
@@ -89,3 +91,64 @@ def test_a_newer_invite_or_site_folder_is_refused_by_name(old, name, key):
     output = old.puppet("a").finish(status=2)
     assert name in output
     assert "format 2" in output
+
+
+def holds(now, then):
+    """Whether `now` says all that `then` did. An object may have gained members."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+def open_whole(lab, name):
+    stored.unpack(name, lab.folder)
+    expected = json.loads((lab.folder / "expected.json").read_text())
+    now = stored.readings(lab, stored.CASES[name].dir)
+    for reading in now:
+        assert holds(now[reading], expected[reading]), now[reading]
+    return expected
+
+
+@pytest.mark.parametrize("name", stored.FEDERATIONS)
+def test_a_stored_run_resumes_to_the_models_of_an_unbroken_one(lab, name):
+    case = stored.CASES[name]
+    expected = open_whole(lab, name)
+    assert expected["status"]["round"] == 2
+    assert "no damage" in lab.roundel("repair", case.dir).stdout
+    assert "round 2 committed" in lab.roundel("logs", case.dir).stdout
+    with (stored.STORED / name / "job.yaml").open() as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        sites = case.start(lab)
+        stored.finish(lab)
+    assert all("state 3 2\n" in site.output for site in sites)
+    after = stored.readings(lab, case.dir)
+    assert after["status"]["state"] == "finished"
+    assert [entry["sha256"] for entry in after["status"]["rounds"]] == expected["unbroken"]
+    for record in expected["metrics"]:
+        assert any(holds(each, record) for each in after["metrics"]), record
+    assert 4 in {record["step"] for record in after["metrics"] if record["name"] == "seen"}
+
+
+def test_a_stored_tracked_run_is_read_and_continued(lab):
+    before = open_whole(lab, "tracked")
+    scribe(lab.folder, tracked("run", {"name": "loss", "step": 520, "value": 7}))
+    after = stored.readings(lab, "run")
+    assert (after["status"]["state"], after["status"]["config"]) == ("finished", {"lr": 0.05})
+    losses = [record for record in after["metrics"] if record["name"] == "loss"]
+    assert holds(losses[:-1], [each for each in before["metrics"] if each["name"] == "loss"])
+    assert (len(losses), losses[-1]["value"]) == (521, 7)
+    assert "epoch 1 done" in lab.roundel("logs", "run").stdout
+
+    ui = Dashboard(lab, ".")
+
+    def item(name, kind):
+        return ui.ask("/api/item", run="run", name=name, kind=kind).body
+
+    assert item("sample", "text").decode() == "naïve"
+    assert item("picture", "image") == ui.ask("/api/artifact", run="run", name="kept.png").body
+    assert item("picture", "image").startswith(png(3)[:24])
+    assert json.loads(item("recall", "table"))["rows"] == [["cat"]]
+    assert sum(json.loads(item("weights", "histogram"))["counts"]) == 4
+    assert sum(row[0] for row in ui.get("chart", run="run", name="loss")["buckets"]) == 521

@@ -1,0 +1,6 @@
+name: "simulation"
+rounds: 4
+sites: 6
+per_round: 3
+strategy: "fedyogi"
+selector: "oort"
