@@ -35,11 +35,6 @@ bool address_is_broker(const char *text)
     return address_kind(text) != ADDRESS_HTTPS;
 }
 
-static bool consists_of(const char *text, const char *characters)
-{
-    return text[0] != '\0' && text[strspn(text, characters)] == '\0';
-}
-
 /* A link-local address may name its interface, as in "fe80::1%eth0". */
 static bool is_ipv6(const char *host)
 {
@@ -47,8 +42,8 @@ static bool is_ipv6(const char *host)
     struct in6_addr parsed;
     size_t length = strcspn(host, "%");
     const char *zone = host[length] == '%' ? host + length + 1 : NULL;
-    if (length >= sizeof bare ||
-        (zone != NULL && (strlen(zone) >= IF_NAMESIZE || !consists_of(zone, ALPHANUMERIC "_.-")))) {
+    if (length >= sizeof bare || (zone != NULL && (strlen(zone) >= IF_NAMESIZE ||
+                                                   !text_consists_of(zone, ALPHANUMERIC "_.-")))) {
         return false;
     }
     text_copy(bare, length + 1, host);
@@ -59,10 +54,10 @@ static bool is_ipv6(const char *host)
 static bool is_name_or_ipv4(const char *host)
 {
     struct in_addr parsed;
-    if (consists_of(host, "0123456789.")) {
+    if (text_consists_of(host, "0123456789.")) {
         return inet_pton(AF_INET, host, &parsed) == 1;
     }
-    return consists_of(host, ALPHANUMERIC "_.-") && host[0] != '.' && host[0] != '-' &&
+    return text_consists_of(host, ALPHANUMERIC "_.-") && host[0] != '.' && host[0] != '-' &&
            strstr(host, "..") == NULL;
 }
 
@@ -81,7 +76,7 @@ static enum status refuse_bare_ipv6(const struct source *source, const char *aut
     text_copy(host, sizeof host, authority);
     char *colon = strrchr(host, ':');
     const char *port = "7443";
-    if (colon != NULL && consists_of(colon + 1, "0123456789")) {
+    if (colon != NULL && text_consists_of(colon + 1, "0123456789")) {
         bool whole_is_address = is_ipv6(host);
         *colon = '\0';
         if (is_ipv6(host) || !whole_is_address) {
@@ -172,11 +167,27 @@ enum status endpoint_parse(const char *text, struct endpoint *out, struct error 
     return parse_authority(&(struct source){text, "", NO_DEFAULT_PORT}, text, out, err);
 }
 
+enum status endpoint_parse_for(const char *what, const char *text, struct endpoint *out,
+                               struct error *err)
+{
+    enum status status = endpoint_parse(text, out, err);
+    return status == STATUS_OK ? status : FAIL(err, status, "%s: %s", what, err->message);
+}
+
 const char *endpoint_format(const struct endpoint *endpoint, char out[ENDPOINT_TEXT_SIZE])
 {
     bool ipv6 = strchr(endpoint->host, ':') != NULL;
     (void)snprintf(out, ENDPOINT_TEXT_SIZE, "%s%s%s:%u", ipv6 ? "[" : "", endpoint->host,
                    ipv6 ? "]" : "", endpoint->port);
+    return out;
+}
+
+const char *endpoint_describe(const struct endpoint *endpoint, char out[ENDPOINT_TEXT_SIZE])
+{
+    if (endpoint->host[0] != '\0') {
+        return endpoint_format(endpoint, out);
+    }
+    (void)snprintf(out, ENDPOINT_TEXT_SIZE, "port %u of every interface", endpoint->port);
     return out;
 }
 
@@ -259,10 +270,15 @@ enum status address_parse(const char *text, char url[ADDRESS_SIZE], struct endpo
     return STATUS_OK;
 }
 
+bool endpoint_is_everywhere(const struct endpoint *endpoint)
+{
+    const char *host = endpoint->host;
+    return host[0] == '\0' || strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0;
+}
+
 bool endpoint_is_loopback(const struct endpoint *endpoint)
 {
     const char *host = endpoint->host;
-    bool numeric = host[strspn(host, "0123456789.")] == '\0';
-    return (numeric && strncmp(host, "127.", 4) == 0) || strcmp(host, "::1") == 0 ||
-           strcmp(host, "localhost") == 0;
+    return (text_starts_with(host, "127.") && text_consists_of(host, "0123456789.")) ||
+           strcmp(host, "::1") == 0 || strcmp(host, "localhost") == 0;
 }

@@ -18,8 +18,18 @@ struct endpoint {
  * form, and does not say where the text came from. */
 enum status endpoint_parse(const char *text, struct endpoint *out, struct error *err);
 
+/* Likewise, but the error starts with `what`, such as "--listen". */
+enum status endpoint_parse_for(const char *what, const char *text, struct endpoint *out,
+                               struct error *err);
+
 #define ENDPOINT_TEXT_SIZE 272
 const char *endpoint_format(const struct endpoint *endpoint, char out[ENDPOINT_TEXT_SIZE]);
+
+/* For people: as above, or without a host "port N of every interface". */
+const char *endpoint_describe(const struct endpoint *endpoint, char out[ENDPOINT_TEXT_SIZE]);
+
+/* Whether it stands for every interface, which can be listened on but not dialled. */
+bool endpoint_is_everywhere(const struct endpoint *endpoint);
 
 /* Whether it names this machine, and is reached from no other. */
 bool endpoint_is_loopback(const struct endpoint *endpoint);

@@ -56,8 +56,7 @@ bool duration_parse(const char *text, int64_t *out_ms)
         memcpy(digits, text, length);
         text += length + strspn(text + length, " ");
         size_t unit = 0;
-        while (unit < COUNT_OF(units) &&
-               strncmp(text, units[unit].suffix, strlen(units[unit].suffix)) != 0) {
+        while (unit < COUNT_OF(units) && !text_starts_with(text, units[unit].suffix)) {
             unit++;
         }
         if (unit == COUNT_OF(units) || !text_to_double(digits, &value)) {

@@ -145,6 +145,13 @@ enum status file_replace(const char *path, const void *bytes, size_t size, mode_
     return durability == FILE_DURABLE ? dir_sync(parent, err) : STATUS_OK;
 }
 
+bool dir_has(const char *dir, const char *name)
+{
+    char path[PATH_MAX];
+    struct error ignored;
+    return path_join(path, dir, name, &ignored) == STATUS_OK && access(path, F_OK) == 0;
+}
+
 enum status dir_create(const char *path, struct error *err)
 {
     char prefix[PATH_MAX];

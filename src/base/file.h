@@ -32,6 +32,9 @@ enum durability { FILE_ATOMIC, FILE_DURABLE };
 enum status file_replace(const char *path, const void *bytes, size_t size, mode_t mode,
                          enum durability durability, struct error *err);
 
+/* Whether there is anything of that name in the folder. */
+bool dir_has(const char *dir, const char *name);
+
 /* Makes the folder and its parents, if need be. */
 enum status dir_create(const char *path, struct error *err);
 

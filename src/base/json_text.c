@@ -97,3 +97,12 @@ char *json_print_short(const json_t *json, size_t flags)
         free(text);
     }
 }
+
+json_t *json_with(json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) != 0) {
+        json_decref(object);
+        return NULL;
+    }
+    return object;
+}

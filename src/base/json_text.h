@@ -23,4 +23,8 @@ char *json_print(const json_t *json, size_t flags);
 /* Likewise, with as few digits as read back exactly, so that 0.05 is not 0.050000000000000003. */
 char *json_print_short(const json_t *json, size_t flags);
 
+/* Adds a member to `object`, and returns that. Takes over both values, and gives NULL if either is
+ * NULL or memory is short, so that calls can be chained. */
+json_t *json_with(json_t *object, const char *key, json_t *value);
+
 #endif

@@ -16,6 +16,11 @@ enum run_state {
     RUN_INTERRUPTED, /* Never stored: waiting or running, but without an owner. */
 };
 
+static inline bool run_state_is_over(enum run_state state)
+{
+    return state != RUN_WAITING && state != RUN_RUNNING;
+}
+
 /* One site's update or evaluation. */
 struct contribution {
     const char *site;

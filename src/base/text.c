@@ -31,6 +31,16 @@ bool name_is_valid(const char *name)
     return length >= 1 && length <= LIMIT_NAME_BYTES;
 }
 
+bool text_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool text_consists_of(const char *text, const char *characters)
+{
+    return text[0] != '\0' && text[strspn(text, characters)] == '\0';
+}
+
 /* The length of the character at `text`, or 0 if it is not well-formed UTF-8. */
 static size_t utf8_decode(const char *text, size_t size, uint32_t *point)
 {

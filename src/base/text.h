@@ -19,6 +19,11 @@
 
 bool name_is_valid(const char *name);
 
+bool text_starts_with(const char *text, const char *prefix);
+
+/* False for the empty text. */
+bool text_consists_of(const char *text, const char *characters);
+
 /* Copies as much as fits, cutting between characters. */
 void text_copy(char *out, size_t size, const char *text);
 

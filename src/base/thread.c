@@ -5,6 +5,8 @@
 #include <signal.h>
 #include <time.h>
 
+#include "base/clock.h"
+
 enum status thread_start(pthread_t *thread, void *(*main)(void *), void *argument,
                          struct error *err)
 {
@@ -29,6 +31,15 @@ void thread_wait_ms(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t t
     until.tv_sec += timeout_ms / 1000 + nanoseconds / 1000000000;
     until.tv_nsec = nanoseconds % 1000000000;
     pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until);
+}
+
+bool thread_await_flag(pthread_cond_t *condition, pthread_mutex_t *mutex, const bool *flag,
+                       int64_t timeout_ms)
+{
+    for (int64_t until_ms = clock_now_ms() + timeout_ms; !*flag && clock_now_ms() < until_ms;) {
+        thread_wait_ms(condition, mutex, until_ms - clock_now_ms());
+    }
+    return *flag;
 }
 
 unsigned thread_processors(void)

@@ -3,6 +3,7 @@
 #define ROUNDEL_BASE_THREAD_H
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -14,6 +15,10 @@ enum status thread_start(pthread_t *thread, void *(*main)(void *), void *argumen
 
 /* Waits for a signal on `condition`, but no longer than `timeout_ms` on the monotonic clock. */
 void thread_wait_ms(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t timeout_ms);
+
+/* Likewise, until `*flag`, which the mutex guards, is set. Returns the flag. */
+bool thread_await_flag(pthread_cond_t *condition, pthread_mutex_t *mutex, const bool *flag,
+                       int64_t timeout_ms);
 
 /* The processors that this process may use; at least one. */
 unsigned thread_processors(void);

@@ -30,16 +30,16 @@ struct format {
 static enum status print_json(const struct record *record, bool first, struct error *err)
 {
     printf("%s{\"name\": ", first ? "" : ",\n ");
-    TRY(output_json_text(record->name, err));
+    TRY(json_write_text(stdout, record->name, err));
     printf(", \"step\": %lld, \"value\": ", record->step);
-    output_json_number(record->value);
+    json_write_number(stdout, record->value);
     printf(", \"site\": ");
-    TRY(output_json_text(record->site, err));
+    TRY(json_write_text(stdout, record->site, err));
     printf(", \"time\": ");
-    output_json_number(record->time_s);
+    json_write_number(stdout, record->time_s);
     if (!isnan(record->simulated_s)) {
         printf(", \"simulated_time\": ");
-        output_json_number(record->simulated_s);
+        json_write_number(stdout, record->simulated_s);
     }
     printf("}");
     return STATUS_OK;
@@ -52,10 +52,10 @@ static enum status print_csv(const struct record *record, bool first, struct err
     char value[DOUBLE_TEXT_SIZE];
     char time[DOUBLE_TEXT_SIZE];
     csv_write_text(stdout, record->name);
-    printf(",%lld,%s,%s,%s", record->step, output_number(record->value, value),
-           record->site != NULL ? record->site : "", output_number(record->time_s, time));
+    printf(",%lld,%s,%s,%s", record->step, cell_number(record->value, value),
+           record->site != NULL ? record->site : "", cell_number(record->time_s, time));
     if (!isnan(record->simulated_s)) {
-        printf(",%s", output_number(record->simulated_s, time));
+        printf(",%s", cell_number(record->simulated_s, time));
     }
     printf("\n");
     return STATUS_OK;

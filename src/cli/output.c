@@ -13,21 +13,6 @@ enum status output_check(struct error *err)
     return STATUS_FAILED;
 }
 
-const char *output_number(double value, char out[DOUBLE_TEXT_SIZE])
-{
-    return cell_number(value, out);
-}
-
-enum status output_json_text(const char *text, struct error *err)
-{
-    return json_write_text(stdout, text, err);
-}
-
-void output_json_number(double value)
-{
-    json_write_number(stdout, value);
-}
-
 void choices_add(struct choices *choices, const char *name)
 {
     for (size_t i = 0; i < choices->count; i++) {

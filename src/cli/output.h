@@ -1,4 +1,4 @@
-/* Printing a run's records on standard output, value by value, so that memory stays flat. */
+/* What the commands that print long listings have in common. */
 #ifndef ROUNDEL_CLI_OUTPUT_H
 #define ROUNDEL_CLI_OUTPUT_H
 
@@ -6,11 +6,6 @@
 
 /* STATUS_FAILED once a write has failed, so that a long listing can end early. */
 enum status output_check(struct error *err);
-
-/* As in base/cells.h. */
-const char *output_number(double value, char out[DOUBLE_TEXT_SIZE]);
-enum status output_json_text(const char *text, struct error *err);
-void output_json_number(double value);
 
 /* The first few distinct names of many, for a message that says which there are. Starts as zero. */
 struct choices {

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "cli/interrupt.h"
+#include "store/names.h"
 
 enum { METRICS_SHOWN = 4, BAR_CELLS = 24, BAR_EVERY_MS = 100 };
 enum { READER_POLL_MS = 100, PATIENCE_MS = 1000 };
@@ -253,11 +254,11 @@ static void summarize_models(struct progress *progress)
         progress->evaluation[0] != '\0') {
         say(progress, "Test:", progress->evaluation + 2);
     }
-    if (path_join(path, progress->dir, "model.safetensors", &ignored) == STATUS_OK) {
+    if (path_join(path, progress->dir, RUN_MODEL, &ignored) == STATUS_OK) {
         say(progress, "Model:", path);
     }
     if (standing->best_round > 0 &&
-        path_join(path, progress->dir, "best.safetensors", &ignored) == STATUS_OK) {
+        path_join(path, progress->dir, RUN_BEST, &ignored) == STATUS_OK) {
         text_append(text, sizeof text, "%s (round %u, %s %#.4g)", path, standing->best_round,
                     progress->job->rules.best.metric, standing->best_value);
         say(progress, "Best:", text);

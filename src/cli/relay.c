@@ -21,8 +21,7 @@ static enum status read_options(const struct args *args, struct relay_options *o
         return STATUS_OK;
     }
     options->listen = listen;
-    enum status status = endpoint_parse(args_option(args, "--listen"), listen, err);
-    return status == STATUS_OK ? status : FAIL(err, status, "--listen: %s", err->message);
+    return endpoint_parse_for("--listen", args_option(args, "--listen"), listen, err);
 }
 
 static enum status attend(struct relay *relay, struct progress *progress, struct error *err)
@@ -30,11 +29,7 @@ static enum status attend(struct relay *relay, struct progress *progress, struct
     struct endpoint bound = relay_endpoint(relay);
     char text[ENDPOINT_TEXT_SIZE];
     char where[64 + ENDPOINT_TEXT_SIZE] = "relaying on ";
-    if (bound.host[0] == '\0') {
-        text_append(where, sizeof where, "port %u of every interface", bound.port);
-    } else {
-        text_append(where, sizeof where, "%s", endpoint_format(&bound, text));
-    }
+    text_append(where, sizeof where, "%s", endpoint_describe(&bound, text));
     TRY(relay_start(relay, err));
     struct host host = host_from_hub(relay_hub(relay));
     progress_introduce(progress, &host, where);

@@ -3,19 +3,12 @@
 #include "cli/job_args.h"
 #include "cli/progress.h"
 
-static enum status parse_endpoint(const struct args *args, const char *flag, struct endpoint *out,
-                                  struct error *err)
-{
-    enum status status = endpoint_parse(args_option(args, flag), out, err);
-    return status == STATUS_OK ? status : FAIL(err, status, "%s: %s", flag, err->message);
-}
-
 /* The name that sites dial often belongs to a router, not to any interface of this machine. */
 static enum status choose_endpoint(const struct args *args, const struct job *job,
                                    struct endpoint *out, struct error *err)
 {
     if (args_option(args, "--listen") != NULL) {
-        return parse_endpoint(args, "--listen", out, err);
+        return endpoint_parse_for("--listen", args_option(args, "--listen"), out, err);
     }
     if (args_option(args, "--plain") != NULL) {
         return FAIL(err, STATUS_INVALID,
@@ -56,10 +49,8 @@ static enum status coordinate(struct hub *hub, const struct hub_options *options
         text_append(where, sizeof where, "the broker at %s%s", options->broker,
                     options->no_port ? "" : " and on ");
     }
-    if (!options->no_port && bound.host[0] == '\0') {
-        text_append(where, sizeof where, "port %u of every interface", bound.port);
-    } else if (!options->no_port) {
-        text_append(where, sizeof where, "%s", endpoint_format(&bound, text));
+    if (!options->no_port) {
+        text_append(where, sizeof where, "%s", endpoint_describe(&bound, text));
     }
     if (options->prometheus != NULL) {
         bound = *options->prometheus;
@@ -102,7 +93,8 @@ static enum status serve(const struct args *args, struct job *job, const char *d
     }
     TRY(choose_ways(args, &options, err));
     if (args_option(args, "--prometheus") != NULL) {
-        TRY(parse_endpoint(args, "--prometheus", &prometheus, err));
+        TRY(endpoint_parse_for("--prometheus", args_option(args, "--prometheus"), &prometheus,
+                               err));
         options.prometheus = &prometheus;
     }
     prepare_to_coordinate();

@@ -18,7 +18,7 @@ static bool has_ended(const char *dir)
         return false;
     }
     run_summary_clear(&summary);
-    return summary.state != RUN_WAITING && summary.state != RUN_RUNNING;
+    return run_state_is_over(summary.state);
 }
 
 /* Returns once this owner has let go, even if a supervisor has already started another. An owner

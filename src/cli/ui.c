@@ -60,10 +60,8 @@ static enum status run_ui(const struct args *args, struct error *err)
     const char *address = args_option(args, "--listen");
     size_t count = args_operand_count(args);
     struct endpoint listen;
-    enum status status = endpoint_parse(address != NULL ? address : USUAL_ADDRESS, &listen, err);
-    if (status != STATUS_OK) {
-        return FAIL(err, status, "--listen: %s", err->message);
-    }
+    TRY(endpoint_parse_for("--listen", address != NULL ? address : USUAL_ADDRESS, &listen, err));
+    enum status status = STATUS_OK;
     const char **roots = (const char **)calloc(count + 1, sizeof *roots);
     if (roots == NULL) {
         return FAIL_MEMORY(err);

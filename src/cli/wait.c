@@ -32,11 +32,6 @@ static enum status parse_timeout(const char *text, int64_t *out_ms, struct error
     return STATUS_OK;
 }
 
-static bool is_over(const struct run_summary *summary)
-{
-    return summary->state != RUN_WAITING && summary->state != RUN_RUNNING;
-}
-
 /* On success, `out_words` says how the run stands. */
 static enum status look(const char *dir, struct run_summary *out, struct error *out_words)
 {
@@ -84,7 +79,7 @@ static enum status run_wait(const struct args *args, struct error *err)
         if (summary.kind == FOLDER_INVITER && !live && waited_ms >= GRACE_MS) {
             return FAIL(err, STATUS_INVALID, "%s never ends: " INVITER_ADVICE, dir);
         }
-        if (is_over(&summary)) {
+        if (run_state_is_over(summary.state)) {
             if (!patient || (saw_it_live && !live)) {
                 return summary.state == RUN_FINISHED ? STATUS_OK : STATUS_FAILED;
             }
@@ -96,7 +91,7 @@ static enum status run_wait(const struct args *args, struct error *err)
             (void)fprintf(stderr, "%s\n", err->message);
             news_ms = waited_ms + NEWS_MS;
         }
-        if (live && (!is_over(&summary) || !saw_it_live)) {
+        if (live && (!run_state_is_over(summary.state) || !saw_it_live)) {
             saw_it_live = true;
             patience_ms = waited_ms + GRACE_MS;
         }

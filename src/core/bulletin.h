@@ -66,7 +66,7 @@ struct offer {
     char reason[REASON_SIZE]; /* Why it is unfit. */
 };
 
-enum following { FOLLOWS_NOBODY, FOLLOWS_YOU, FOLLOWS_ANOTHER, FOLLOWS_COUNT };
+enum following { FOLLOWS_NOBODY, FOLLOWS_YOU, FOLLOWS_ANOTHER };
 
 struct bulletin {
     struct process from;

@@ -2,14 +2,10 @@
  * the data or a slow link. */
 #include <stdlib.h>
 
+#include "base/bounds.h"
 #include "core/coordinator_state.h"
 
 enum { SHORTEST_MS = 60000, TIMES_THE_OTHERS = 20, TIMES_ITS_OWN = 4 };
-
-static int64_t larger(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
 
 int64_t deadline_of(const struct coordinator *core, const struct seat *seat)
 {
@@ -21,9 +17,9 @@ int64_t deadline_of(const struct coordinator *core, const struct seat *seat)
         return last_ms;
     }
     if (allowed_ms == 0) {
-        allowed_ms = larger(SHORTEST_MS,
-                            larger(TIMES_THE_OTHERS * core->typical_ms, TIMES_ITS_OWN * pace_ms));
-        allowed_ms = larger(allowed_ms, TIMES_ITS_OWN * core->rules.sync.interval_ms);
+        allowed_ms = max_i64(SHORTEST_MS,
+                             max_i64(TIMES_THE_OTHERS * core->typical_ms, TIMES_ITS_OWN * pace_ms));
+        allowed_ms = max_i64(allowed_ms, TIMES_ITS_OWN * core->rules.sync.interval_ms);
     }
     return seat->clock_ms + allowed_ms < last_ms ? seat->clock_ms + allowed_ms : last_ms;
 }
@@ -37,7 +33,7 @@ void deadline_on_report(struct coordinator *core, uint32_t site, const struct re
     if (report->result.kind == RESULT_UPDATE && member->timed_round != 0 &&
         report->result.round == member->timed_round) {
         int64_t took_ms = core->now_ms - member->timed_since_ms;
-        member->record.pace_ms = larger(1, larger(took_ms, member->record.pace_ms * 3 / 4));
+        member->record.pace_ms = max_i64(1, max_i64(took_ms, member->record.pace_ms * 3 / 4));
         member->dirty = true;
         member->timed_round = 0;
     }

@@ -23,7 +23,7 @@ struct decree_peer {
     bool voter;                       /* On the next decree. */
 };
 
-enum decree_kind { DECREE_PEERS, DECREE_ROUND, DECREE_EVALUATION, DECREE_ENDING, DECREE_COUNT };
+enum decree_kind { DECREE_PEERS, DECREE_ROUND, DECREE_EVALUATION, DECREE_ENDING };
 
 struct decree {
     uint64_t slot;        /* Counts a swarm's decisions from 1. */

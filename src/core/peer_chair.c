@@ -57,8 +57,7 @@ static void on_receive(struct contact *contact, const struct coordinator_action 
 /* A site's reports stop a little before its peer is taken for dead. */
 static bool tells_of_silence(const struct peer *core, const struct coordinator_action *action)
 {
-    static const char start[] = "silent for ";
-    return action->site != NO_SITE && strncmp(action->text, start, sizeof start - 1) == 0 &&
+    return action->site != NO_SITE && text_starts_with(action->text, "silent for ") &&
            core->now_ms - contact_of(core, action->site)->heard_ms >= SILENCE_MS / 2;
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "base/record_json.h"
 #include "core/peer_fields.h"
 #include "core/wire.h"
@@ -109,38 +110,29 @@ static const struct plain_field bulletin_fields[] = {
     {0},
 };
 
-/* Takes over both, either of which is NULL if memory was short. */
-static json_t *with(json_t *object, const char *key, json_t *value)
-{
-    if (json_object_set_new_nocheck(object, key, value) != 0) {
-        json_decref(object);
-        return NULL;
-    }
-    return object;
-}
-
 #define WITH_ANY(object, key, pointer, to_json)                                                    \
-    ((pointer) != NULL ? with((object), (key), to_json(pointer)) : (object))
+    ((pointer) != NULL ? json_with((object), (key), to_json(pointer)) : (object))
 
 static json_t *decree_to_json(const struct decree *decree)
 {
     json_t *json = plain_to_json(decree_fields, decree);
-    json = with(json, "run", checkpoint_to_json(&decree->run));
-    json = with(json, "tally", tally_to_json(&decree->tally));
-    json = with(json, "reason", json_string(decree->reason));
-    return with(
+    json = json_with(json, "run", checkpoint_to_json(&decree->run));
+    json = json_with(json, "tally", tally_to_json(&decree->tally));
+    json = json_with(json, "reason", json_string(decree->reason));
+    return json_with(
         json, "peers",
         plain_list_to_json(peer_fields, decree->peers, decree->peer_count, sizeof *decree->peers));
 }
 
 static json_t *plan_to_json(const struct plan *plan)
 {
-    json_t *json = with(plain_to_json(plan_fields, plan), "contributors",
-                        plain_list_to_json(contributor_fields, plan->contributors,
-                                           plan->contributor_count, sizeof *plan->contributors));
-    return with(json, "reducers",
-                plain_list_to_json(reducer_fields, plan->reducers, plan->reducer_count,
-                                   sizeof *plan->reducers));
+    json_t *json =
+        json_with(plain_to_json(plan_fields, plan), "contributors",
+                  plain_list_to_json(contributor_fields, plan->contributors,
+                                     plan->contributor_count, sizeof *plan->contributors));
+    return json_with(json, "reducers",
+                     plain_list_to_json(reducer_fields, plan->reducers, plan->reducer_count,
+                                        sizeof *plan->reducers));
 }
 
 static json_t *outlook_to_json(const struct outlook *outlook)
@@ -152,8 +144,8 @@ static json_t *outlook_to_json(const struct outlook *outlook)
             names = NULL;
         }
     }
-    json_t *json = with(plain_to_json(outlook_fields, outlook), "waiting_for", names);
-    return with(json, "why", json_string(outlook->why));
+    json_t *json = json_with(plain_to_json(outlook_fields, outlook), "waiting_for", names);
+    return json_with(json, "why", json_string(outlook->why));
 }
 
 json_t *bulletin_to_json(const struct bulletin *bulletin)

@@ -48,23 +48,14 @@ static json_t *evaluation_to_json(const struct evaluation *evaluation)
         metrics_to_json(&evaluation->metrics), "failure", text_to_json(evaluation->failure));
 }
 
-/* Adds a key that most runs have no use for. Takes over both values. */
-static json_t *with(json_t *message, const char *key, json_t *value)
-{
-    if (json_object_set_new(message, key, value) != 0) {
-        json_decref(message);
-        return NULL;
-    }
-    return message;
-}
-
 static json_t *with_progress(json_t *report, const struct headway *progress)
 {
     if (progress->examples == 0 && progress->per_s == 0) {
         return report;
     }
-    return with(report, "progress",
-                json_pack("{s:f, s:f}", "examples", progress->examples, "per_s", progress->per_s));
+    return json_with(
+        report, "progress",
+        json_pack("{s:f, s:f}", "examples", progress->examples, "per_s", progress->per_s));
 }
 
 static json_t *with_shifts(json_t *report, const struct shifts *shifts)
@@ -82,7 +73,7 @@ static json_t *with_shifts(json_t *report, const struct shifts *shifts)
             list = NULL;
         }
     }
-    return with(report, "shifts", list);
+    return json_with(report, "shifts", list);
 }
 
 static json_t *with_schedule(json_t *order, const struct schedule *schedule)
@@ -91,12 +82,12 @@ static json_t *with_schedule(json_t *order, const struct schedule *schedule)
     if (schedule->steps == 0 && schedule->examples == 0 && schedule->interval_ms == 0) {
         return order;
     }
-    return with(order, "schedule",
-                json_pack("{s:I, s:I, s:I, s:{s:f, s:f, s:I}}", "steps",
-                          (json_int_t)schedule->steps, "examples", (json_int_t)schedule->examples,
-                          "interval_ms", (json_int_t)schedule->interval_ms, "others", "examples",
-                          others->examples, "per_s", others->per_s, "unmeasured",
-                          (json_int_t)others->unmeasured));
+    return json_with(
+        order, "schedule",
+        json_pack("{s:I, s:I, s:I, s:{s:f, s:f, s:I}}", "steps", (json_int_t)schedule->steps,
+                  "examples", (json_int_t)schedule->examples, "interval_ms",
+                  (json_int_t)schedule->interval_ms, "others", "examples", others->examples,
+                  "per_s", others->per_s, "unmeasured", (json_int_t)others->unmeasured));
 }
 
 json_t *report_to_json(const struct report *report)
@@ -110,7 +101,7 @@ json_t *report_to_json(const struct report *report)
         evaluation_to_json(&report->evaluation), "farewell", farewells[report->farewell], "reason",
         text_to_json(report->reason), "trace", text_to_json(report->trace));
     if (report->invites != 0) {
-        json = with(json, "invites", json_integer((json_int_t)report->invites));
+        json = json_with(json, "invites", json_integer((json_int_t)report->invites));
     }
     return with_progress(with_shifts(json, &report->shifts), &report->progress);
 }
@@ -127,7 +118,7 @@ json_t *order_to_json(const struct order *order)
         "pause_ms", (json_int_t)order->pause_ms, "rejection", text_to_json(order->rejection), "why",
         order->why);
     if (order->due_ms != 0) {
-        json = with(json, "due_ms", json_integer(order->due_ms));
+        json = json_with(json, "due_ms", json_integer(order->due_ms));
     }
     return with_schedule(json, &order->schedule);
 }

@@ -28,7 +28,7 @@ const struct name_list *columns_wanted(const struct data_request *request)
 static bool is_numbered(const char *key, const char *prefix)
 {
     uint64_t number;
-    return strncmp(key, prefix, strlen(prefix)) == 0 && text_to_u64(key + strlen(prefix), &number);
+    return text_starts_with(key, prefix) && text_to_u64(key + strlen(prefix), &number);
 }
 
 static void write_key(char *key, const char *title)

@@ -23,18 +23,12 @@ struct search {
     bool gave_up;   /* At LIMIT_TITLE_ROWS. */
 };
 
-static bool is_number(const char *cell)
-{
-    double value;
-    return number_parse(cell, DECIMAL_POINT, &value) || number_parse(cell, DECIMAL_COMMA, &value);
-}
-
 static bool is_word(const char *cell)
 {
     for (const char *at = cell; *at != '\0'; at++) {
         unsigned char byte = (unsigned char)*at;
         if (byte >= 0x80 || ((byte | 0x20) >= 'a' && (byte | 0x20) <= 'z')) {
-            return !is_number(cell);
+            return !number_parses(cell);
         }
     }
     return false;
@@ -61,7 +55,7 @@ static bool has_value(const struct csv_reader *reader)
 {
     for (size_t i = 0; i < reader->used; i++) {
         double truth;
-        if (is_number(csv_cell(reader, i)) || number_parse_truth(csv_cell(reader, i), &truth)) {
+        if (number_parses(csv_cell(reader, i)) || number_parse_truth(csv_cell(reader, i), &truth)) {
             return true;
         }
     }
@@ -136,7 +130,7 @@ static enum status skip_titles(const char *name, struct csv_reader *reader, cons
         TRY(csv_read_row(reader, err));
         size_t numbers = 0;
         for (size_t i = 0; i < reader->used; i++) {
-            numbers += is_number(csv_cell(reader, i));
+            numbers += number_parses(csv_cell(reader, i));
         }
         if (numbers > most_numbers && csv_cell(reader, 0)[0] != '#') {
             most_numbers = numbers;

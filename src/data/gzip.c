@@ -4,13 +4,9 @@
 #include <zlib.h>
 
 #include "base/array.h"
+#include "base/bounds.h"
 #include "base/limits.h"
 #include "base/text.h"
-
-static uint64_t smaller(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
 
 enum status unpack_check_ratio(const char *name, uint64_t packed_bytes, uint64_t unpacked_bytes,
                                const char *remedy, struct error *err)
@@ -35,12 +31,12 @@ enum status gzip_unpack(const char *name, const uint8_t *bytes, size_t size, uin
     out->size = 0;
     enum status status = STATUS_OK;
     while (status == STATUS_OK && result == Z_OK && out->size < most_bytes) {
-        size_t room = smaller(most_bytes - out->size, 256 * KIB);
+        size_t room = min_u64(most_bytes - out->size, 256 * KIB);
         if (!array_reserve(&out->bytes, &out->capacity, out->size + room, 1)) {
             result = Z_MEM_ERROR;
             break;
         }
-        stream.avail_in = (uInt)smaller((uint64_t)(end - stream.next_in), GIB);
+        stream.avail_in = (uInt)min_u64((uint64_t)(end - stream.next_in), GIB);
         stream.next_out = (Bytef *)out->bytes + out->size;
         stream.avail_out = (uInt)room;
         result = inflate(&stream, Z_NO_FLUSH);

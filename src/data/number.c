@@ -25,7 +25,7 @@ static bool is_word(const char *cell, const char *word)
 static size_t prefix_length(const char *text, const char *const *choices, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        if (text[0] == choices[i][0] && strncmp(text, choices[i], strlen(choices[i])) == 0) {
+        if (text[0] == choices[i][0] && text_starts_with(text, choices[i])) {
             return strlen(choices[i]);
         }
     }
@@ -147,4 +147,10 @@ bool number_is_missing(const char *cell)
 bool number_fits_float(double value)
 {
     return fabs(value) < 0x1.ffffffp127; /* From here on it rounds to infinity. */
+}
+
+bool number_parses(const char *cell)
+{
+    double value;
+    return number_parse(cell, DECIMAL_POINT, &value) || number_parse(cell, DECIMAL_COMMA, &value);
 }

@@ -29,4 +29,7 @@ bool number_is_missing(const char *cell);
 /* Whether `value` is finite also as a float. */
 bool number_fits_float(double value);
 
+/* With either decimal mark. */
+bool number_parses(const char *cell);
+
 #endif

@@ -29,12 +29,6 @@ static enum status decode(struct sheet *sheet, const uint8_t *bytes, size_t size
     return encoding_decode(sheet->name, bytes, size, &sheet->text, err);
 }
 
-static bool is_number(const char *cell)
-{
-    double value;
-    return number_parse(cell, DECIMAL_POINT, &value) || number_parse(cell, DECIMAL_COMMA, &value);
-}
-
 enum status sheet_open(struct sheet *sheet, const char *name, const uint8_t *bytes, size_t size,
                        const char *likely, bool bare, struct error *err)
 {
@@ -46,7 +40,7 @@ enum status sheet_open(struct sheet *sheet, const char *name, const uint8_t *byt
     if (bare) {
         bool found;
         bool plain = sheet_next(sheet, &found, err) == STATUS_OK && found &&
-                     is_number(csv_cell(&sheet->row, 0));
+                     number_parses(csv_cell(&sheet->row, 0));
         sheet->row.next = sheet->body;
         if (plain) {
             return STATUS_OK;

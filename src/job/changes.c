@@ -50,16 +50,6 @@ static enum status read_value(struct change *change, const char *text)
                          "or '{name: fedprox, mu: 0.1}', and put odd text in double quotes");
 }
 
-static const struct section *section_below(const struct section *section, const char *key)
-{
-    for (size_t i = 0; section != NULL && i < section->count; i++) {
-        if (strcmp(section->fields[i].key, key) == 0) {
-            return section->fields[i].section;
-        }
-    }
-    return NULL;
-}
-
 /* A map or list like `node`, which may be absent, or stand for a map as `strategy: median` does. */
 static enum status open_copy(struct change *change, const struct node *node,
                              const struct section *section, struct node **out)
@@ -132,8 +122,9 @@ static enum status descend(struct change *change, const char *path, unsigned dep
     }
     *node = copy;
     if (path[length] == '.') {
+        const struct field *field = field_find(section, part);
         const struct section *below =
-            copy->kind == NODE_LIST ? section : section_below(section, part);
+            copy->kind == NODE_LIST ? section : (field != NULL ? field->section : NULL);
         return descend(change, path + length + 1, depth + 1, below, &entry->value);
     }
     *entry = (struct entry){entry->key, LINE_OF_CHANGE, change->value};

@@ -172,8 +172,7 @@ static void caution_of_slips(struct reader *reader, const struct node *root)
                       "the run gives up after %s without a round, before this \"deadline\"; raise "
                       "\"give_up\"",
                       duration_format(job->rules.give_up_ms, give_up));
-    } else if (strcmp(job->endpoint.host, "0.0.0.0") == 0 ||
-               strcmp(job->endpoint.host, "::") == 0) {
+    } else if (endpoint_is_everywhere(&job->endpoint)) {
         tree_complain(reader->tree, key_line(root, "address"), &job->caution,
                       "\"address\" is what sites dial, and no other machine can dial %s; give the "
                       "coordinator's name",

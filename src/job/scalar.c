@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "job/tree.h"
 
 #define DIGITS "0123456789"
@@ -13,11 +14,6 @@ enum { NUMBER_TEXT_SIZE = 400 }; /* Holds the largest double, written out. */
 static bool is_any(const char *text, const char *lower, const char *title, const char *upper)
 {
     return strcmp(text, lower) == 0 || strcmp(text, title) == 0 || strcmp(text, upper) == 0;
-}
-
-static bool is_only(const char *text, const char *letters)
-{
-    return text[0] != '\0' && text[strspn(text, letters)] == '\0';
 }
 
 /* Drops underscores that group thousands, as in 1_000. Others, as in 2024_01, mark a name. */
@@ -50,11 +46,11 @@ static void resolve_number(struct node *node)
         return;
     }
     const char *magnitude = text + (text[0] == '-' || text[0] == '+');
-    if (is_only(magnitude, DIGITS)) {
+    if (text_consists_of(magnitude, DIGITS)) {
         set_integer(node, text, 10);
-    } else if (strncmp(text, "0o", 2) == 0 && is_only(text + 2, "01234567")) {
+    } else if (strncmp(text, "0o", 2) == 0 && text_consists_of(text + 2, "01234567")) {
         set_integer(node, text + 2, 8);
-    } else if (strncmp(text, "0x", 2) == 0 && is_only(text + 2, DIGITS "abcdefABCDEF")) {
+    } else if (strncmp(text, "0x", 2) == 0 && text_consists_of(text + 2, DIGITS "abcdefABCDEF")) {
         set_integer(node, text + 2, 16);
     } else if (is_any(magnitude, ".inf", ".Inf", ".INF")) {
         node->kind = NODE_REAL;
@@ -62,7 +58,7 @@ static void resolve_number(struct node *node)
     } else if (is_any(text, ".nan", ".NaN", ".NAN")) {
         node->kind = NODE_REAL;
         node->real = NAN;
-    } else if (is_only(text, DIGITS "+-.eE") && text_to_double(text, &node->real)) {
+    } else if (text_consists_of(text, DIGITS "+-.eE") && text_to_double(text, &node->real)) {
         node->kind = isfinite(node->real) ? NODE_REAL : NODE_OVERFLOW;
     }
 }
@@ -96,6 +92,7 @@ const char *node_doubt(const struct node *node)
     if (strcmp(text, "None") == 0) {
         return "null";
     }
-    bool numeric = is_only(text + (text[0] == '-'), DIGITS ",.") && strchr(text, ',') != NULL;
+    bool numeric =
+        text_consists_of(text + (text[0] == '-'), DIGITS ",.") && strchr(text, ',') != NULL;
     return numeric ? "a number without commas, or a list in brackets" : NULL;
 }

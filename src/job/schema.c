@@ -110,9 +110,9 @@ enum status slot_read_entry(struct reader *reader, struct slot *slot, const stru
     return slot_put(reader, slot, entry->key, child.canonical);
 }
 
-static const struct field *field_find(const struct section *section, const char *key)
+const struct field *field_find(const struct section *section, const char *key)
 {
-    for (size_t i = 0; i < section->count; i++) {
+    for (size_t i = 0; section != NULL && i < section->count; i++) {
         if (strcmp(section->fields[i].key, key) == 0) {
             return &section->fields[i];
         }

@@ -71,6 +71,9 @@ extern const struct section swarm_section;
 extern const struct section simulation_section;
 extern const struct section compression_section;
 
+/* NULL if there is no such row, or no section. */
+const struct field *field_find(const struct section *section, const char *key);
+
 /* Readers, with what they write. */
 enum status read_section(struct reader *reader, struct slot *slot);
 enum status read_switch(struct reader *reader, struct slot *slot); /* Or true, for its defaults. */
@@ -133,6 +136,9 @@ void slot_complain(struct reader *reader, const struct slot *slot, const char *a
 /* Finds the slot's value among `names`, or refuses it, listing them. */
 enum status slot_choose(struct reader *reader, const struct slot *slot, const char *const *names,
                         size_t count, size_t *out);
+
+/* Likewise, among the `choices` of its row. */
+enum status slot_find_choice(struct reader *reader, const struct slot *slot, size_t *out);
 
 /* These take over `json`, which is NULL if memory was short. */
 enum status slot_keep(struct reader *reader, struct slot *slot, json_t *json);

@@ -97,10 +97,9 @@ static enum status read_weights(struct reader *reader, struct slot *slot)
  */
 static enum status read_average(struct reader *reader, struct slot *slot)
 {
-    static const char *const choices[] = {"weights", "gradients"};
     struct job *job = reader->job;
     size_t index = 0;
-    TRY(slot_choose(reader, slot, choices, COUNT_OF(choices), &index));
+    TRY(slot_find_choice(reader, slot, &index));
     if (index == 0) {
         return STATUS_OK;
     }
@@ -117,7 +116,7 @@ static enum status read_average(struct reader *reader, struct slot *slot)
                       job->method.strategy->name);
     }
     job->method.gradients = true;
-    return slot_keep(reader, slot, json_string(choices[index]));
+    return slot_keep(reader, slot, json_string(slot->field->choices[index]));
 }
 
 static enum status finish_sync(struct reader *reader, struct slot *slot)
@@ -158,7 +157,7 @@ static const struct field sync_fields[] = {
      .section = &adaptive_section,
      .obstacle = needs_steps_and_evaluation},
     {.key = "weights", .read = read_weights},
-    {.key = "average", .read = read_average},
+    {.key = "average", .read = read_average, CHOICES("weights", "gradients")},
 };
 const struct section sync_section = {FIELDS(sync_fields), .finish = finish_sync};
 

@@ -111,15 +111,20 @@ enum status read_duration(struct reader *reader, struct slot *slot)
     return slot_keep(reader, slot, json_string(text));
 }
 
-static enum status choose(struct reader *reader, struct slot *slot, size_t *out)
+enum status slot_find_choice(struct reader *reader, const struct slot *slot, size_t *out)
 {
     const struct field *field = slot->field;
     size_t count = 0;
     while (field->choices[count] != NULL) {
         count++;
     }
-    TRY(slot_choose(reader, slot, field->choices, count, out));
-    return slot_keep(reader, slot, json_string(field->choices[*out]));
+    return slot_choose(reader, slot, field->choices, count, out);
+}
+
+static enum status choose(struct reader *reader, struct slot *slot, size_t *out)
+{
+    TRY(slot_find_choice(reader, slot, out));
+    return slot_keep(reader, slot, json_string(slot->field->choices[*out]));
 }
 
 enum status read_word(struct reader *reader, struct slot *slot)

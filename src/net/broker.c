@@ -251,7 +251,7 @@ static void on_log(struct mosquitto *client, void *context, int level, const cha
     const char *last = strrchr(line, ':');
     if (level == MOSQ_LOG_ERR && broker->tls_detail[0] == '\0' && last != NULL) {
         char *detail = broker->tls_detail;
-        bool is_own = strncmp(line, "Error: ", strlen("Error: ")) == 0;
+        bool is_own = text_starts_with(line, "Error: ");
         text_copy(detail, sizeof broker->tls_detail, is_own ? line + strlen("Error: ") : last + 1);
         size_t length = strlen(detail);
         if (length > 0 && detail[length - 1] == '.') {

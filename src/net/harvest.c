@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/thread.h"
@@ -100,11 +101,6 @@ void harvest_destroy(struct harvest *harvest)
     }
 }
 
-static uint64_t smaller(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 static uint64_t span_size(struct span span)
 {
     return span.end - span.start;
@@ -151,7 +147,7 @@ static struct span stretch_find(const struct harvest *harvest, struct span withi
                 continue;
             }
             if (claim.start > gap.start) {
-                gap.end = smaller(gap.end, claim.start);
+                gap.end = min_u64(gap.end, claim.start);
             } else if (claim.end > start) {
                 start = claim.end;
             }
@@ -175,7 +171,7 @@ static uint64_t fair_share(const struct harvest *harvest)
     if (hands <= 1 && harvest->next_source == harvest->source_count) {
         return harvest->size;
     }
-    uint64_t share = (harvest->size - smaller(taken, harvest->size)) / (hands + 1);
+    uint64_t share = (harvest->size - min_u64(taken, harvest->size)) / (hands + 1);
     return share > SMALLEST_SHARE_BYTES ? share - share % (4 * KIB) : SMALLEST_SHARE_BYTES;
 }
 
@@ -199,7 +195,7 @@ static struct span stretch_overdue(const struct hand *hand, int64_t now_ms)
 static struct span claim_choose(struct hand *hand, int64_t now_ms)
 {
     struct harvest *harvest = hand->harvest;
-    uint64_t most = smaller(hand->pace.range_bytes, LARGEST_RANGE_BYTES);
+    uint64_t most = min_u64(hand->pace.range_bytes, LARGEST_RANGE_BYTES);
     struct span span = {0, 0};
     if (harvest->doubted) {
         if (harvest->witness == NULL) {
@@ -212,12 +208,12 @@ static struct span claim_choose(struct hand *hand, int64_t now_ms)
     } else {
         span = stretch_find(harvest, (struct span){0, harvest->size}, INT64_MIN);
         if (span_size(span) > 0) {
-            most = smaller(most, fair_share(harvest));
+            most = min_u64(most, fair_share(harvest));
         } else {
             span = stretch_overdue(hand, now_ms);
         }
     }
-    span.end = span.start + smaller(span_size(span), most);
+    span.end = span.start + min_u64(span_size(span), most);
     return span;
 }
 
@@ -351,7 +347,7 @@ static void *hand_main(void *argument)
 {
     struct hand *hand = argument;
     struct harvest *harvest = hand->harvest;
-    char *memory = malloc(smaller(harvest->size, LARGEST_RANGE_BYTES));
+    char *memory = malloc(min_u64(harvest->size, LARGEST_RANGE_BYTES));
     pthread_mutex_lock(&harvest->mutex);
     while (!harvest->over && harvest->next_source < harvest->source_count) {
         struct error err;

@@ -1,5 +1,6 @@
 #include "net/pace.h"
 
+#include "base/bounds.h"
 #include "base/limits.h"
 
 #define FIRST_RANGE_BYTES (256 * KIB)
@@ -8,14 +9,9 @@
 #define GROWTH 8
 #define STREAK_TO_FORGIVE 16
 
-static uint64_t at_most(uint64_t bytes, uint64_t limit)
-{
-    return bytes < limit ? bytes : limit;
-}
-
 static void pace_set(struct pace *pace, uint64_t bytes)
 {
-    bytes = at_most(bytes, at_most(pace->allowed_bytes, pace->wary_bytes));
+    bytes = min_u64(bytes, min_u64(pace->allowed_bytes, pace->wary_bytes));
     bytes -= bytes % (4 * KIB); /* Whole pages keep the receiver's writes aligned. */
     pace->range_bytes = bytes > SMALLEST_RANGE_BYTES ? bytes : SMALLEST_RANGE_BYTES;
 }
@@ -32,13 +28,13 @@ void pace_arrived(struct pace *pace, uint64_t bytes, int64_t took_ms)
         return; /* A short range measures the delay, not the speed. */
     }
     if (full && ++pace->streak >= STREAK_TO_FORGIVE) {
-        pace->wary_bytes = at_most(2 * pace->wary_bytes, LIMIT_RANGE_BYTES);
+        pace->wary_bytes = min_u64(2 * pace->wary_bytes, LIMIT_RANGE_BYTES);
         pace->streak = 0;
     }
     uint64_t fitting = bytes * RANGE_TARGET_MS / (uint64_t)(took_ms > 0 ? took_ms : 1);
     /* Not below half, so that one pause, or a long round trip, does not make ranges tiny. */
     pace_set(pace, fitting < pace->range_bytes / 2 ? pace->range_bytes / 2
-                                                   : at_most(fitting, GROWTH * bytes));
+                                                   : min_u64(fitting, GROWTH * bytes));
 }
 
 void pace_stalled(struct pace *pace, uint64_t bytes)

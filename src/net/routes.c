@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "net/http.h"
 #include "net/range.h"
 #include "net/worker.h"
@@ -339,8 +340,7 @@ static void request_start(struct request *request, struct MHD_Connection *connec
     if (is_post && strcmp(path, PATH_MESSAGE) == 0) {
         request->route = ROUTE_MESSAGE;
         start_proven(request, connection, method, path);
-    } else if ((is_get || strcmp(method, "PUT") == 0) &&
-               strncmp(path, PATH_BLOB, strlen(PATH_BLOB)) == 0 &&
+    } else if ((is_get || strcmp(method, "PUT") == 0) && text_starts_with(path, PATH_BLOB) &&
                digest_parse(path + strlen(PATH_BLOB), &digest)) {
         request->route = is_get ? ROUTE_GET : ROUTE_PUT;
         start_proven(request, connection, method, path);

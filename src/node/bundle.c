@@ -18,7 +18,7 @@ static enum status open_in_memory(struct bundle *bundle, struct blob *blob, cons
     }
     for (size_t i = 0; i < total; i++) {
         const struct tensor *tensor = manifest_at(opened.manifest, i);
-        if (strncmp(tensor->name, prefix, strlen(prefix)) == 0) {
+        if (text_starts_with(tensor->name, prefix)) {
             opened.arrays[opened.count++] = (struct named_array){
                 tensor->name + strlen(prefix), tensor->dtype, tensor->shape, tensor->rank,
                 (const char *)blob_memory(blob) + tensor->offset};
@@ -106,7 +106,7 @@ size_t bundle_copy_others(const struct bundle *from, const char *prefix, struct 
 {
     size_t count = 0;
     for (size_t i = 0; i < from->count; i++) {
-        if (strncmp(from->arrays[i].name, prefix, strlen(prefix)) != 0) {
+        if (!text_starts_with(from->arrays[i].name, prefix)) {
             out[count++] = from->arrays[i];
         }
     }

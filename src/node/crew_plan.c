@@ -73,11 +73,6 @@ enum status crew_check(const struct crew_options *options, const struct logger *
     return site_data_check(job, options->dir, logger, err);
 }
 
-static bool assigns(const char *variable, const char *prefix)
-{
-    return strncmp(variable, prefix, strlen(prefix)) == 0;
-}
-
 /* A worker is no rank. If it thought so, a library such as Lightning would look for the others. */
 static bool is_for_ranks(const char *variable)
 {
@@ -85,7 +80,7 @@ static bool is_for_ranks(const char *variable)
         worker_prefix,         "OMPI_", "PMIX_", "PMI_", "SLURM_NTASKS", "SLURM_PROCID",
         "SLURM_STEP_NUM_TASKS"};
     for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        if (assigns(variable, prefixes[i])) {
+        if (text_starts_with(variable, prefixes[i])) {
             return true;
         }
     }
@@ -126,7 +121,8 @@ static enum status plan_environment(struct crew_plan *plan, uint32_t sites, stru
     char **next = plan->environment;
     bool is_worker = plan->worker_variable[0] != '\0';
     for (size_t i = 0; i < inherited; i++) {
-        if (!assigns(environ[i], invite_prefix) && !assigns(environ[i], no_proxy_prefix) &&
+        if (!text_starts_with(environ[i], invite_prefix) &&
+            !text_starts_with(environ[i], no_proxy_prefix) &&
             !(is_worker && is_for_ranks(environ[i]))) {
             *next++ = environ[i];
         }

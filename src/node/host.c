@@ -14,8 +14,7 @@ enum status host_check_quorum(const struct job *job, struct error *err)
                ? STATUS_OK
                : FAIL(err, STATUS_INVALID,
                       "\"quorum\" is %u, but this run has %u site%s; lower it, or start a new run "
-                      "with "
-                      "--dir",
+                      "with --dir",
                       rules->quorum, rules->sites, rules->sites == 1 ? "" : "s");
 }
 

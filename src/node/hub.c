@@ -279,7 +279,7 @@ enum status hub_start(struct hub *hub, struct error *err)
     uint32_t turn;
     unsigned processors = thread_processors();
     TRY(begin(hub, &turn, err));
-    TRY(journal_open(hub->dir, &(struct logger){hub_show, hub}, &hub->journal, err));
+    TRY(journal_open(hub->dir, &(struct logger){notices_log, &hub->notices}, &hub->journal, err));
     TRY(hub_open_tracker(hub, err));
     hub->watch = hub->driver == NULL ? watch_open(hub->dir) : NULL;
     own_code_set_logger(hub->own_code, &(struct logger){hub_log, hub});

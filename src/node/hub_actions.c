@@ -14,19 +14,9 @@ void hub_log_quietly(void *context, enum log_level level, const char *site, cons
 
 void hub_log(void *context, enum log_level level, const char *site, const char *line)
 {
-    hub_log_quietly(context, level, site, line);
-    hub_show(context, level, site, line);
-}
-
-void hub_show(void *context, enum log_level level, const char *site, const char *line)
-{
     struct hub *hub = context;
-    struct notice *notice = notice_create(NOTICE_LOG, line);
-    if (notice != NULL) {
-        notice->level = level;
-        text_copy(notice->site, sizeof notice->site, site != NULL ? site : "");
-    }
-    notices_add(&hub->notices, notice);
+    hub_log_quietly(hub, level, site, line);
+    notices_log(&hub->notices, level, site, line);
 }
 
 enum status hub_reserve_slots(struct hub *hub, size_t count, struct error *err)

@@ -3,6 +3,7 @@
  *   hub.c          opening, closing, and the timer
  *   hub_actions.c  stepping the core and doing what it says
  *   hub_buffers.c  the models and commits of an asynchronous run
+ *   hub_feeds.c    what the sites log
  *   hub_gauges.c   what Prometheus reads
  *   hub_relays.c   who is a relay, and who is below it
  *   hub_service.c  what the transport asks
@@ -129,10 +130,9 @@ struct hub {
     struct error end_reason;
 };
 
-/* Loggers for any thread, with or without the lock: to the run's log, to the terminal, or both.
+/* Loggers for any thread, with or without the lock: to the run's log, or to the terminal too.
  * `context` is the hub. */
 void hub_log_quietly(void *context, enum log_level level, const char *site, const char *line);
-void hub_show(void *context, enum log_level level, const char *site, const char *line);
 void hub_log(void *context, enum log_level level, const char *site, const char *line);
 
 /* A page's `render`. */

@@ -29,13 +29,8 @@ static const struct local_peer *culprit(const struct rules *rules, const struct 
 
 static bool has_left(const struct decree *decree, const struct local_peer *peer)
 {
-    for (size_t i = 0; i < decree->run.members.count; i++) {
-        const struct member_record *member = &decree->run.members.items[i];
-        if (member->left && strcmp(member->name, peer->name) == 0) {
-            return true;
-        }
-    }
-    return peer->revoked || (peer->exited && !peer->failed);
+    const struct member_record *member = decree_member(decree, peer->name);
+    return (member != NULL && member->left) || peer->revoked || (peer->exited && !peer->failed);
 }
 
 /* As docs/rounds.md has it, before anybody skips. 0 if the peers can reach it, or will finish. */

@@ -217,12 +217,8 @@ static void site_exited(void *self, const struct site_exit *exit)
     }
     swarm->exits++;
     swarm->changed_ms = clock_now_ms();
-    struct notice *notice =
-        peer->failed && !peer->revoked ? notice_create(NOTICE_LOG, peer->how) : NULL;
-    if (notice != NULL) {
-        notice->level = LOG_WARNING;
-        text_copy(notice->site, sizeof notice->site, exit->name);
-        notices_add(&swarm->notices, notice);
+    if (peer->failed && !peer->revoked) {
+        notices_log(&swarm->notices, LOG_WARNING, exit->name, peer->how);
         peer_node_record_output(swarm->node, exit->name, peer->how);
     }
 }

@@ -53,6 +53,16 @@ void notices_add(struct notices *notices, struct notice *notice)
     notice_destroy(notice);
 }
 
+void notices_log(void *context, enum log_level level, const char *site, const char *line)
+{
+    struct notice *notice = notice_create(NOTICE_LOG, line);
+    if (notice != NULL) {
+        notice->level = level;
+        text_copy(notice->site, sizeof notice->site, site != NULL ? site : "");
+    }
+    notices_add(context, notice);
+}
+
 void notices_close(struct notices *notices)
 {
     pthread_mutex_lock(&notices->lock);

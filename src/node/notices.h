@@ -49,6 +49,9 @@ void notices_clear(struct notices *notices);
  */
 void notices_add(struct notices *notices, struct notice *notice);
 
+/* A logger's `write`, whose context is the notices. */
+void notices_log(void *context, enum log_level level, const char *site, const char *line);
+
 /* From now on notices_take does not wait. */
 void notices_close(struct notices *notices);
 

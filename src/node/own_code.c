@@ -7,6 +7,7 @@
 
 #include "base/json_text.h"
 #include "base/space.h"
+#include "base/text.h"
 #include "node/own_child.h"
 
 /* The numbers equal those of own_host.py. */
@@ -107,7 +108,7 @@ static enum status send_extras_as(struct own_code *code, const struct update *up
     const struct manifest *all = update_contents(update, &blob);
     for (size_t i = 0; i < manifest_count(all); i++) {
         const struct tensor *tensor = manifest_at(all, i);
-        if (strncmp(tensor->name, EXTRA_PREFIX, strlen(EXTRA_PREFIX)) == 0) {
+        if (text_starts_with(tensor->name, EXTRA_PREFIX)) {
             TRY(manifest_add(extras, tensor->name, tensor->dtype, tensor->shape, tensor->rank,
                              err));
         }

@@ -12,21 +12,11 @@ void node_log_quietly(void *context, enum log_level level, const char *site, con
     }
 }
 
-void node_show(void *context, enum log_level level, const char *site, const char *line)
-{
-    struct peer_node *node = context;
-    struct notice *notice = notice_create(NOTICE_LOG, line);
-    if (notice != NULL) {
-        notice->level = level;
-        text_copy(notice->site, sizeof notice->site, site != NULL ? site : "");
-    }
-    notices_add(&node->notices, notice);
-}
-
 void node_log(void *context, enum log_level level, const char *site, const char *line)
 {
-    node_log_quietly(context, level, site, line);
-    node_show(context, level, site, line);
+    struct peer_node *node = context;
+    node_log_quietly(node, level, site, line);
+    notices_log(&node->notices, level, site, line);
 }
 
 enum status node_contact(struct peer_node *node, uint32_t number, struct contact **out,
@@ -74,7 +64,7 @@ void node_check_over(struct peer_node *node)
     pthread_cond_signal(&node->wake_steward);
 }
 
-void node_end(struct peer_node *node, enum run_state state, const char *reason)
+static void node_end(struct peer_node *node, enum run_state state, const char *reason)
 {
     if (node->ending) {
         return;

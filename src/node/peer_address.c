@@ -2,19 +2,6 @@
 
 #include "node/peer_state.h"
 
-static enum status parse(const char *what, const char *text, struct endpoint *out,
-                         struct error *err)
-{
-    enum status status = endpoint_parse(text, out, err);
-    return status == STATUS_OK ? status : FAIL(err, status, "%s: %s", what, err->message);
-}
-
-static bool is_everywhere(const struct endpoint *endpoint)
-{
-    const char *host = endpoint->host;
-    return host[0] == '\0' || strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0;
-}
-
 const char *node_address_in_job(const struct peer_node *node)
 {
     for (size_t i = 0; i < node->terms.founder_count; i++) {
@@ -34,15 +21,15 @@ enum status node_take_address(struct peer_node *node, const struct peer_node_opt
     }
     struct endpoint dialled;
     struct endpoint bound;
-    TRY(known != NULL ? parse("advertise", known, &dialled, err)
-                      : parse("listen", options->listen, &dialled, err));
-    if (known != NULL && (is_everywhere(&dialled) || dialled.port == 0)) {
+    TRY(known != NULL ? endpoint_parse_for("advertise", known, &dialled, err)
+                      : endpoint_parse_for("listen", options->listen, &dialled, err));
+    if (known != NULL && (endpoint_is_everywhere(&dialled) || dialled.port == 0)) {
         return FAIL(err, STATUS_INVALID,
                     "advertise: no peer can dial %s; give this machine's name or address, and a "
                     "port",
                     known);
     }
-    if (is_everywhere(&dialled)) {
+    if (endpoint_is_everywhere(&dialled)) {
         return FAIL(err, STATUS_INVALID,
                     "listening on %s does not tell the other peers what to dial; also give "
                     "advertise, as THIS-HOST:%u",
@@ -50,7 +37,7 @@ enum status node_take_address(struct peer_node *node, const struct peer_node_opt
     }
     bound = dialled;
     if (options->listen != NULL) {
-        TRY(parse("listen", options->listen, &bound, err));
+        TRY(endpoint_parse_for("listen", options->listen, &bound, err));
     } else if (!endpoint_is_loopback(&bound)) {
         bound.host[0] = '\0'; /* The name that others dial often belongs to a router. */
     }

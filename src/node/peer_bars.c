@@ -5,6 +5,7 @@
 
 #include "base/json_text.h"
 #include "node/peer_state.h"
+#include "node/run_setup.h"
 #include "store/bars.h"
 #include "store/peer_files.h"
 
@@ -13,17 +14,11 @@ static uint64_t bar_of(const json_t *bars, const char *name)
     return (uint64_t)json_integer_value(json_object_get(bars, name));
 }
 
-/* Invites have even serials, so only a revocation sets an odd bar. */
-static bool is_revocation(uint64_t bar)
-{
-    return bar % 2 == 1;
-}
-
 static enum status fail_barred(const char *name, uint64_t bar, struct error *err)
 {
     return FAIL(err, STATUS_REFUSED,
                 "the invite of %s has been %s; ask the run's operator for a new one", name,
-                is_revocation(bar) ? "revoked" : "replaced by a newer one");
+                serial_is_revocation(bar) ? "revoked" : "replaced by a newer one");
 }
 
 enum status node_check_own_invite(const struct peer_node *node, struct error *err)
@@ -40,7 +35,7 @@ enum status node_check_own_invite(const struct peer_node *node, struct error *er
 static void enforce(struct peer_node *node, struct contact *contact)
 {
     uint64_t bar = bar_of(node->bars, contact->name);
-    bool barred = contact->serial < bar && (contact->serial > 0 || is_revocation(bar));
+    bool barred = contact->serial < bar && (contact->serial > 0 || serial_is_revocation(bar));
     if (barred && !contact->barred) {
         node->review_sessions = true;
         if (contact->moving != NULL) {
@@ -48,7 +43,7 @@ static void enforce(struct peer_node *node, struct contact *contact)
         }
     }
     contact->barred = barred;
-    bool revoked = barred && is_revocation(bar);
+    bool revoked = barred && serial_is_revocation(bar);
     bool is_news = revoked && !contact->revoked;
     contact->revoked = revoked;
     if (is_news) {

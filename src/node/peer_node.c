@@ -325,7 +325,8 @@ static void review_record(void *node)
 enum status peer_node_start(struct peer_node *node, struct error *err)
 {
     static void *(*const mains[THREAD_COUNT])(void *) = {node_scout_main, timer_main, steward_main};
-    TRY(journal_open(node->dir, &(struct logger){node_show, node}, &node->journal, err));
+    TRY(journal_open(node->dir, &(struct logger){notices_log, &node->notices}, &node->journal,
+                     err));
     node->watch = watch_open(node->dir);
     TRY(pool_create(1, &node->janitor, err));
     TRY(pool_create(1, &node->saver, err));

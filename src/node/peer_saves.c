@@ -123,9 +123,8 @@ static bool is_news(struct announcing *announcing, const struct past_result *res
 
 static void announce_exclusion(struct announcing *announcing, const struct past_result *result)
 {
-    static const char skipped[] = "skipped";
     struct peer_node *node = announcing->node;
-    if (announcing->has_heard || strncmp(result->excluded, skipped, strlen(skipped)) == 0) {
+    if (announcing->has_heard || text_starts_with(result->excluded, "skipped")) {
         return;
     }
     bool shown = node->observer && is_news(announcing, result);

@@ -154,12 +154,8 @@ enum status peer_site_check(struct peer_node *node, struct error *err)
 
 bool peer_site_await_end(struct peer_node *node, int64_t timeout_ms)
 {
-    int64_t until_ms = clock_now_ms() + timeout_ms;
     pthread_mutex_lock(&node->lock);
-    while (!node->ended && clock_now_ms() < until_ms) {
-        thread_wait_ms(&node->changed, &node->lock, until_ms - clock_now_ms());
-    }
-    bool ended = node->ended;
+    bool ended = thread_await_flag(&node->changed, &node->lock, &node->ended, timeout_ms);
     pthread_mutex_unlock(&node->lock);
     if (ended) {
         node_release_program(node);

@@ -216,9 +216,8 @@ struct peer_node {
 
 /* With or without the lock. */
 
-/* Loggers, as the hub's: to the run's log, to people, or both. `context` is the node. */
+/* Loggers, as the hub's: to the run's log, or to people too. `context` is the node. */
 void node_log_quietly(void *context, enum log_level level, const char *site, const char *line);
-void node_show(void *context, enum log_level level, const char *site, const char *line);
 void node_log(void *context, enum log_level level, const char *site, const char *line);
 
 /* Takes over `blob`, also if memory is short. */
@@ -291,7 +290,6 @@ void node_report_finished(struct peer_node *node);
 /* The peer cannot go on. It takes its leave, and its site hears why. */
 void node_fail(struct peer_node *node, enum status status, const char *why);
 void node_leave(struct peer_node *node, enum run_state state, const char *reason);
-void node_end(struct peer_node *node, enum run_state state, const char *reason);
 void node_check_over(struct peer_node *node);
 void node_set_ended(struct peer_node *node);
 

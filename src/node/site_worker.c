@@ -8,6 +8,7 @@
 
 #include "base/array.h"
 #include "base/json_text.h"
+#include "base/text.h"
 #include "node/hatch.h"
 #include "node/site_state.h"
 #include "track/entry.h"
@@ -36,7 +37,7 @@ struct site_worker {
 
 bool site_worker_is_address(const char *invite)
 {
-    return strncmp(invite, HATCH_SCHEME, strlen(HATCH_SCHEME)) == 0;
+    return text_starts_with(invite, HATCH_SCHEME);
 }
 
 /* With the mutex. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "policy/cohort.h"
 #include "policy/method.h"
 #include "policy/pieces.h"
@@ -66,7 +67,7 @@ static enum status reduce_blocks(const struct aggregation *round, const struct r
             end = tensor->offset + tensor->bytes < end ? tensor->offset + tensor->bytes : end;
             plain = !layout_is_parameter(round->layout, tensor);
             control = plain && strategy->reduce_control != NULL && dtype_is_float(tensor->dtype) &&
-                      strncmp(tensor->name, CONTROL_PREFIX, strlen(CONTROL_PREFIX)) == 0;
+                      text_starts_with(tensor->name, CONTROL_PREFIX);
         }
         struct block block = manifest_block(manifest, offset, end, STRATEGY_BLOCK_ELEMENTS);
         char *out = pieces->bytes + pieces->filled;

@@ -131,8 +131,8 @@ static enum status give_up(struct simulation *sim, const char *cause, const char
                         tolls[i].what);
         }
     }
-    log_write_lines(&(struct logger){hub_show, sim->hub}, LOG_ERROR, drought->first_name,
-                    drought->first_trace);
+    log_write_lines(&(struct logger){notices_log, &sim->hub->notices}, LOG_ERROR,
+                    drought->first_name, drought->first_trace);
     return FAIL(err, STATUS_FAILED,
                 "round %u has only %u update%s after %s of simulated time, and %s%s; %s%s%s%s",
                 coordinator_view(sim->hub->core).committed + 1, sim->delivered,

@@ -11,11 +11,11 @@ enum status account_put(struct db *db, const struct privacy_account *account, st
 {
     char epsilon[DOUBLE_TEXT_SIZE];
     char clip[DOUBLE_TEXT_SIZE];
-    int64_t exists;
+    bool exists;
     if (account->releases == 0) {
         return STATUS_OK;
     }
-    TRY(db_query_integer(db, find_table, DB_NO_ARGS, &exists, err));
+    TRY(schema_has_table(db, "privacy", &exists, err));
     TRY(db_run(db, exists ? "DELETE FROM privacy" : PRIVACY_TABLE, DB_NO_ARGS, err));
     return db_run(db, "INSERT INTO privacy VALUES (?, ?, ?, seal(?1, ?2, ?3))",
                   DB_ARGS(db_integer(account->releases),
@@ -52,7 +52,7 @@ enum status account_read(struct db *db, struct privacy_account *out, struct erro
 {
     struct reading reading = {db_path(db), out, false};
     *out = (struct privacy_account){0};
-    TRY(db_query(db, find_table, DB_NO_ARGS, note_table, &reading, err));
+    TRY(schema_has_table(db, "privacy", &reading.exists, err));
     return reading.exists ? db_query(db, find_row, DB_NO_ARGS, read_row, &reading, err) : STATUS_OK;
 }
 

@@ -9,24 +9,19 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/digest.h"
 #include "base/file.h"
 #include "store/folder.h"
+#include "store/invite_files.h"
 #include "store/listing.h"
 #include "store/names.h"
 
 static enum status add_entry(void *bars, const char *entry, struct error *err)
 {
-    char hex[2 * NAME_SIZE];
-    char name[NAME_SIZE] = {0};
+    char name[NAME_SIZE];
     uint64_t serial;
-    size_t length = strcspn(entry, ".");
-    if (entry[length] != '.' || length > 2 * (size_t)LIMIT_NAME_BYTES) {
-        return STATUS_OK;
-    }
-    text_copy(hex, length + 1, entry);
-    if (!hex_parse(hex, name, length / 2) || !name_is_valid(name) ||
-        !text_to_u64(entry + length + 1, &serial) || serial > INT64_MAX ||
+    const char *suffix = invite_file_owner(entry, name);
+    if (suffix == NULL || suffix[0] == '\0' || !text_to_u64(suffix + 1, &serial) ||
+        serial > INT64_MAX ||
         (json_int_t)serial <= json_integer_value(json_object_get(bars, name))) {
         return STATUS_OK;
     }
@@ -58,13 +53,12 @@ enum status bars_find(const char *dir, const char *name, uint64_t *out, struct e
     return STATUS_OK;
 }
 
-static enum status bar_path(char out[PATH_MAX], const char *folder, const char *name,
+static enum status bar_path(char out[PATH_MAX], const char *dir, const char *name,
                             json_int_t serial, struct error *err)
 {
-    char entry[2 * NAME_SIZE + 24];
-    hex_format(name, strlen(name), entry);
-    text_append(entry, sizeof entry, ".%lld", (long long)serial);
-    return path_join(out, folder, entry, err);
+    char suffix[24] = "";
+    text_append(suffix, sizeof suffix, ".%lld", (long long)serial);
+    return invite_file_path(out, dir, name, suffix, err);
 }
 
 static enum status raise_one(const char *dir, const char *name, json_int_t from, json_int_t to,
@@ -74,14 +68,14 @@ static enum status raise_one(const char *dir, const char *name, json_int_t from,
     char path[PATH_MAX];
     folder_restore_subfolders(dir);
     TRY(path_join(folder, dir, RUN_INVITES, err));
-    TRY(bar_path(path, folder, name, to, err));
+    TRY(bar_path(path, dir, name, to, err));
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (fd < 0) {
         return FAIL_ERRNO(err, "cannot write %s", path);
     }
     close(fd);
     TRY(dir_sync(folder, err));
-    TRY(bar_path(path, folder, name, from, err));
+    TRY(bar_path(path, dir, name, from, err));
     unlink(path);
     return STATUS_OK;
 }

@@ -55,14 +55,14 @@ static enum status check_marker(const char *dir, bool *out_tracked, struct error
     TRY(read_entry(dir, RUN_MARKER, 4 * KIB, &text, err));
     text[strcspn(text, "\r\n")] = '\0';
     uint64_t format = 0;
-    *out_tracked = strncmp(text, TRACKED_PREFIX, strlen(TRACKED_PREFIX)) == 0;
+    *out_tracked = text_starts_with(text, TRACKED_PREFIX);
     const char *prefix = *out_tracked ? TRACKED_PREFIX : MARKER_PREFIX;
     int newest = RUN_FORMAT;
     if (*out_tracked) {
         newest = TRACKED_FORMAT;
     }
-    bool ours = strncmp(text, prefix, strlen(prefix)) == 0 &&
-                text_to_u64(text + strlen(prefix), &format) && format > 0;
+    bool ours =
+        text_starts_with(text, prefix) && text_to_u64(text + strlen(prefix), &format) && format > 0;
     free(text);
     if (!ours) {
         return FAIL(err, STATUS_INVALID,
@@ -375,74 +375,6 @@ enum status folder_read_key(const char *dir, char **out, struct error *err)
 enum status folder_read_job(const char *dir, char **out, struct error *err)
 {
     return read_entry(dir, RUN_JOB, LIMIT_STORED_JOB_BYTES, out, err);
-}
-
-enum status folder_is_live(const char *dir, bool *out, struct error *err)
-{
-    struct owner owner;
-    TRY(lock_probe(dir, &owner, err));
-    *out = owner.ticket != 0;
-    return STATUS_OK;
-}
-
-/* The file is empty so that it can be made on a full disk. */
-static enum status request(const char *dir, const char *prefix, const struct owner *owner,
-                           char out_path[PATH_MAX], struct error *err)
-{
-    TRY(lock_request_path(out_path, dir, prefix, owner->ticket, err));
-    int fd = open(out_path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (fd < 0) {
-        return FAIL_ERRNO(err, "cannot write %s", out_path);
-    }
-    close(fd);
-    return STATUS_OK;
-}
-
-enum status folder_request_stop(const char *dir, struct error *err)
-{
-    struct owner owner;
-    char path[PATH_MAX];
-    TRY(folder_check(dir, err));
-    TRY(lock_probe(dir, &owner, err));
-    return owner.ticket != 0 ? request(dir, RUN_STOP_PREFIX, &owner, path, err) : STATUS_OK;
-}
-
-static enum status await_release(const char *dir, const struct owner *owner, int64_t patience_ms,
-                                 struct error *err)
-{
-    enum { LOOK_EVERY_MS = 20 };
-    char waited[DURATION_TEXT_SIZE];
-    char who[32] = "another process";
-    for (int64_t until_ms = clock_now_ms() + patience_ms; clock_now_ms() < until_ms;
-         clock_sleep_ms(LOOK_EVERY_MS)) {
-        struct owner now;
-        TRY(lock_probe(dir, &now, err));
-        if (now.ticket != owner->ticket) {
-            return STATUS_OK;
-        }
-    }
-    if (owner->pid > 0) {
-        (void)snprintf(who, sizeof who, "process %d", (int)owner->pid);
-    }
-    return FAIL(
-        err, STATUS_BUSY,
-        "%s is held by %s, which has not given way within %s; if that is stuck, kill it: no "
-        "committed round is lost",
-        dir, who, duration_format(patience_ms, waited));
-}
-
-enum status folder_displace_owner(const char *dir, int64_t patience_ms, struct error *err)
-{
-    struct owner owner;
-    char path[PATH_MAX];
-    TRY(lock_probe(dir, &owner, err));
-    if (owner.ticket == 0) {
-        return STATUS_OK;
-    }
-    TRY(request(dir, RUN_YIELD_PREFIX, &owner, path, err));
-    enum status status = await_release(dir, &owner, patience_ms, err);
-    unlink(path);
-    return status;
 }
 
 void folder_set_released(const char *dir, bool released)

@@ -145,7 +145,7 @@ enum status history_summary(const char *dir, struct run_summary *out, struct err
     TRY(read_run_and_owner(dir, &run, err));
     TRY(history_folder_kind(dir, &out->kind, err));
     TRY(read_privacy(dir, &out->privacy, err));
-    bool open = out->state == RUN_WAITING || out->state == RUN_RUNNING;
+    bool open = !run_state_is_over(out->state);
     const char *reason = NULL;
     if (out->owner.ticket != 0 && out->owner.ticket != run.ticket) {
         out->state = RUN_WAITING; /* However the last turn ended, another is about to begin. */
@@ -199,9 +199,7 @@ enum status history_folder_kind(const char *dir, enum folder_kind *out, struct e
 
 bool history_is_simulation(const char *dir)
 {
-    char path[PATH_MAX];
-    struct error ignored;
-    return path_join(path, dir, RUN_SIMULATION, &ignored) == STATUS_OK && access(path, F_OK) == 0;
+    return dir_has(dir, RUN_SIMULATION);
 }
 
 enum status history_job(const char *dir, char out_name[NAME_SIZE], uint32_t *out_rounds,

@@ -1,32 +1,18 @@
-/* One file for each invited name, holding the id of its good invite, or nothing once revoked. The
- * file's name is the site's in hexadecimal: that keeps "a", "A" and "a." apart on any file system,
- * never looks like a draft, and sorts in name order. */
+/* One file for each invited name, holding the id of its good invite, or nothing once revoked. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/digest.h"
 #include "base/file.h"
 #include "store/folder.h"
+#include "store/invite_files.h"
 #include "store/listing.h"
 #include "store/names.h"
-
-static enum status invite_path(char out[PATH_MAX], const char *dir, const char *name,
-                               struct error *err)
-{
-    char hex[2 * NAME_SIZE];
-    if (!name_is_valid(name)) {
-        return FAIL(err, STATUS_INVALID, "\"%.80s\" is not a site's name; a name " NAME_RULE, name);
-    }
-    hex_format(name, strlen(name), hex);
-    TRY(path_join(out, dir, RUN_INVITES, err));
-    return path_join(out, out, hex, err);
-}
 
 enum status folder_invite(const char *dir, const char *name, const char *id, struct error *err)
 {
     char path[PATH_MAX];
     TRY(folder_check(dir, err));
-    TRY(invite_path(path, dir, name, err));
+    TRY(invite_file_path(path, dir, name, "", err));
     if (id[0] == '\0' || strlen(id) > LIMIT_INVITE_ID_BYTES) {
         return FAIL(err, STATUS_INVALID, "the invite for %s has no usable id", name);
     }
@@ -44,7 +30,7 @@ enum status folder_check_invite(const char *dir, const char *name, const char *i
     char path[PATH_MAX];
     char *good;
     size_t size;
-    TRY(invite_path(path, dir, name, err));
+    TRY(invite_file_path(path, dir, name, "", err));
     enum status status = file_read(path, LIMIT_INVITE_ID_BYTES, &good, &size, err);
     if (status != STATUS_OK) {
         return status == STATUS_NOT_FOUND ? STATUS_OK : status;
@@ -67,9 +53,9 @@ struct invite_walk {
 static enum status walk_invite(void *context, const char *entry, struct error *err)
 {
     const struct invite_walk *walk = context;
-    char name[NAME_SIZE] = {0};
-    size_t length = strlen(entry) / 2;
-    if (length > LIMIT_NAME_BYTES || !hex_parse(entry, name, length) || strlen(name) != length) {
+    char name[NAME_SIZE];
+    const char *suffix = invite_file_owner(entry, name);
+    if (suffix == NULL || suffix[0] != '\0') {
         return STATUS_OK;
     }
     enum invite_standing standing;
@@ -111,7 +97,7 @@ enum status folder_revoke(const char *dir, const char *name, struct error *err)
     TRY(folder_check_invite(dir, name, NULL, &standing, err));
     if (standing != INVITE_UNKNOWN) {
         char path[PATH_MAX];
-        TRY(invite_path(path, dir, name, err));
+        TRY(invite_file_path(path, dir, name, "", err));
         return file_replace(path, "", 0, 0600, FILE_DURABLE, err);
     }
     struct name_list list = {0};

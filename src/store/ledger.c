@@ -103,7 +103,7 @@ static enum status read_sync(void *context, const struct db_value *row, struct e
 static enum status find_sync(struct db *db, struct standing *standing, struct error *err)
 {
     bool exists;
-    TRY(schema_has_sync(db, &exists, err));
+    TRY(schema_has_table(db, "sync", &exists, err));
     return exists ? db_query(db, "SELECT steps, value, steps_before FROM sync", DB_NO_ARGS,
                              read_sync, standing, err)
                   : STATUS_OK;

@@ -6,29 +6,16 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/digest.h"
 #include "base/file.h"
 #include "base/json_text.h"
 #include "store/folder.h"
+#include "store/invite_files.h"
 #include "store/listing.h"
 #include "store/names.h"
 
 #define SUFFIX ".route"
 
 enum { FILE_BYTES_MAX = 1024 };
-
-static enum status entry_path(char out[PATH_MAX], const char *dir, const char *name,
-                              const char *suffix, struct error *err)
-{
-    char entry[2 * NAME_SIZE + sizeof SUFFIX];
-    if (!name_is_valid(name)) {
-        return FAIL(err, STATUS_INVALID, "\"%.80s\" is not a site's name; a name " NAME_RULE, name);
-    }
-    hex_format(name, strlen(name), entry);
-    text_append(entry, sizeof entry, "%s", suffix);
-    TRY(path_join(out, dir, RUN_INVITES, err));
-    return path_join(out, out, entry, err);
-}
 
 /* Takes over `json`. */
 static enum status write_json(const char *path, json_t *json, struct error *err)
@@ -77,7 +64,7 @@ static enum status route_write(const char *dir, const char *name, const struct r
                                struct error *err)
 {
     char path[PATH_MAX];
-    TRY(entry_path(path, dir, name, SUFFIX, err));
+    TRY(invite_file_path(path, dir, name, SUFFIX, err));
     if (route->relay || route->via[0] != '\0') {
         folder_restore_subfolders(dir);
         return write_json(path, route_to_json(route), err);
@@ -103,7 +90,7 @@ enum status route_read(const char *dir, const char *name, struct route *out, str
     char path[PATH_MAX];
     json_t *json;
     *out = (struct route){0};
-    TRY(entry_path(path, dir, name, SUFFIX, err));
+    TRY(invite_file_path(path, dir, name, SUFFIX, err));
     enum status status = read_json(path, &json, err);
     if (status != STATUS_OK) {
         return status == STATUS_NOT_FOUND ? STATUS_OK : status;
@@ -123,14 +110,9 @@ struct walk {
 static enum status read_entry(void *context, const char *entry, struct error *err)
 {
     const struct walk *walk = context;
-    char hex[2 * NAME_SIZE] = {0};
-    char name[NAME_SIZE] = {0};
-    size_t digits = strcspn(entry, ".");
-    if (strcmp(entry + digits, SUFFIX) != 0 || digits / 2 > LIMIT_NAME_BYTES) {
-        return STATUS_OK;
-    }
-    memcpy(hex, entry, digits);
-    if (!hex_parse(hex, name, digits / 2) || !name_is_valid(name)) {
+    char name[NAME_SIZE];
+    const char *suffix = invite_file_owner(entry, name);
+    if (suffix == NULL || strcmp(suffix, SUFFIX) != 0) {
         return STATUS_OK;
     }
     struct route route;
@@ -138,7 +120,7 @@ static enum status read_entry(void *context, const char *entry, struct error *er
     char *id;
     size_t size;
     TRY(route_read(walk->dir, name, &route, err));
-    TRY(entry_path(path, walk->dir, name, "", err));
+    TRY(invite_file_path(path, walk->dir, name, "", err));
     enum status status = file_read(path, LIMIT_INVITE_ID_BYTES, &id, &size, err);
     if (status != STATUS_OK) {
         return status == STATUS_NOT_FOUND ? STATUS_OK : status; /* It is being invited. */
@@ -213,7 +195,7 @@ static enum status follow_one(const char *dir, const char *name, json_t *theirs,
     if (revoked_here || json_equal(theirs, ours)) {
         return STATUS_OK;
     }
-    TRY(entry_path(path, dir, name, "", err));
+    TRY(invite_file_path(path, dir, name, "", err));
     TRY(file_replace(path, id, strlen(id), 0600, FILE_DURABLE, err));
     return route_write(dir, name, &route, err);
 }
@@ -244,9 +226,7 @@ enum status routes_follow(const char *dir, json_t *routes, struct error *err)
 
 bool folder_is_relays(const char *dir)
 {
-    char path[PATH_MAX];
-    struct error ignored;
-    return path_join(path, dir, RUN_RELAY, &ignored) == STATUS_OK && access(path, F_OK) == 0;
+    return dir_has(dir, RUN_RELAY);
 }
 
 enum status relay_folder_claim(const char *dir, const char *run_id, const char *name,

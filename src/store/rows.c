@@ -118,7 +118,7 @@ static enum status put_sync(struct db *db, const struct standing *standing, stru
 {
     char value[DOUBLE_TEXT_SIZE];
     bool exists;
-    TRY(schema_has_sync(db, &exists, err));
+    TRY(schema_has_table(db, "sync", &exists, err));
     if (!exists && standing->sync_steps == 0) {
         return STATUS_OK;
     }

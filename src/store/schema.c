@@ -30,11 +30,11 @@ static const char schema[] =
     "CREATE TABLE sync (steps INTEGER NOT NULL, value TEXT NOT NULL,"                              \
     " steps_before INTEGER NOT NULL, seal);"
 
-enum status schema_has_sync(struct db *db, bool *out, struct error *err)
+enum status schema_has_table(struct db *db, const char *name, bool *out, struct error *err)
 {
     int64_t found;
-    TRY(db_query_integer(db, "SELECT 1 FROM sqlite_schema WHERE name = 'sync'", DB_NO_ARGS, &found,
-                         err));
+    TRY(db_query_integer(db, "SELECT 1 FROM sqlite_schema WHERE name = ?", DB_ARGS(db_text(name)),
+                         &found, err));
     *out = found != 0;
     return STATUS_OK;
 }
@@ -79,7 +79,7 @@ static enum status check_rows(struct db *db, struct error *err)
         " OR EXISTS (SELECT 1 FROM member WHERE seal IS NOT " MEMBER_SEAL ")",
         DB_ARGS(db_text(schema), db_text(SYNC_TABLE SELECTOR_TABLE PRIVACY_TABLE)), &wrong, err));
     bool has_sync;
-    TRY(schema_has_sync(db, &has_sync, err));
+    TRY(schema_has_table(db, "sync", &has_sync, err));
     if (wrong == 0 && has_sync) {
         TRY(db_query_integer(
             db,

@@ -24,9 +24,11 @@ enum status schema_create(const char *path, struct error *err);
 /* STATUS_DAMAGED unless all of the file is sound. */
 enum status schema_open(const char *path, struct db **out, struct error *err);
 
-/* The table `sync` holds an adapted interval. Only a run that has one gets it, so that all other
- * records stay as earlier versions know them. */
-enum status schema_has_sync(struct db *db, bool *out, struct error *err);
+/* A run gets the tables `sync`, `selector` and `privacy` only once it has something to put there,
+ * so that all other records stay as earlier versions know them. */
+enum status schema_has_table(struct db *db, const char *name, bool *out, struct error *err);
+
+/* It holds an adapted interval. */
 enum status schema_add_sync(struct db *db, struct error *err);
 
 /* For a row that passes SQLite's check and yet cannot be right. */

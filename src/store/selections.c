@@ -7,15 +7,6 @@
 #include "base/record_json.h"
 #include "store/schema.h"
 
-static enum status has_table(struct db *db, bool *out, struct error *err)
-{
-    int64_t found;
-    TRY(db_query_integer(db, "SELECT 1 FROM sqlite_schema WHERE name = 'selector'", DB_NO_ARGS,
-                         &found, err));
-    *out = found != 0;
-    return STATUS_OK;
-}
-
 /* Takes over `state`. JSON's null stands for nothing to remember. */
 static enum status put_row(struct db *db, bool *exists, const char *name, json_t *state,
                            struct error *err)
@@ -44,7 +35,7 @@ enum status selections_put_members(struct db *db, const struct member_changes *m
                                    struct error *err)
 {
     bool exists;
-    TRY(has_table(db, &exists, err));
+    TRY(schema_has_table(db, "selector", &exists, err));
     for (size_t i = 0; i < members->count; i++) {
         const struct member_record *member = &members->items[i];
         TRY(put_row(db, &exists, member->name, selection_to_json(member), err));
@@ -56,7 +47,7 @@ enum status selections_put_memory(struct db *db, const struct selector_memory *m
                                   struct error *err)
 {
     bool exists;
-    TRY(has_table(db, &exists, err));
+    TRY(schema_has_table(db, "selector", &exists, err));
     return put_row(db, &exists, "", memory_to_json(memory), err);
 }
 
@@ -98,7 +89,7 @@ enum status selections_read(struct db *db, struct member_record *members, size_t
                             struct selector_memory *memory, struct error *err)
 {
     bool exists;
-    TRY(has_table(db, &exists, err));
+    TRY(schema_has_table(db, "selector", &exists, err));
     struct reading reading = {db_path(db), members, count, memory};
     return exists ? db_query(db, "SELECT name, state, seal IS seal(name, state) FROM selector",
                              DB_NO_ARGS, read_row, &reading, err)

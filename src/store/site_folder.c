@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/json_text.h"
 #include "base/ref_json.h"
+#include "base/text.h"
 #include "store/folder.h"
 #include "store/listing.h"
 
@@ -195,7 +196,7 @@ static enum status sweep_state(void *context, const char *name, struct error *er
     struct sweep *sweep = context;
     unsigned long round = strtoul(name, NULL, 10);
     bool draft = strstr(name, ".tmp") != NULL;
-    if (!draft && strncmp(name, sweep->prefix, strlen(sweep->prefix)) == 0) {
+    if (!draft && text_starts_with(name, sweep->prefix)) {
         text_copy(sweep->found, sizeof sweep->found, name);
     } else if (!draft && round >= 1 && round < sweep->receipt->round) {
         if (sweep->older++ == 0 || round < sweep->oldest_round) {

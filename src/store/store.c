@@ -187,15 +187,10 @@ static enum status settle(struct store *store, struct error *err)
     return status;
 }
 
-static bool has_prefix(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static bool is_old_request(const struct store *store, const char *name, const char *prefix)
 {
     uint64_t ticket;
-    return has_prefix(name, prefix) && text_to_u64(name + strlen(prefix), &ticket) &&
+    return text_starts_with(name, prefix) && text_to_u64(name + strlen(prefix), &ticket) &&
            ticket != store->ticket;
 }
 
@@ -205,8 +200,8 @@ static enum status sweep_entry(void *context, const char *name, struct error *er
     char path[PATH_MAX];
     TRY(path_join(path, store->dir, name, err));
     const char *suffix = strrchr(name, '.');
-    bool draft = (has_prefix(name, RUN_LIVE ".") || has_prefix(name, RUN_JOB ".") ||
-                  has_prefix(name, RUN_VOTES ".")) &&
+    bool draft = (text_starts_with(name, RUN_LIVE ".") || text_starts_with(name, RUN_JOB ".") ||
+                  text_starts_with(name, RUN_VOTES ".")) &&
                  suffix != NULL && strcmp(suffix, ".tmp") == 0;
     if (draft || is_old_request(store, name, RUN_STOP_PREFIX) ||
         is_old_request(store, name, RUN_YIELD_PREFIX)) {
@@ -227,7 +222,7 @@ static enum status sweep_blob(void *context, const char *name, struct error *err
 {
     struct store *store = context;
     struct digest digest;
-    if (has_prefix(name, SHELF_DRAFT)) {
+    if (text_starts_with(name, SHELF_DRAFT)) {
         char blobs[PATH_MAX];
         TRY(path_join(blobs, store->dir, RUN_BLOBS, err));
         return sweep_file(blobs, name, err);

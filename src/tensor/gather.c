@@ -6,6 +6,7 @@
 
 #include "base/array.h"
 #include "base/limits.h"
+#include "base/text.h"
 #include "tensor/layout.h"
 #include "tensor/manifest_private.h"
 
@@ -17,7 +18,7 @@ enum {
 
 bool tensor_name_is_extra(const char *name)
 {
-    return strncmp(name, EXTRA_PREFIX, strlen(EXTRA_PREFIX)) == 0;
+    return text_starts_with(name, EXTRA_PREFIX);
 }
 
 enum status gather_add(struct gather *gather, uint64_t bytes, const struct blob *source,

@@ -175,10 +175,10 @@ enum status layout_from_notes(const struct manifest *manifest, enum locals local
     enum status status = STATUS_OK;
     for (size_t i = 0; status == STATUS_OK && i < manifest->notes.count; i++) {
         const struct note *note = &manifest->notes.items[i];
-        if (strncmp(note->key, TENSOR_PREFIX, strlen(TENSOR_PREFIX)) == 0) {
+        if (text_starts_with(note->key, TENSOR_PREFIX)) {
             status =
                 add_spelled(layout, note->key + strlen(TENSOR_PREFIX), note->value, locals, err);
-        } else if (strncmp(note->key, NOTE_PREFIX, strlen(NOTE_PREFIX)) == 0) {
+        } else if (text_starts_with(note->key, NOTE_PREFIX)) {
             status = layout_add_note(layout, note->key + strlen(NOTE_PREFIX), note->value, err);
         }
     }

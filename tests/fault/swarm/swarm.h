@@ -22,8 +22,6 @@
 /* "Place" numbers the nodes here, in name order. Each core numbers them as it meets them. */
 enum { MOST_PLACES = 12, MOST_ROUNDS = 10, MOST_CHORES = 96, MOST_SHELVED = 48, WIDTH = 16 };
 
-#define NO_PLACE UINT32_MAX
-
 /* What programs and operators do wrong, in thousandths. All zero once healed. */
 struct habits {
     unsigned skip;
