@@ -10,6 +10,7 @@ foreach(source IN LISTS unit_tests)
   set_target_properties(test_${layer}_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
   add_test(NAME ${layer}_${name} COMMAND test_${layer}_${name})
 endforeach()
+target_compile_definitions(test_job_docs PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # Programs that the system tests and the benchmarks start.
 file(GLOB programs CONFIGURE_DEPENDS tests/programs/*.c bench/*.c)

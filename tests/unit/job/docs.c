@@ -6,12 +6,9 @@
 static char *read_manual(void)
 {
     struct error err;
-    char path[PATH_MAX];
     char *text;
     size_t size;
-    path_parent(path, __FILE__);
-    ASSERT_OK(path_join(path, path, "../../../docs/job.md", &err));
-    ASSERT_OK(file_read(path, MIB, &text, &size, &err));
+    ASSERT_OK(file_read(SOURCE_DIR "/docs/job.md", MIB, &text, &size, &err));
     return text;
 }
 
