@@ -31,6 +31,14 @@ int64_t courier_wait_ms(const struct courier *courier)
     return left_ms > 0 ? left_ms : 0;
 }
 
+bool courier_precedes_farewell(struct courier *courier)
+{
+    bool first = !courier->parted;
+    courier->parted = true;
+    return first && is_on_duty(courier) &&
+           (courier->used || feed_need(courier->tracker) != FEED_NOTHING);
+}
+
 static enum status exchange(struct courier *courier, enum feed_mood mood, size_t *out_sent_bytes)
 {
     struct error err;

@@ -16,11 +16,16 @@ struct courier {
     size_t budget_bytes;
     int64_t next_ms;
     bool used;
+    bool parted;
     bool shut_out; /* The other end takes no metrics from us. */
 };
 
 /* How long until courier_go has something to do, or should look again. */
 int64_t courier_wait_ms(const struct courier *courier);
+
+/* True once, for a site that logs. Its farewell lets the coordinator go, which may have restarted
+ * since it last heard a message; so one has to come first, to make it wait for the rest. */
+bool courier_precedes_farewell(struct courier *courier);
 
 /* One message and its answer. */
 void courier_go(struct courier *courier);

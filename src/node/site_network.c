@@ -156,7 +156,8 @@ static int64_t run_courier(struct site_network *network)
     int64_t until_ms = clock_now_ms() + HEARTBEAT_MS;
     for (bool go_on = true; !network->closing && core->has_order && core->retry_pause_ms == 0;) {
         int64_t wait_ms = courier_wait_ms(&network->courier);
-        if (wait_ms > 0 || !go_on) {
+        bool due = core->farewell == FAREWELL_DONE && courier_precedes_farewell(&network->courier);
+        if (!due && (wait_ms > 0 || !go_on)) {
             return wait_ms;
         }
         uplink_resume(&network->uplink, LANE_MESSAGES);
