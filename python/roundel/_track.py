@@ -256,8 +256,10 @@ _open_runs: list[Run] = []
 @atexit.register
 def _close_open_runs() -> None:
     """For a run without a `with` block, the script is the block."""
+    # At a prompt or in a notebook, the last exception has ended nothing.
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     for run in _open_runs[::-1]:
-        run._end(getattr(sys, "last_value", None), printed=True)
+        run._end(error, printed=True)
 
 
 def _close_in_worker() -> None:

@@ -162,6 +162,6 @@ json_t *git_describe(const struct git_setting *setting, char **out_diff, size_t 
         size = end != NULL ? (size_t)(end + 1 - *out_diff) : 0;
         json_object_set_new(git, "diff_is_cut", json_true());
     }
-    *out_diff_bytes = scrub_text(*out_diff, size);
+    *out_diff_bytes = scrub_diff(*out_diff, size);
     return git;
 }

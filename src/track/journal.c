@@ -13,6 +13,7 @@
 #include "base/thread.h"
 #include "store/db.h"
 #include "store/names.h"
+#include "track/scrub.h"
 
 enum { GATHER_MS = 100, RETRY_MS = 1000, FLUSH_MS = 3000, SITE_ALLOWANCES = 64 };
 
@@ -111,6 +112,7 @@ void journal_write(struct journal *journal, enum log_level level, const char *si
             (struct entry){.bytes = sizeof *entry + size, .time_s = clock_wall_s(), .level = level};
         text_copy(entry->site, sizeof entry->site, site != NULL ? site : "");
         text_copy(entry->line, size, line);
+        entry->line[scrub_line(entry->line, strlen(entry->line))] = '\0';
     }
     size_t share =
         site != NULL ? digest_of(site, strlen(site)).bytes[0] % SITE_ALLOWANCES : SITE_ALLOWANCES;

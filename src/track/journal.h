@@ -16,7 +16,7 @@ struct journal;
 enum status journal_open(const char *dir, const struct logger *complaints, struct journal **out,
                          struct error *err);
 
-/* `site` may be NULL. */
+/* `site` may be NULL. The line loses its credentials; see scrub_line. */
 void journal_write(struct journal *journal, enum log_level level, const char *site,
                    const char *line);
 

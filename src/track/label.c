@@ -185,7 +185,7 @@ enum status label_end(const char *dir, json_t *label, const struct tracker_endin
 {
     const char *reason = ending->reason != NULL ? ending->reason : "";
     if (json_object_set_new(label, "state", json_string(run_state_name(ending->state))) != 0 ||
-        json_object_set_new(label, "reason", scrub_string(reason, strlen(reason))) != 0 ||
+        json_object_set_new(label, "reason", json_string(reason)) != 0 ||
         json_object_set_new(label, "ended",
                             json_real(ending->time_s > 0 ? ending->time_s : clock_wall_s())) != 0) {
         return FAIL_MEMORY(err);

@@ -60,11 +60,7 @@ static void add_command(const struct recorder *recorder, json_t *record)
     char *words;
     size_t size;
     if (file_read("/proc/self/cmdline", LIMIT_RECORD_BYTES, &words, &size, &ignored) == STATUS_OK) {
-        json_t *command = json_array();
-        for (const char *word = words; word < words + size; word += strlen(word) + 1) {
-            json_array_append_new(command, scrub_string(word, strlen(word)));
-        }
-        json_object_set_new(record, "command", command);
+        json_object_set_new(record, "command", scrub_command(words, size));
         free(words);
     }
     char host[HOST_NAME_MAX + 1] = "";

@@ -208,9 +208,20 @@ static enum status read_means(void *context, const struct past_result *result, s
     return STATUS_OK;
 }
 
+/* In a copy of a folder, the marker may have the time of copying. */
+static enum status read_start(void *context, const struct past_result *result, struct error *err)
+{
+    struct run_card *card = context;
+    double start_s = result->time_s - (double)result->round_took_ms / 1000;
+    card->started_s = start_s < card->started_s ? start_s : card->started_s;
+    return FAIL(err, STATUS_CANCELLED, "one is enough");
+}
+
 enum status run_card_read(const char *dir, struct run_card *out, struct error *err)
 {
     TRY(run_card_read_state(dir, out, err));
+    enum status status = out->tracked ? STATUS_OK : history_results(dir, 1, 1, read_start, out, err);
+    TRY(status == STATUS_CANCELLED ? STATUS_OK : status);
     note_time(out, out->started_s);
     if (!out->tracked) {
         TRY(history_last_means(dir, (uint32_t)out->step, read_means, out, err));

@@ -9,6 +9,7 @@
 #include "store/lock.h"
 #include "track/archive.h"
 #include "track/label.h"
+#include "track/scrub.h"
 #include "track/tracker_state.h"
 
 /* The writer looks for work by the clock, so that no call has to wake it. */
@@ -321,8 +322,11 @@ bool tracker_close(struct tracker *tracker, const struct tracker_ending *ending)
         return true;
     }
     if (ending != NULL) {
-        text_clean(tracker->reason, sizeof tracker->reason,
-                   ending->reason != NULL ? ending->reason : "");
+        /* Scrubbed before it is cut, which could part a password from its "@". */
+        char whole[LIMIT_LOG_LINE_BYTES];
+        text_clean(whole, sizeof whole, ending->reason != NULL ? ending->reason : "");
+        whole[scrub_line(whole, strlen(whole))] = '\0';
+        text_copy(tracker->reason, sizeof tracker->reason, whole);
         tracker->ending = (struct tracker_ending){ending->state, tracker->reason, ending->time_s};
     }
     int64_t stirred_ms = clock_now_ms();

@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "track/media.h"
-#include "track/scrub.h"
 #include "track/tracker_state.h"
 
 void tracker_warn(struct tracker *tracker, const char *format, ...)
@@ -241,7 +240,6 @@ void tracker_line(struct tracker *tracker, enum log_level level, const char *lin
     if (journal != NULL && tracker_is_ours(tracker)) {
         char text[LIMIT_LOG_LINE_BYTES];
         text_clean(text, sizeof text, line);
-        text[scrub_text(text, strlen(text))] = '\0';
         journal_write(journal, level, NULL, text);
     }
 }

@@ -1,6 +1,7 @@
 """site.log: scalars reach the run once each, and nothing else leaves the site."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -51,12 +52,17 @@ def test_the_folder_of_roundel_run_shows_every_site(fed, both_modes):
             for rnd in site.rounds():
                 rnd.submit(examples=1)
             site.log({"accuracy": int(site.name[-1]), "note": "text"})
+            print("reading s3://me:hunter2@bucket")
     """
     assert "logged value" not in fed.run(fed.script(script), sites=2, rounds=1).finish()
     found = [(r["site"], r["value"]) for r in records(fed, "run", "--name", "accuracy")]
     assert sorted(found) == [("site-1", 1), ("site-2", 2)]
     (run,) = json.loads(fed.roundel("ls", "--json").stdout)
     assert (run["dir"], run["state"], run["step"]) == ("./run", "finished", 1)
+    assert "reading s3://bucket" in fed.logs() and "hunter2" not in fed.logs()
+    os.utime("run/roundel-run", (time.time() + 1000,) * 2)  # As a later copy has it.
+    (copy,) = json.loads(fed.roundel("ls", "--json").stdout)
+    assert run["started"] <= copy["started"] <= copy["updated"] == run["updated"]
 
 
 def test_scalars_pass_two_relays_once_each_through_kills(fed):
@@ -90,6 +96,22 @@ def test_scalars_pass_two_relays_once_each_through_kills(fed):
         process.finish()
     assert logged("run", "count", "a") == list(range(1, count + 1))
     assert not Path("upper/metrics.db").exists()
+
+
+def test_a_restarted_coordinator_waits_for_a_site_that_logged_before(fed):
+    fed.open(["a"], deadline="5m")
+    with fed.join("a", weights()) as site:
+        for rnd in site.rounds():
+            site.log({"count": 1})
+            until(lambda: logged("run", "count", "a"), "the first value")
+            time.sleep(0.6)  # For its confirmation.
+            fed.coordinator.kill()
+            coordinator = fed.serve()
+            rnd.submit(examples=1)
+        time.sleep(0.5)
+        site.log({"count": 2})
+    coordinator.finish()
+    assert logged("run", "count", "a") == [1, 2]
 
 
 def test_scalars_pass_a_broker_that_caps_messages(fed):

@@ -214,6 +214,13 @@ def test_a_million_scalars_from_several_threads_are_all_kept(fed):
         ("with run: 1 / 0", 1, "failed", "ZeroDivisionError: division by zero"),
         ("with run: sys.exit(3)", 3, "failed", "SystemExit: 3"),
         ("with run: signal.raise_signal(2)", -2, "stopped", "KeyboardInterrupt"),
+        (
+            "signal.signal(15, signal.default_int_handler); signal.raise_signal(15)",
+            -2,
+            "stopped",
+            "KeyboardInterrupt",
+        ),
+        ("import code; code.InteractiveConsole().push('1 / 0'); sys.ps1 = ''", 0, "finished", ""),
         ("os.fork() or (run.log({'loss': 9}), sys.exit()); os.wait()", 0, "finished", ""),
     ],
 )
@@ -324,9 +331,10 @@ def test_what_repeats_a_script_is_recorded_without_secrets(fed):
         return subprocess.check_output(["git", *who, *words], text=True).strip()
 
     script = """
-        import sys, time, roundel
-        with roundel.track("test", dir=sys.argv[1], record=sys.argv[1] == "run") as run:
-            print("fetching", sys.argv[2])
+        import os, sys, time, roundel
+        config = {"hub": {"api_key": sys.argv[4]}, "eos_token": "</s>"}
+        with roundel.track("test", config, sys.argv[1], record=sys.argv[1] == "run") as run:
+            print("fetching", sys.argv[2], config, os.environ)
             while sys.argv[1] == "run":
                 if "system/gpu1_memory_bytes" in roundel.read("run").metrics()["name"]:
                     break
@@ -339,15 +347,18 @@ def test_what_repeats_a_script_is_recorded_without_secrets(fed):
     git("remote", "add", "origin", "https://me:hunter2@example.org/repo.git")
     git("add", "train.py", "settings", ".env")
     git("commit", "-qm", "first")
-    Path("settings").write_text("https://example.org/?token=hunter2\n")
+    Path("settings").write_text("https://example.org/?token=hunter2\nsecret = 'hunter2'\n")
     Path(".env").write_text("KEY=hunter2\n")
     library("nvml.c", fed.folder / "libnvidia-ml.so.1")
     env = {"PASSWORD": "hunter2", "LD_LIBRARY_PATH": fed.folder}
     for dir in "run", "bare":
-        start(fed, script, dir, "s3://me:hunter2@bucket/x", env=env).finish()
+        words = "s3://me:hunter2@bucket/x", "--api-key", "hunter2", "db.password=a hunter2"
+        start(fed, script, dir, *words, env=env).finish()
 
     record = json.loads(Path("run/record.json").read_text())
-    assert record["command"] == [sys.executable, "train.py", "run", "s3://bucket/x"]
+    words = "s3://bucket/x", "--api-key", "(not recorded)", "db.password="
+    assert record["command"] == [sys.executable, "train.py", "run", *words]
+    assert roundel.read("run").config == {"hub": {"api_key": "(not recorded)"}, "eos_token": "</s>"}
     assert record["git"] == {
         "commit": git("rev-parse", "HEAD"),
         "branch": "trunk",
@@ -357,7 +368,7 @@ def test_what_repeats_a_script_is_recorded_without_secrets(fed):
     assert record["python"] == sys.version.split()[0]
     git("checkout", "-q", ".")
     git("apply", "run/uncommitted.diff")
-    assert Path("settings").read_text() == "https://example.org/?token=\n"
+    assert Path("settings").read_text() == "https://example.org/?token=\nsecret = ''\n"
     assert "fetching s3://bucket/x" in fed.logs()
     assert not [p for p in Path("run").iterdir() if p.is_file() and b"hunter2" in p.read_bytes()]
     found = json.loads(fed.roundel("metrics", "run", "--json").stdout)

@@ -18,6 +18,14 @@ static void check_scrubbing(const uint8_t *bytes, size_t size)
     CHECK(has_url ? left <= size : left == size);
     CHECK(!text_is_utf8((const char *)bytes, size) || text_is_utf8(text, left));
     free(text);
+    size_t (*const scrubbers[])(char *, size_t) = {scrub_line, scrub_diff};
+    for (size_t i = 0; i < COUNT_OF(scrubbers); i++) {
+        text = fuzz_text(bytes, size);
+        left = scrubbers[i](text, size);
+        CHECK(left <= size);
+        CHECK(!text_is_utf8((const char *)bytes, size) || text_is_utf8(text, left));
+        free(text);
+    }
 }
 
 bool fuzz_one(const uint8_t *bytes, size_t size)

@@ -249,6 +249,30 @@ static void credentials_leave_urls(void **state)
     }
 }
 
+static void named_secrets_leave_lines_and_diffs(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        /* As given, as output, and in a diff. */
+        {"+Namespace(lr=0.1, db_password='a\\'b', n=2)", "+Namespace(lr=0.1, db_password='', n=2)",
+         "+Namespace(lr=0.1, db_password='', n=2)"},
+        {"+{\"HF_TOKEN\": \"hf_0123456789abcdef\"}", "+{\"HF_TOKEN\": \"\"}",
+         "+{\"HF_TOKEN\": \"\"}"},
+        {"+login(api_key=args.key) or 1", "+login(api_key= or 1", NULL},
+        {" API_KEY = 'x'", " API_KEY = ''", NULL},
+        {"  Authorization: Bearer x y", "  Authorization: ", NULL},
+        {"+eos_token='</s>' max_tokens=12345678901234567890 key: 'a' token=the", NULL, NULL},
+        {"+wrong password: try again; password == 1", NULL, NULL},
+    };
+    for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
+        char text[128];
+        const char *const *texts = cases[i / 2];
+        text_copy(text, sizeof text, texts[0]);
+        text[(i % 2 == 0 ? scrub_line : scrub_diff)(text, strlen(text))] = '\0';
+        assert_string_equal(text, texts[1 + i % 2] != NULL ? texts[1 + i % 2] : texts[0]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -259,6 +283,7 @@ int main(void)
         SCRATCH_TEST(an_artifact_is_only_read_inside_its_folder),
         SCRATCH_TEST(a_changed_value_is_damage),
         cmocka_unit_test(credentials_leave_urls),
+        cmocka_unit_test(named_secrets_leave_lines_and_diffs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
