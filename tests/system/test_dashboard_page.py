@@ -52,6 +52,7 @@ def make_runs(lab):
         *scalars("accuracy", [0.2, 0.6, 0.7]),
         *[{"name": "sample", "step": 10 * width, "image": f"{width}.png"} for width in (1, 2, 3)],
         *[{"name": "accuracy", "site": site, "value": len(site)} for site in ("x", "yy")],
+        {"name": "weights", "samples": [-4, 0, 8]},
         {"name": "weights", "samples": [1, 2, 2, 3, "NaN"]},
         *[{"line": f"line {i}", "level": int(i == 7)} for i in range(600)],
         config=config,
@@ -184,6 +185,8 @@ def test_runs_are_compared_by_keyboard_alone(page, ui):
         page.keyboard.press(key)
     lines = chart(page, "accuracy")["lines"]
     assert lines == [[[0, 0.2], [1, 0.6], [2, 0.7]], [[0, 0.1], [1, 0.9]]]
+    panel(page, "accuracy").locator(".legend").get_by_text("beta").hover()
+    chart(page, "accuracy", lambda now: len(now["colour"]) == len("#rrggbbaa"))
     page.keyboard.press("3")
     expect(page.locator("th.key")).to_have_text(["optimizer.lr", "seed", "accuracy", "loss"])
     expect(page.get_by_role("row", name="seed").locator("td")).to_have_text(
@@ -257,6 +260,7 @@ def test_images_go_by_step_and_the_log_by_page(page, ui):
     image = page.locator('[data-media="sample"] img')
     expect(image).to_have_js_property("naturalWidth", 3)
     expect(page.locator('[data-media="weights"]')).to_contain_text("1 NaN")
+    expect(page.get_by_label("Over all steps, from -4 to 8")).to_be_visible()
     page.get_by_label("Step of sample").press("ArrowLeft")
     expect(page).to_have_url(re.compile("step:sample=20"))
     page.reload()
@@ -377,6 +381,7 @@ def test_a_live_round_names_whom_it_waits_for(page, lab):
     expect(page.locator(".wait")).to_contain_text("round 2: waiting for slow (alive, training")
     expect(page.locator(".lane[data-site] .badge")).to_have_text(["waiting", "training"])
     expect(page.locator('[data-site="slow"] rect').last).to_have_attribute("data-phase", "training")
+    expect(page.locator(".lane.scale").first).to_contain_text("2")
     (lab.folder / "gate").touch()
     expect(page.locator(".title .badge")).to_have_text("finished")
     expect(page.locator(".wait")).to_have_count(0)

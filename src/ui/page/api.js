@@ -50,6 +50,13 @@ export function isLive(run) {
   return run.state === "running" || run.state === "waiting";
 }
 
+/** In seconds. A live run's goes on while nothing is logged. */
+export function lifetime(run) {
+  const end = isLive(run) ? Math.max(run.updated, Date.now() / 1000) : run.updated;
+  const seconds = Math.max(0, end - run.started);
+  return isLive(run) ? Math.round(seconds) : seconds;
+}
+
 /** Returns a function that runs `work` now or, if it is running, once more afterwards. */
 export function oneAtATime(work) {
   let busy = false;

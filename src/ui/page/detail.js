@@ -1,6 +1,6 @@
 // One run, or several side by side: the heading and the tabs.
 
-import { get, isLive, oneAtATime, remember, version } from "./api.js";
+import { get, isLive, lifetime, oneAtATime, remember, version } from "./api.js";
 import { swatch } from "./colours.js";
 import { badge, empty, fill, h, problem, refill } from "./dom.js";
 import { count, date, duration, plural } from "./format.js";
@@ -23,9 +23,10 @@ const TABS = [
 export class Detail {
   contents = new Map();
   head = h();
+  took = h("span");
   tabs = h("nav.tabs", { "aria-label": "Views" });
   trouble = h();
-  stage = h();
+  stage = h(".stage");
   element = h("div", null, this.head, this.tabs, this.trouble, this.stage);
 
   show(catalog, home) {
@@ -44,6 +45,8 @@ export class Detail {
     this.runs = this.one ? usable.slice(0, 1) : usable.filter((run) => !hidden.has(run.id));
     document.title = `${this.one?.label ?? "Compare"} · Roundel`;
 
+    const { one } = this;
+    if (one) fill(this.took, `${isLive(one) ? "so far" : "took"} ${duration(lifetime(one))}`);
     const facts = this.all.map((run) => [run.id, run.label, run.stamp, run.state, run.reason]);
     refill(this.head, [facts, missing, [...hidden], home], () => {
       const back = h("a.button", { href: home }, "All runs");
@@ -70,8 +73,7 @@ export class Detail {
     const facts = [
       progress(run),
       !damaged && `started ${date(run.started).slice(0, 16)}`,
-      !damaged &&
-        `${isLive(run) ? "so far" : "took"} ${duration(Math.max(0, run.updated - run.started))}`,
+      !damaged && this.took,
     ];
     const ended = run.reason && !isLive(run);
     const grave = damaged || run.state === "failed";
@@ -129,7 +131,7 @@ export class Detail {
   showTabs(tabs) {
     const current = tabs.find((tab) => tab.name === place.get("tab")) ?? tabs[0];
     const links = tabs.map((tab) => [place.with({ tab: tab.name }), tab.title, tab === current]);
-    this.tabs.hidden = !current;
+    this.tabs.hidden = this.stage.hidden = !current;
     refill(this.tabs, links, () =>
       links.map(([href, title, on]) =>
         h("a", { href, "aria-current": on && "page", "data-key": title }, title),

@@ -221,7 +221,7 @@ export class Federation {
   curves = h(".grid.fitted.curves");
   timeline = new Timeline();
   bars = [
-    new RoundBars("Time by round", [["Time", (round) => round.seconds, 0]], duration, {
+    new RoundBars("Wall time by round", [["Time", (round) => round.seconds, 0]], duration, {
       unit: "time",
     }),
     new RoundBars(

@@ -95,5 +95,6 @@ export function ticks(low, high, most, unit) {
   if (unit === "step") gap = Math.max(1, gap);
   const first = Math.ceil(low / gap);
   const length = Math.min(most + 2, Math.floor(high / gap + 1e-9) - first + 1);
+  if (length < 2 && most < 8) return ticks(low, high, most + 1, unit); // One gives no scale.
   return length > 0 ? Array.from({ length }, (_, i) => (first + i) * gap) : [low];
 }

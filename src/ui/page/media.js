@@ -2,11 +2,12 @@
 
 import { ask, get, key, oneAtATime, remember, url } from "./api.js";
 import { gather } from "./charts.js";
-import { ink, swatch } from "./colours.js";
+import { colourOf, ink, swatch } from "./colours.js";
 import { arrange, empty, fill, h, problem, refill, searchBox, table, watchSight } from "./dom.js";
 import { byName, count, number, plural, setting } from "./format.js";
 import { place } from "./place.js";
 import { Plot } from "./plot.js";
+import { Spread } from "./spread.js";
 
 const STEPS_AT_MOST = 10000; // As the server has it.
 const ROWS_AT_MOST = 500;
@@ -38,9 +39,10 @@ function grid({ columns, rows }) {
 class Exhibit {
   memory = remember();
   plot = new Plot("bar");
+  spread = new Spread();
   body = h(".exhibit.capped");
   step = h("output");
-  slider = h("input", { type: "range", min: 0, oninput: () => this.choose() });
+  slider = h("input", { type: "range", min: 0, disabled: true, oninput: () => this.choose() });
   update = oneAtATime(() => this.load().catch((error) => this.fail(error)));
 
   /** Those of one title show the same step, so that runs and sites can be compared. */
@@ -90,7 +92,7 @@ class Exhibit {
     this.slider.max = this.steps.length - 1;
     this.slider.value = at;
     this.slider.disabled = this.steps.length < 2;
-    const facts = JSON.stringify([skip + at, ink("text")]);
+    const facts = JSON.stringify([skip + at, ink("text"), series.kind === "histogram" && series]);
     if (facts === this.facts) return;
     const item = { ...params, index: skip + at };
     if (series.kind === "image") {
@@ -101,6 +103,7 @@ class Exhibit {
       fill(this.body, grid(await get("item", item)));
     } else {
       this.showHistogram(await get("item", item));
+      await this.spread.show(params, colourOf(run.colour), skip, series.count - 1, item.index);
     }
     this.step.value = `step ${count(this.steps[at])}`;
     this.facts = facts;
@@ -108,10 +111,11 @@ class Exhibit {
 
   showHistogram({ edges, counts, non_finite: odd }) {
     if (!this.element.isConnected) return;
-    this.frame ??= h(".plot", { role: "img", "aria-label": "Histogram" }, this.plot.canvas);
+    this.frame ??= h(".plot.low", { role: "img", "aria-label": "Histogram" }, this.plot.canvas);
     arrange(this.body, [
       this.frame,
       ...(odd > 0 ? [h("p.odd.hint", null, `${count(odd)} NaN or infinite`)] : []),
+      this.spread.element,
     ]);
     const points = counts.map((y, i) => ({ x: edges[i] / 2 + edges[i + 1] / 2, y, i }));
     const describe = ({ y, i }) =>

@@ -45,7 +45,7 @@ export class Panel {
   memories = new Map();
   plot = new Plot("line", [oddMarks]);
   tools = h(".tools");
-  legend = h(".legend");
+  legend = h(".legend", { onpointerleave: () => this.single() });
   message = h(".message");
   marker = h(".marker", { hidden: true });
   readout = h(".readout", { hidden: true });
@@ -195,16 +195,24 @@ export class Panel {
       return;
     this.facts = facts;
     this.drawn = loaded;
-    this.draw(weight);
+    this.weight = weight;
+    this.draw();
     const placed = loaded.some((line) => line.all.raw.length);
     fill(this.message, !failure && !placed && `No ${this.axis} time was recorded for this.`);
     this.showLegend(failure);
   }
 
-  draw(weight) {
-    const { zoom, log, drawn } = this;
+  /** Dims all lines but the one with this label, or none. */
+  single(label) {
+    this.singled = label;
+    if (this.drawn.length > 1) this.draw();
+  }
+
+  draw() {
+    const { zoom, log, drawn, weight, singled } = this;
     const datasets = drawn.flatMap((line) => {
       const { curve, colour } = line;
+      const dim = singled !== undefined && singled !== line.label;
       const plain = curve.dense ? curve.means : curve.raw;
       line.points = weight > 0 ? smoothed(plain, weight) : plain;
       const data = drawable(line.points, log);
@@ -220,8 +228,8 @@ export class Panel {
         ...style,
         data,
         odd: curve.odd,
-        borderColor: colourOf(colour),
-        backgroundColor: colourOf(colour),
+        borderColor: colourOf(colour) + (dim ? "28" : ""),
+        backgroundColor: colourOf(colour) + (dim ? "28" : ""),
         borderDash: dashOf(colour),
         borderWidth: drawn.length > 20 ? 1 : 1.75,
         pointRadius: dotted
@@ -231,7 +239,7 @@ export class Panel {
             : 0,
       };
       if (!curve.dense && weight === 0) return [main];
-      const borderColor = colourOf(colour) + (drawn.length > 3 ? "38" : "48");
+      const borderColor = colourOf(colour) + (dim ? "00" : drawn.length > 3 ? "38" : "48");
       return [
         main,
         { ...style, data: drawable(curve.raw, log), borderColor, borderWidth: 1, order: 1 },
@@ -260,8 +268,9 @@ export class Panel {
   }
 
   showLegend(failure) {
+    const pointing = (label) => ({ onpointerenter: () => this.single(label) });
     const entry = ({ colour, label, series }) =>
-      h("span", { title: `${label}: ${series.value} at step ${series.step}` }, [
+      h("span", { title: `${label}: ${series.value} at step ${series.step}`, ...pointing(label) }, [
         swatch(colour),
         h(
           "span.clip",

@@ -1,5 +1,6 @@
 // The table's columns, and finding and ordering runs by them.
 
+import { lifetime } from "./api.js";
 import { byName, flatten, setting } from "./format.js";
 
 const USUAL_METRICS = 3;
@@ -26,7 +27,7 @@ export function cell(run, column) {
     return Object.hasOwn(run.last, name) ? Number(run.last[name]) : undefined;
   }
   if (run.state === "damaged" && ["duration", "step", "started"].includes(column)) return undefined;
-  if (column === "duration") return Math.max(0, run.updated - run.started);
+  if (column === "duration") return lifetime(run);
   return Object.hasOwn(run, column) ? run[column] : undefined;
 }
 
@@ -41,14 +42,15 @@ export function columnsOf(runs, found) {
   const columns = new Map();
   const wanted = new Set(found);
   for (const run of runs) {
-    const meet = (column, text) => {
+    const meet = (column, value) => {
+      const text = setting(value);
       if (!columns.has(column)) columns.set(column, { uses: 0, text, varies: false });
       const known = columns.get(column);
-      known.uses += wanted.has(run);
+      if (wanted.has(run) && value !== null) known.uses += typeof value === "number" ? 1 : 0.75;
       known.varies ||= text !== known.text;
     };
-    for (const name of Object.keys(run.last)) meet(`metric:${name}`);
-    for (const [name, value] of facts(run).config) meet(`config:${name}`, setting(value));
+    for (const name of Object.keys(run.last)) meet(`metric:${name}`, 0);
+    for (const [name, value] of facts(run).config) meet(`config:${name}`, value);
   }
   const weight = (column) =>
     columns.get(column).uses * (/loss|acc|strategy.name/i.test(column) ? 2 : 1);

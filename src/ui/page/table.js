@@ -1,6 +1,6 @@
 // The table of runs.
 
-import { isLive } from "./api.js";
+import { isLive, lifetime } from "./api.js";
 import * as dom from "./dom.js";
 import { ago, byName, count, date, duration, number, setting } from "./format.js";
 import { link, place } from "./place.js";
@@ -169,7 +169,8 @@ export class RunTable {
 
   showBody({ runs, roots }) {
     const rows = this.found.slice(0, this.rowCount);
-    const ages = rows.map((run) => [run.id, run.stamp, run.state, run.step, ago(run.started)]);
+    const times = (run) => [ago(run.started), duration(lifetime(run))];
+    const ages = rows.map((run) => [run.id, run.stamp, run.state, run.step, times(run)]);
     const facts = [
       ages,
       this.columns,
@@ -262,13 +263,13 @@ export class RunTable {
               run.federation && isLive(run) && h("progress", { value: run.step, max: run.rounds }),
             ),
             h("td.started", { title: date(run.started) }, ago(run.started)),
-            h("td.duration", null, duration(cell(run, "duration"))),
+            h("td.duration", null, duration(lifetime(run))),
             this.columns.map((column) => valueCell(run, column)),
           ];
     return h(checked ? "tr.selected" : "tr", { "data-run": run.id }, [
       h("td.pick", null, h("label", null, box)),
       h("td.name", null, name, below),
-      h("td", { title: run.reason }, dom.badge(run.state)),
+      h("td.state", { title: run.reason || run.state }, dom.badge(run.state)),
       rest,
     ]);
   }

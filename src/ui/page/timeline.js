@@ -55,8 +55,9 @@ export class Timeline {
     this.search.hidden = picture.matching < FILTER_FROM && !params.text;
     this.showTools(picture, rounds, last, status.round);
     const awaited = new Set(status.waiting_for);
-    refill(this.body, [picture, [...awaited]], () => {
-      if (picture.sites.length) return this.draw(picture, awaited, isLive(run));
+    const open = last === null && status.round < status.total_rounds && isLive(run);
+    refill(this.body, [picture, [...awaited], open], () => {
+      if (picture.sites.length) return this.draw(picture, awaited, isLive(run), open);
       if (params.text) return empty("No site matches");
       return status.round > 0
         ? empty("No timeline", "It reaches back only so far, and older versions kept none.")
@@ -83,7 +84,7 @@ export class Timeline {
     ]);
   }
 
-  draw(picture, awaited, live) {
+  draw(picture, awaited, live, open) {
     const { from, to, commits, simulated } = picture;
     const percent = (ms) => (100 * (ms - from)) / Math.max(1, to - from);
     const sites = [...picture.sites].sort(
@@ -127,8 +128,9 @@ export class Timeline {
       ]);
     };
     const mark = (ms, text) => h("span", { style: { left: `${percent(ms)}%` } }, text);
-    const starts = [from, ...commits.map(([, ms]) => ms)];
+    const starts = [from, ...commits.map(([, ms]) => ms), to];
     const numbers = commits.map(([round]) => round);
+    if (open && commits.length) numbers.push(numbers.at(-1) + 1);
     const names = numbers.flatMap((round, i) => {
       const wide = percent(starts[i + 1]) - percent(starts[i]) > 3;
       return wide || round % 10 === 0 ? [mark((starts[i] + starts[i + 1]) / 2, String(round))] : [];
