@@ -64,10 +64,10 @@ def time_opening(lab, browser, dir, view, check):
         ui.process.kill()
     server, client = map(statistics.median, zip(*costs, strict=True))
     print(
-        f"  {min(seconds):.2f} to {max(seconds):.2f} s; processor time {server:.2f} s in the "
-        f"server and {client:.2f} s in the browser; the server's peak is {peak / 2**20:.0f} MiB"
+        f"  processor time {server:.2f} s in the server and {client:.2f} s in the browser; "
+        f"the server's peak is {peak / 2**20:.0f} MiB"
     )
-    return statistics.median(seconds)
+    return seconds
 
 
 def main():
@@ -89,14 +89,14 @@ def main():
         scribe(lab.folder, sweep(sizes.runs))
         with chromium() as browser:
             for what, *case in [
-                (f"a chart of {sizes.points:,} points", "chart", "run?run=long", has_every_point),
+                (f"A chart of {sizes.points:,} points", "chart", "run?run=long", has_every_point),
                 (
-                    "a part of it",
+                    "That chart, zoomed to a tenth",
                     "chart",
                     f"run?run=long&zoom:loss=1000_{sizes.points // 10}",
                     has_every_point,
                 ),
-                (f"a table of {sizes.runs:,} runs", "table", "runs", has_every_run),
+                (f"A table of {sizes.runs:,} runs", "table", "runs", has_every_run),
             ]:
                 verdicts.at_most(what, time_opening(lab, browser, *case), 1, "s")
     verdicts.exit()

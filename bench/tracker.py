@@ -1,12 +1,10 @@
 """What tracking costs a training loop, beside ClearML offline, TensorBoard and MLflow.
 
-    pip install clearml tensorboard mlflow-skinny sqlalchemy alembic
-    python bench/tracker.py [--small]
-
 Each tracker runs in a process of its own, writes to the same disk, and sends nothing anywhere.
 """
 
 import contextlib
+import importlib.metadata
 import json
 import os
 import signal
@@ -20,13 +18,14 @@ from measure import Verdicts, scratch_lab, until
 
 SMALL = "--small" in sys.argv
 CALLS = 2_000 if SMALL else 10_000
-TURNS = 6 if SMALL else 40
+TURNS = 4 if SMALL else 20
+RIVALS = {"clearml": "clearml", "tensorboard": "tensorboard", "mlflow": "mlflow-skinny"}
 STEP_S = 0.01
 STEPS_A_TURN = 50
 NAMES = [f"metric-{index}" for index in range(10)]
 STALL = Path(__file__).resolve().parents[1] / "tests/python/scripts/stall.c"
 OFFLINE = {"CLEARML_OFFLINE_MODE": "1", "CLEARML_CACHE_DIR": "clearml", "DO_NOT_TRACK": "true"}
-OFFLINE |= {"MLFLOW_DISABLE_TELEMETRY": "true", "CLEARML_SUPPRESS_UPDATE_MESSAGE": "1"}
+OFFLINE |= {"MLFLOW_DISABLE_TELEMETRY": "true"}
 
 
 @contextlib.contextmanager
@@ -40,7 +39,9 @@ def with_roundel():
 @contextlib.contextmanager
 def with_clearml():
     from clearml import Task
+    from clearml.utilities.check_updates import CheckPackageUpdates
 
+    CheckPackageUpdates._package_version_checked = True  # It would ask its makers, also offline.
     task = Task.init(project_name="bench", task_name="bench")
     logger = task.get_logger()
     yield lambda value, step: logger.report_scalar("loss", "train", value, step)
@@ -80,39 +81,44 @@ def time_calls(name):
             log(1 / (step + 1), step)
             took.append(now() - began)
         took.sort()
-        hand_in([took[int(share * (len(took) - 1))] / 1000 for share in (0.5, 0.999, 1)])
+        hand_in([took[int(share * (len(took) - 1))] / 1000 for share in (0.5, 0.999)])
 
 
 def time_steps(stall):
-    """Steps that hold Python's lock, in turns with and without logging."""
+    """Steps that hold Python's lock, in turns with and without logging, on one core that the
+    tracker's threads must share.
+
+    A shared machine's speed drifts by more than 1% from turn to turn. So the time that the loop
+    spends on anything but its work is taken too, less what it spends so before the run is open.
+    """
     import roundel
 
     def turn(work, run):
-        began = time.perf_counter()
+        began, worked = time.perf_counter(), 0
         for step in range(STEPS_A_TURN):
+            worked -= time.thread_time()
             loss = sum(range(work)) / (step + 1)
-            if run:
-                paused = time.perf_counter()
-                for name in NAMES:
-                    run.log({name: loss}, step=step)
-                pauses.append(time.perf_counter() - paused)
-        return (time.perf_counter() - began) / STEPS_A_TURN
+            worked += time.thread_time()
+            for name in NAMES if run else ():
+                run.log({name: loss}, step=step)
+        took = time.perf_counter() - began
+        return took, took - worked
 
-    ratios, pauses = [], []
-    work = int(100_000 * STEP_S / min(turn(100_000, None) for _ in range(3)))
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    work = int(100_000 * STEP_S * STEPS_A_TURN / min(turn(100_000, None)[0] for _ in range(3)))
+    idle = statistics.median(turn(work, None)[1] for _ in range(5))
+    ratios, shares = [], []
     with roundel.track("bench") as run:
         if stall:
             Path("stall").touch()
-        others_s = time.thread_time() - time.process_time()
         for index in range(TURNS):
-            took = {who: turn(work, who) for who in ((run, None), (None, run))[index % 2]}
-            ratios.append(took[run] / took[None])
-        others_s += time.process_time() - time.thread_time()
+            turns = {who: turn(work, who) for who in ((run, None), (None, run))[index % 2]}
+            (took, lost), (plain, lost_after) = turns[run], turns[None]
+            ratios.append(100 * (took / plain - 1))
+            shares.append(100 * (lost + lost_after - 2 * idle) / (took - lost))
         Path("stall").unlink(missing_ok=True)
     assert len(roundel.read(run.dir).metrics(NAMES[-1])["step"]) == TURNS * STEPS_A_TURN
-    shares = [ratio - 1 for ratio in statistics.quantiles(ratios)]
-    shares += [statistics.median(pauses) / STEP_S, others_s / (len(pauses) * STEP_S)]
-    return [100 * share for share in shares]
+    return shares, ratios
 
 
 def time_million():
@@ -144,35 +150,34 @@ def apart(lab, function, *args, env=None):
 
 def main():
     verdicts = Verdicts()
+    verdicts.versions = {name: importlib.metadata.version(its) for name, its in RIVALS.items()}
     with scratch_lab() as lab:
         medians = {}
-        for name in "roundel", "clearml", "tensorboard", "mlflow":
-            medians[name], rare, worst = apart(lab, time_calls, name)
-            print(
-                f"{name}: median {medians[name]:.2f} us, 99.9% {rare:.1f} us, most {worst:.0f} us"
-            )
+        for name in "roundel", *RIVALS:
+            medians[name], rare = apart(lab, time_calls, name)
+            verdicts.note(f"A scalar in {name}, median", medians[name], "us")
+            verdicts.note(f"A scalar in {name}, 99.9th percentile", rare, "us")
         own = medians.pop("roundel")
-        verdicts.at_most("a scalar", own, 2, "us")
-        verdicts.at_most("against the fastest other", own / min(medians.values()), 0.05, "times")
+        verdicts.at_most("A scalar", own, 2, "us")
+        share = own / min(medians.values())
+        verdicts.at_most("A scalar, against the fastest other", share, 0.05, "times")
 
         subprocess.run(
             ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", STALL, "-o", lab.folder / "stall.so"],
             check=True,
         )
         stalling = {"LD_PRELOAD": lab.folder / "stall.so", "STALL": "stall"}
-        for what, env in ("", None), (" on a stalled disk", stalling):
-            low, median, high, calls, others = apart(lab, time_steps, env is not None, env=env)
-            verdicts.at_most(f"10 scalars slow a 10 ms step{what} by", median, 1, "%")
-            print(
-                f"  quartiles {low:.2f} and {high:.2f}%; the calls take {calls:.2f}% of 10 ms, "
-                f"and other threads {others:.2f}%"
-            )
+        for disk, env in ("a working disk", None), ("a stalled disk", stalling):
+            shares, ratios = apart(lab, time_steps, env is not None, env=env)
+            what = f"10 scalars on each 10 ms step, {disk}"
+            verdicts.at_most(f"{what}: time taken from the work", shares, 1, "%")
+            verdicts.note(f"{what}: a turn against its neighbour", ratios, "%")
 
         logging_s, closing_s, wrong, megabytes = apart(lab, time_million)
-        print(
-            f"a million: {logging_s:.2f} s to log, {closing_s:.2f} s to close, {megabytes:.0f} MB"
-        )
-        verdicts.at_most("of which lost", wrong, 0, "scalars")
+        verdicts.note("A million scalars: logging", logging_s, "s")
+        verdicts.note("A million scalars: closing", closing_s, "s")
+        verdicts.note("A million scalars: on disk", megabytes, "MB")
+        verdicts.at_most("A million scalars: lost", wrong, 0, "scalars")
     verdicts.exit()
 
 
