@@ -121,7 +121,7 @@ static void keep_line(void *context, const char *line)
         output->status = output->status == STATUS_OK ? FAIL_MEMORY(output->err) : output->status;
         return;
     }
-    text[scrub_text(text, strlen(text))] = '\0';
+    text[scrub_line(text, strlen(text))] = '\0';
     run->lines[run->line_count] = output->line;
     run->lines[run->line_count++].text = text;
     run->count++;
