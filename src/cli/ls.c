@@ -9,7 +9,7 @@
 #include "store/history.h"
 #include "track/runs.h"
 
-enum { METRICS_SHOWN = 4, NAME_SHOWN_BYTES = 32, FOLDER_WIDTH_MAX = 60 };
+enum { METRICS_SHOWN = 4, FOLDER_WIDTH_MAX = 60 };
 
 struct listing {
     bool json;
@@ -43,7 +43,7 @@ static void print_progress(const struct run_card *card)
     }
     printf("%-11s  %9s  %7s ", run_state_name(card->state), step, age);
     for (size_t i = 0; i < card->last.count && i < METRICS_SHOWN; i++) {
-        char name[NAME_SHOWN_BYTES];
+        char name[4 * LIMIT_METRIC_NAME_BYTES + 1];
         text_clean(name, sizeof name, card->last.items[i].name);
         printf(" %s=%.4g", name, card->last.items[i].value);
     }

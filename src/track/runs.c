@@ -220,7 +220,8 @@ static enum status read_start(void *context, const struct past_result *result, s
 enum status run_card_read(const char *dir, struct run_card *out, struct error *err)
 {
     TRY(run_card_read_state(dir, out, err));
-    enum status status = out->tracked ? STATUS_OK : history_results(dir, 1, 1, read_start, out, err);
+    enum status status =
+        out->tracked ? STATUS_OK : history_results(dir, 1, 1, read_start, out, err);
     TRY(status == STATUS_CANCELLED ? STATUS_OK : status);
     note_time(out, out->started_s);
     if (!out->tracked) {
