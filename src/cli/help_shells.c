@@ -10,6 +10,7 @@
 struct offer {
     bool files;
     bool folders;
+    bool prefixes; /* The words end in a colon, after which a path may follow. */
     char words[HELP_LABEL_SIZE]; /* With spaces between. */
 };
 
@@ -36,6 +37,7 @@ static struct offer offer_for(const char *label)
         }
         label += length + (label[length] != '\0');
     }
+    offer.prefixes = strchr(offer.words, ':') != NULL;
     return offer;
 }
 
@@ -79,6 +81,11 @@ static const char bash_driver[] =
     "    fi\n"
     "    ((${#words[@]} > 2)) || command=roundel\n"
     "    _roundel_offer \"$command $key\" || _roundel_offer \"$command options\" || return 0\n"
+    "    if [[ ${offer[*]} == *: && $last == *:* ]]; then\n"
+    "        offer=(-f)\n"
+    "    elif [[ ${offer[*]} == *: ]]; then\n"
+    "        compopt -o nospace 2>/dev/null\n"
+    "    fi\n"
     "    [[ ${offer[0]} == -W ]] || compopt -o filenames 2>/dev/null\n"
     "    mapfile -t COMPREPLY < <(compgen \"${offer[@]}\" -- \"$2\")\n"
     "}\n\n"
@@ -141,7 +148,11 @@ static void print_zsh_value(const char *label)
     const char *paths = offer.files ? "_files" : "_files -/";
     putchar(':');
     print_gist(label, ":");
-    if (!offer.files && !offer.folders) {
+    if (offer.prefixes) {
+        printf(":{compset -P \"*\\:\" && _files || compadd -S \"\" ");
+        print_gist(offer.words, ":");
+        putchar('}');
+    } else if (!offer.files && !offer.folders) {
         printf(offer.words[0] != '\0' ? ":(%s)" : ": %s", offer.words);
     } else if (offer.words[0] == '\0') {
         printf(":%s", paths);

@@ -81,7 +81,7 @@ BASH = r"""
     source <(roundel generate bash)
     for COMP_LINE; do
         COMP_POINT=${#COMP_LINE} COMPREPLY=()
-        _roundel roundel "${COMP_LINE##*[ =]}"
+        _roundel roundel "${COMP_LINE##*[ =:]}"
         printf '%s\n' "${COMPREPLY[@]}" =
     done
 """
@@ -147,10 +147,13 @@ def test_completion(shell, tmp_path):
         "serve rules.yaml --listen ru": set(),
         "invite rules.yaml a --ca sy": {"system"},
         "invite rules.yaml a --ca rul": {"rules.yaml"},
+        "export runs --to ten": {"tensorboard:"},
         "generate f": {"fish"},
         "run rules.yaml -- rounde": {"roundel"},
         "run rules.yaml -- cat rul": {"rules.yaml"},
     }
+    if shell != "fish":
+        expected["export runs --to clearml:rul"] = {"rules.yaml"}
     expected |= {f"{name} --": flags(usage(name)) | {"--help"} for name in commands()}
     (tmp_path / "roundel").symlink_to(ROUNDEL)
     path = os.pathsep.join([str(tmp_path), os.defpath])
