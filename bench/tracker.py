@@ -18,10 +18,10 @@ from measure import Verdicts, scratch_lab, until
 
 SMALL = "--small" in sys.argv
 CALLS = 2_000 if SMALL else 10_000
-TURNS = 4 if SMALL else 20
+TURNS = 4 if SMALL else 80
 RIVALS = {"clearml": "clearml", "tensorboard": "tensorboard", "mlflow": "mlflow-skinny"}
 STEP_S = 0.01
-STEPS_A_TURN = 50
+STEPS_A_TURN = 25
 NAMES = [f"metric-{index}" for index in range(10)]
 STALL = Path(__file__).resolve().parents[1] / "tests/python/scripts/stall.c"
 OFFLINE = {"CLEARML_OFFLINE_MODE": "1", "CLEARML_CACHE_DIR": "clearml", "DO_NOT_TRACK": "true"}
@@ -106,7 +106,7 @@ def time_steps(stall):
 
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     work = int(100_000 * STEP_S * STEPS_A_TURN / min(turn(100_000, None)[0] for _ in range(3)))
-    idle = statistics.median(turn(work, None)[1] for _ in range(5))
+    idle = statistics.median(turn(work, None)[1] for _ in range(11))
     ratios, shares = [], []
     with roundel.track("bench") as run:
         if stall:
@@ -171,7 +171,7 @@ def main():
             shares, ratios = apart(lab, time_steps, env is not None, env=env)
             what = f"10 scalars on each 10 ms step, {disk}"
             verdicts.at_most(f"{what}: time taken from the work", shares, 1, "%")
-            verdicts.note(f"{what}: a turn against its neighbour", ratios, "%")
+            verdicts.at_most(f"{what}: a turn against its neighbour", ratios, 1, "%")
 
         logging_s, closing_s, wrong, megabytes = apart(lab, time_million)
         verdicts.note("A million scalars: logging", logging_s, "s")
