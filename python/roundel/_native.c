@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "base/bulk.h"
 #include "base/limits.h"
 
 struct site {
@@ -15,6 +16,7 @@ struct site {
     PyObject *tracker;     /* Once it has been asked for. */
     bool busy;             /* Inside the library. Python's lock guards it. */
     PyThreadState *thread; /* While busy, for callbacks to take Python's lock back with. */
+    uint64_t copied_bytes; /* In this call. */
 };
 
 PyObject *raise_status(enum roundel_status status, const char *message)
@@ -50,6 +52,7 @@ static bool enter(struct site *self)
         return false;
     }
     self->busy = true;
+    self->copied_bytes = 0;
     self->thread = PyEval_SaveThread();
     return true;
 }
@@ -104,7 +107,7 @@ static bool on_wait(void *context)
 }
 
 /* Returns the piece's size, or 0 with an exception set. */
-static size_t copy_piece(PyObject *piece, bool load, char *bytes, size_t room)
+static size_t copy_piece(struct site *self, PyObject *piece, bool load, char *bytes, size_t room)
 {
     Py_buffer view;
     if (PyObject_GetBuffer(piece, &view, load ? PyBUF_WRITABLE : PyBUF_SIMPLE) != 0) {
@@ -117,7 +120,8 @@ static size_t copy_piece(PyObject *piece, bool load, char *bytes, size_t room)
     } else {
         /* Getting the lock back from a busy thread takes longer than a small copy. */
         PyThreadState *thread = size >= MIB ? PyEval_SaveThread() : NULL;
-        memcpy(load ? view.buf : bytes, load ? bytes : view.buf, size);
+        bulk_store(load ? view.buf : bytes, load ? bytes : view.buf, size, self->copied_bytes);
+        self->copied_bytes += size;
         if (thread != NULL) {
             PyEval_RestoreThread(thread);
         }
@@ -142,7 +146,7 @@ static bool on_copy(void *context, size_t index, bool load, void *bytes, size_t 
         if (piece == NULL) {
             break;
         }
-        done += copy_piece(piece, load, (char *)bytes + done, size - done);
+        done += copy_piece(self, piece, load, (char *)bytes + done, size - done);
         Py_DECREF(piece);
     }
     Py_XDECREF(pieces);

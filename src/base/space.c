@@ -2,8 +2,8 @@
 
 #include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/bulk.h"
 #include "base/file.h"
 
 struct filling {
@@ -22,7 +22,7 @@ static enum status fill(void *context, const void *bytes, size_t size, struct er
     if (filling->place.memory == NULL) {
         return file_write_at(filling->place.fd, filling->place.name, offset, bytes, size, err);
     }
-    memcpy((char *)filling->place.memory + offset, bytes, size);
+    bulk_store((char *)filling->place.memory + offset, bytes, size, offset);
     return STATUS_OK;
 }
 

@@ -4,6 +4,8 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
+#include "base/bulk.h"
+
 static size_t smaller(uint64_t a, size_t b)
 {
     return a < b ? (size_t)a : b;
@@ -44,7 +46,12 @@ enum status range_sender_read(struct range_sender *sender, int socket, void *out
     cork(sender, socket, capacity);
     if (sender->position < proof->size) {
         size = smaller(proof->size - sender->position, capacity);
-        TRY(blob_read(sender->blob, proof->offset + sender->position, out, size, err));
+        uint64_t offset = proof->offset + sender->position;
+        const void *bytes;
+        TRY(blob_view(sender->blob, offset, size, out, &bytes, err));
+        if (bytes != out) {
+            bulk_fetch(out, bytes, size, offset);
+        }
         hasher_add(sender->hasher, out, size);
         sender->position += size;
     }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/bulk.h"
 #include "tensor/founding.h"
 
 /* One name. The second name of a tied tensor has the first one's `index` and `data`. */
@@ -268,7 +269,7 @@ static enum status copy_at(const struct site_model *model, const struct tensor *
 {
     const struct site_hooks *hooks = model->hooks;
     if (data != NULL) {
-        memcpy(load ? data : bytes, load ? bytes : data, tensor->bytes);
+        bulk_store(load ? data : bytes, load ? bytes : data, tensor->bytes, tensor->offset);
     } else if (hooks->copy != NULL) {
         if (!hooks->copy(hooks->copy_context, find(model, tensor)->index, load, bytes,
                          tensor->bytes)) {
@@ -420,7 +421,7 @@ static enum status load_tensor(const struct site_model *model, const struct tens
 {
     void *data = find(model, tensor)->data;
     const void *bytes;
-    if (data != NULL) {
+    if (data != NULL && blob_memory(blob) == NULL) {
         return blob_read(blob, offset, data, tensor->bytes, err);
     }
     if (blob_memory(blob) == NULL &&
@@ -428,7 +429,7 @@ static enum status load_tensor(const struct site_model *model, const struct tens
         return FAIL_MEMORY(err);
     }
     TRY(blob_view(blob, offset, tensor->bytes, scratch->bytes, &bytes, err));
-    return copy_at(model, tensor, NULL, true, (void *)bytes, err);
+    return copy_at(model, tensor, data, true, (void *)bytes, err);
 }
 
 enum status site_model_load(const struct site_model *model, const struct manifest *part,
@@ -474,7 +475,7 @@ static enum status pack(const struct site_model *model, const struct manifest *m
             return status;
         }
     }
-    parts.ref.digest = digest_of(bytes, parts.ref.size);
+    parts.ref.digest = bulk_digest(bytes, parts.ref.size);
     return blob_create(&parts, out, err);
 }
 
