@@ -340,7 +340,8 @@ static enum status channel_run(struct channel *channel, struct error *err)
             return STATUS_OK;
         }
         int64_t now_ms = clock_now_ms();
-        stirred_ms = channel->stirred ? now_ms : stirred_ms;
+        bool flowing = channel->stirred; /* Then more is likely to be there without a wait. */
+        stirred_ms = flowing ? now_ms : stirred_ms;
         channel->stirred = false;
         int64_t wait_ms = patience->silence_ms - (now_ms - stirred_ms);
         wait_ms =
@@ -348,7 +349,7 @@ static enum status channel_run(struct channel *channel, struct error *err)
         if (wait_ms <= 0) {
             return fail_silent(channel, now_ms - stirred_ms, err);
         }
-        if (code == CURLM_OK) {
+        if (code == CURLM_OK && !flowing) {
             code = curl_multi_poll(channel->multi, NULL, 0, wait_ms < 1000 ? (int)wait_ms : 1000,
                                    NULL);
         }
