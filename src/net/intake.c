@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bulk.h"
 #include "base/file.h"
 #include "base/limits.h"
 
@@ -19,6 +20,7 @@ struct intake {
     char *memory;
     int fd;
     void (*done)(void *context, struct blob *blob, enum status status, const struct error *why);
+    void (*glance)(void *context, uint64_t offset, const void *bytes, size_t size);
     void *context;
     _Atomic uint64_t verified_bytes; /* Read without the lock, which a slow disk may hold. */
 
@@ -64,6 +66,7 @@ enum status intake_create(const struct intake_options *options, struct intake **
     intake->memory = (char *)options->place.memory;
     intake->fd = options->place.fd;
     intake->done = options->done;
+    intake->glance = options->glance;
     intake->context = options->context;
     intake->verified = verified;
     pthread_mutexattr_t recursive;
@@ -192,19 +195,17 @@ static enum status inflow_store(struct inflow *inflow, const void *bytes, size_t
                                 struct error *err)
 {
     struct intake *intake = inflow->intake;
-    hasher_add(inflow->whole, bytes, size);
-    if (inflow->range != NULL) {
-        hasher_add(inflow->range, bytes, size);
-    }
     pthread_mutex_lock(&intake->mutex);
     enum status status = inflow_check(inflow, err);
     if (status == STATUS_OK && intake->memory != NULL) {
-        memcpy(intake->memory + inflow->stored, bytes, size);
+        bulk_store(intake->memory + inflow->stored, bytes, size, inflow->stored);
     } else if (status == STATUS_OK) {
         status =
             file_write_at(intake->fd, blob_name(intake->blob), inflow->stored, bytes, size, err);
         if (status != STATUS_OK) {
             intake_fail(intake, status, err);
+        } else if (intake->glance != NULL) {
+            intake->glance(intake->context, inflow->stored, bytes, size);
         }
     }
     pthread_mutex_unlock(&intake->mutex);
@@ -215,6 +216,10 @@ static enum status inflow_store(struct inflow *inflow, const void *bytes, size_t
 enum status inflow_write(struct inflow *inflow, const void *bytes, size_t size, struct error *err)
 {
     assert(size <= inflow->end - inflow->stored - inflow->batched);
+    hasher_add(inflow->whole, bytes, size);
+    if (inflow->range != NULL) {
+        hasher_add(inflow->range, bytes, size);
+    }
     if (inflow->intake->memory != NULL) {
         return inflow_store(inflow, bytes, size, err);
     }

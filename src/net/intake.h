@@ -19,6 +19,9 @@ struct intake_options {
      * why the bytes could not be stored. Never called after intake_cancel has returned, so
      * intake_cancel waits for it: do not cancel while holding a lock that `done` takes. */
     void (*done)(void *context, struct blob *blob, enum status status, const struct error *why);
+    /* Optional, and only for a file. Is shown whatever is written there, one piece at a time, also
+     * of ranges that turn out not to count. Never called after `done` or intake_cancel. */
+    void (*glance)(void *context, uint64_t offset, const void *bytes, size_t size);
     void *context;
 };
 

@@ -28,6 +28,7 @@
 #include "node/own_code.h"
 #include "node/patches.h"
 #include "node/watch.h"
+#include "tensor/sieve.h"
 #include "track/journal.h"
 #include "track/tracker.h"
 
@@ -39,6 +40,7 @@ struct upload {
     uint64_t ticket;
     struct digest digest;
     struct intake *intake;
+    struct sieve sieve; /* Of a plain update, while it arrives. */
     struct chore check;
 
     struct blob *weights; /* To check it against; NULL for a founding. */

@@ -46,7 +46,8 @@ static enum status examine(struct upload *upload, struct error *err)
     }
     if (upload->weights != NULL) {
         double claims[CLAIMS];
-        TRY(update_open(upload->blob, hub->model.layout, upload->weights, &upload->update, err));
+        TRY(update_open_sifted(upload->blob, &upload->sieve, hub->model.layout, upload->weights,
+                               &upload->update, err));
         return method_read_claims(&hub->job->method, upload->update, claims, err);
     }
     enum status status = founding_open(upload->blob, hub->file, &upload->founding, err);
@@ -123,6 +124,12 @@ static void on_arrival(void *context, struct blob *blob, enum status status,
     pool_add(upload->hub->checkers, &upload->check);
 }
 
+static void on_glance(void *context, uint64_t offset, const void *bytes, size_t size)
+{
+    struct upload *upload = context;
+    sieve_see(&upload->sieve, offset, bytes, size);
+}
+
 void hub_receive(struct hub *hub, const struct coordinator_action *action)
 {
     struct error err;
@@ -153,6 +160,10 @@ void hub_receive(struct hub *hub, const struct coordinator_action *action)
     text_append(name, sizeof name, "the %s of %s", action->founding ? "model" : "update",
                 coordinator_site_name(hub->core, action->site));
     struct intake_options options = {.done = on_arrival, .context = upload};
+    if (!action->founding && !upload->from_relay && hub->job->method.codec.kind == CODEC_NONE) {
+        upload->sieve.manifest = layout_weights(hub->model.layout);
+        options.glance = on_glance;
+    }
     enum status status = store_spool(hub->store, &action->blob, name, &options.place, &err);
     if (status == STATUS_OK) {
         status = intake_create(&options, &upload->intake, &err);

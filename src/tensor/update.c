@@ -3,8 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/bulk.h"
 #include "base/limits.h"
 #include "tensor/finite.h"
+#include "tensor/sieve.h"
 
 struct update {
     struct blob *blob;
@@ -70,6 +72,22 @@ enum status update_open(struct blob *blob, const struct layout *layout, const st
     return update != NULL ? hand_over(update, check(update, weights, err), out) : FAIL_MEMORY(err);
 }
 
+enum status update_open_sifted(struct blob *blob, const struct sieve *sieve,
+                               const struct layout *layout, const struct blob *weights,
+                               struct update **out, struct error *err)
+{
+    bool vouched = false;
+    if (sieve_is_clean(sieve)) {
+        TRY(manifest_describes(layout_weights(layout), blob, &vouched, err));
+    }
+    if (!vouched) {
+        return update_open(blob, layout, weights, out, err);
+    }
+    struct update *update = update_create(blob, layout);
+    return update != NULL ? hand_over(update, gather_add_all(&update->values, blob, err), out)
+                          : FAIL_MEMORY(err);
+}
+
 void update_close(struct update *update)
 {
     if (update == NULL) {
@@ -101,7 +119,7 @@ enum status update_slice(const struct update *update, struct span span, struct b
     if (all.bytes > 0 && blob_memory(update->blob) != NULL &&
         gather_is_unbroken(&update->values, &all)) {
         TRY(gather_view(&update->values, &all, NULL, &bytes, err));
-        return blob_create(&(struct blob_parts){.ref = {digest_of(bytes, all.bytes), all.bytes},
+        return blob_create(&(struct blob_parts){.ref = {bulk_digest(bytes, all.bytes), all.bytes},
                                                 .name = name,
                                                 .memory = bytes,
                                                 .fd = -1,

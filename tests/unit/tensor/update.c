@@ -2,11 +2,29 @@
 
 #include <jansson.h>
 
-#include "tensor/update.h"
+#include "tensor/sieve.h"
 
 #define F32(name, length) VECTOR(name, DTYPE_F32, length)
 
 static const struct spec model[] = {{F32("mask", 2), FLOATS(0, -INFINITY)}, {F32("w", 2)}, {0}};
+
+/* Shows a sieve the blob in pieces of `step` bytes, and gives the verdict's text. */
+static const char *sift(struct blob *blob, const struct layout *layout, const struct blob *weights,
+                        size_t step, struct error *err)
+{
+    struct sieve sieve = {.manifest = layout_weights(layout)};
+    uint64_t size = blob_ref(blob)->size;
+    for (uint64_t at = 0; at < size; at += step) {
+        char piece[8];
+        size_t taken = size - at < step ? size - at : step;
+        REQUIRE(blob_read(blob, at, piece, taken, err) == STATUS_OK, "%s", err->message);
+        sieve_see(&sieve, at, piece, taken);
+    }
+    struct update *update = NULL;
+    enum status status = update_open_sifted(blob, &sieve, layout, weights, &update, err);
+    update_close(update);
+    return status == STATUS_OK ? "" : err->message;
+}
 
 /* Checks `blob` against `specs` as the global model. NULL `reason` means that it must pass. */
 static void assert_verdict(const struct spec *specs, struct blob *blob, const char *reason)
@@ -18,6 +36,9 @@ static void assert_verdict(const struct spec *specs, struct blob *blob, const ch
     enum status status = update_open(blob, layout, weights, &update, &err);
     assert_string_equal(status == STATUS_OK ? "" : err.message, reason != NULL ? reason : "");
     assert_int_equal(status, reason == NULL ? STATUS_OK : STATUS_MISMATCH);
+    for (size_t step = 1; step <= 8 && blob_ref(blob)->size < 4096; step++) {
+        assert_string_equal(sift(blob, layout, weights, step, &err), reason != NULL ? reason : "");
+    }
     update_close(update);
     blob_release(blob);
     blob_release(weights);
@@ -37,6 +58,8 @@ static void names_the_tensor_at_fault(void **state)
         {SPECS({F32("mask", 2), FLOATS(1, 2)}, w), NULL},
         {SPECS(mask), "tensor w is missing"},
         {SPECS(mask, w, {F32("x", 1)}), "tensor x is not one that the run trains"},
+        {SPECS({F32("mask", 2)}, {F32("w", 2), FLOATS(0, NAN)}), "tensor w holds NaN"},
+        {SPECS({F32("mask", 2)}, {F32("x", 2)}), "tensor w is missing"},
         {SPECS(mask, {F32("w", 3)}), "tensor w is F32[3], not F32[2]"},
         {SPECS(mask, {VECTOR("w", DTYPE_I32, 2)}), "tensor w is I32[2], not F32[2]"},
         {SPECS(mask, {F32("w", 2), FLOATS(NAN, 0)}), "tensor w holds NaN"},
@@ -52,6 +75,31 @@ static void names_the_tensor_at_fault(void **state)
         assert_verdict(model, blob_of(cases[i].sent), cases[i].reason);
     }
     assert_verdict(model, blob_of_bytes("", 0), "the safetensors header is missing");
+}
+
+static void a_sieve_vouches_only_for_all_that_it_saw(void **state)
+{
+    (void)state;
+    struct layout *layout = layout_of(model);
+    const struct manifest *manifest = layout_weights(layout);
+    uint64_t begin = manifest_data_offset(manifest);
+    size_t size;
+    const void *header = manifest_header(manifest, &size);
+    struct sieve sieve = {.manifest = manifest};
+    sieve_see(&sieve, 0, header, size);
+
+    struct sieve gapped = sieve;
+    sieve_see(&gapped, begin + 8, (float[]){3, 4}, 8);
+    assert_false(sieve_is_clean(&gapped));
+
+    sieve_see(&sieve, begin, (float[]){1, 2}, 8);
+    assert_false(sieve_is_clean(&sieve));
+    sieve_see(&sieve, begin, (float[]){1, 2, 3, 4}, 16);
+    assert_true(sieve_is_clean(&sieve));
+    sieve_see(&sieve, begin, (float[]){NAN}, 4);
+    sieve_see(&sieve, begin + 4, (float[]){2, 3, 4}, 12);
+    assert_false(sieve_is_clean(&sieve));
+    layout_destroy(layout);
 }
 
 static void finds_nan_in_the_last_of_a_million_values(void **state)
@@ -174,6 +222,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_the_tensor_at_fault),
+        cmocka_unit_test(a_sieve_vouches_only_for_all_that_it_saw),
         cmocka_unit_test(finds_nan_in_the_last_of_a_million_values),
         cmocka_unit_test(reaches_past_four_gigabytes),
         cmocka_unit_test(refuses_a_cut_update_and_a_long_header),
