@@ -123,7 +123,7 @@
 
 /* The network */
 #define LIMIT_MESSAGE_BYTES (900 * KIB)
-#define LIMIT_RANGE_BYTES (8 * MIB)
+#define LIMIT_RANGE_BYTES (64 * MIB)
 #define LIMIT_APPLICATION_BYTES (8 * KIB)
 #define LIMIT_DECISION_BYTES (2 * LIMIT_MESSAGE_BYTES + 4 * KIB) /* The welcome is quoted. */
 #define LIMIT_CHALLENGE_MS 60000

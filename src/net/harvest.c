@@ -12,7 +12,7 @@
 
 /* A range waits in memory until its seal is checked. Two sources may bring the same one, and the
  * second must not write unchecked bytes over those that count. */
-#define LARGEST_RANGE_BYTES (LIMIT_RANGE_BYTES / 2)
+#define LARGEST_RANGE_BYTES (4 * MIB)
 #define SMALLEST_SHARE_BYTES (64 * KIB)
 
 /* A range is overdue once it has been out for this long, and for twice the time that the idle

@@ -65,7 +65,7 @@ def test_through_nginx_that_ends_tls_and_limits_bodies(lab, size):
     server = serve_plain(lab)
     (lab.folder / "go").touch()
     assert_undisturbed(lab, server, sites, model(size))
-    # The limit was met, and learnt for good: 8 MiB is under it once halved four times.
+    # The limit was met, and learnt for good: no range here needs more than four halvings.
     assert 1 <= nginx.answers().count(("PUT", 413)) <= 4 * len(sites)
     assert "temporary file" not in nginx.process.output
 
