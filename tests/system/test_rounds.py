@@ -54,6 +54,15 @@ def test_a_model_file_gives_the_first_model(lab):
     assert model(lab)["t0"].tolist() == [2, 3, 4, 5]
 
 
+@pytest.mark.parametrize("strategy", ["fedavg", "median"])
+def test_a_model_that_is_reduced_in_pieces_has_each_value_in_its_place(lab, strategy):
+    start = np.arange(3 * 700_001, dtype=np.float32).reshape(3, -1)
+    save_file({f"t{i}": row for i, row in enumerate(start)}, lab.folder / "start.safetensors")
+    lab.job(rounds=2, sites=3, model="start.safetensors", strategy=strategy)
+    lab.run(f"elements={start.size}", "tensors=3")  # The sites add 2, 3 and 4.
+    assert np.array_equal([row for _, row in sorted(model(lab).items())], start + 6)
+
+
 def test_one_nan_excludes_the_whole_update_for_one_round(lab):
     lab.job(rounds=2, sites=4)
     values = ["only=site-1", "set=1", "only=site-2", "set=2", "only=site-3", "set=6"]
