@@ -4,11 +4,12 @@
 
 1,000 clients of 200 Fashion-MNIST images, 100 a round, each taking 10 steps of 20 with plain SGD.
 Nobody evaluates, and start-up and the first round are left out. The contenders take turns on the
-same cores. PYTHON is that of an environment that has pfl; see docs/benchmarks.md.
+same cores. pfl is installed on first use, unless PYTHON names an environment that has it.
 """
 
 import argparse
 import contextlib
+import importlib.metadata
 import os
 import re
 import statistics
@@ -19,6 +20,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+import rivals
 from measure import Verdicts, scratch_lab
 from namespaces import Namespace
 from niid import CNN
@@ -144,9 +146,8 @@ def compare(network, options, verdicts):
         LOOPS[0]: lambda: loop(network, rounds, CORES, 1),
         SCRIPT: lambda: simulate(network, rounds, script=True),
         LOOPS[1]: lambda: loop(network, rounds, 1, CORES),
+        "pfl": lambda: pfl(network, rounds, options.pfl.absolute()),
     }
-    if options.pfl:
-        contenders["pfl"] = lambda: pfl(network, rounds, options.pfl.absolute())
     timed = {name: [] for name in contenders}
     for _ in range(options.turns):
         for name, run in contenders.items():
@@ -174,6 +175,10 @@ def main():
     if set(options.networks) - set(NETWORKS) or min(options.rounds, options.turns) < 1:
         parser.error("the networks are mlp and cnn, and rounds and turns are at least 1")
     verdicts = Verdicts()
+    verdicts.versions["torch"] = importlib.metadata.version("torch")
+    if options.pfl is None:
+        options.pfl = rivals.python("pfl")
+        verdicts.versions["pfl"] = rivals.versions("pfl")["pfl"]
     for network in options.networks or NETWORKS:
         compare(network, options, verdicts)
     verdicts.exit()
