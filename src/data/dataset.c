@@ -237,17 +237,24 @@ enum status dataset_select(const struct dataset *dataset, const uint32_t *indice
     return STATUS_OK;
 }
 
+/* Exactly pixel / 255 for each of the 256, with no slow division: the first product is exact, and
+ * the second adds what its factor lacks. */
+static inline float scale_pixel(float pixel)
+{
+    return pixel * 0x1.01p-8F + pixel * 0x1.010102p-24F;
+}
+
 /* Blocks of a fixed length are what compilers vectorise at -O2. */
 static void scale_pixels(const uint8_t *restrict pixels, size_t count, float *restrict out)
 {
     enum { BLOCK = 16 };
     for (; count >= BLOCK; count -= BLOCK, pixels += BLOCK, out += BLOCK) {
         for (size_t i = 0; i < BLOCK; i++) {
-            out[i] = (float)pixels[i] / 255;
+            out[i] = scale_pixel(pixels[i]);
         }
     }
     for (size_t i = 0; i < count; i++) {
-        out[i] = (float)pixels[i] / 255;
+        out[i] = scale_pixel(pixels[i]);
     }
 }
 

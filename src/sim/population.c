@@ -276,8 +276,9 @@ static void draw(struct population *population, const struct urn *urn, size_t to
     population->next_online_ms = TIME_NEVER;
     for (; guesses > 0 && population->drawn_count < total; guesses--) {
         uint32_t client = urn_at(urn, rng_below(urn->rng, urn->count));
-        if (population->marks[client] != population->mark &&
-            devices_online(population->devices, device_of(population, client), urn->now_ms)) {
+        /* In this order, as the marks of a million clients are not in the cache. */
+        if (devices_online(population->devices, device_of(population, client), urn->now_ms) &&
+            population->marks[client] != population->mark) {
             population->marks[client] = population->mark;
             population->drawn[population->drawn_count++].number = client;
         }

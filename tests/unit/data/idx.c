@@ -108,6 +108,21 @@ static void test_files_are_found_by_their_usual_names(void **state)
     ASSERT_FAILS(read_path(&reading, &err), STATUS_INVALID, "1 answers for 2 examples");
 }
 
+static void test_every_pixel_is_its_value_over_255(void **state)
+{
+    (void)state;
+    uint8_t pixels[256];
+    float image[256];
+    for (size_t i = 0; i < COUNT_OF(pixels); i++) {
+        pixels[i] = (uint8_t)i;
+    }
+    dataset_gather(&(struct dataset){.count = 1, .width = 256, .pixels = pixels}, (uint32_t[]){0},
+                   1, image);
+    for (size_t i = 0; i < COUNT_OF(image); i++) {
+        assert_true(image[i] == (float)i / 255);
+    }
+}
+
 static void test_fashion_mnist(void **state)
 {
     (void)state;
@@ -137,6 +152,7 @@ int main(void)
         cmocka_unit_test(test_other_types_are_unscaled_values),
         cmocka_unit_test(test_bad_files),
         SCRATCH_TEST(test_files_are_found_by_their_usual_names),
+        cmocka_unit_test(test_every_pixel_is_its_value_over_255),
         cmocka_unit_test(test_fashion_mnist),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
