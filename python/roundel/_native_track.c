@@ -102,8 +102,7 @@ PyObject *tracking_attach(struct roundel_run *run, PyObject *log)
     Py_XDECREF(module);
     if (self != NULL && run != NULL) {
         self->run = run;
-        run->log = keep_warning;
-        run->log_context = self;
+        run->listener = (struct listener){keep_warning, self};
     }
     return (PyObject *)self;
 }

@@ -16,12 +16,12 @@ static_assert(ROUNDEL_NEXT_STEP == STEP_NEXT, "the public constant mirrors the i
 static pthread_mutex_t open_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct roundel_run *open_runs;
 
-void run_forward_log(void *context, enum log_level level, const char *site, const char *line)
+void listener_tell(void *context, enum log_level level, const char *site, const char *line)
 {
-    const struct roundel_run *run = context;
+    const struct listener *listener = context;
     (void)site;
-    if (run->log != NULL) {
-        run->log(run->log_context, (enum roundel_level)level, line);
+    if (listener->log != NULL) {
+        listener->log(listener->context, (enum roundel_level)level, line);
     } else {
         (void)fprintf(stderr, "roundel: %s\n", line);
     }
@@ -50,7 +50,7 @@ static void flush_at_exit(void)
     for (struct roundel_run *run; (run = take_open(NULL)) != NULL;) {
         run->next = flushed;
         flushed = run;
-        run->log = NULL;
+        run->listener.log = NULL;
         tracker_retain(run->tracker);
         recorder_stop(run->recorder);
         (void)tracker_close(
@@ -74,8 +74,10 @@ static void watch_exit(void)
 static enum status start(struct roundel_run *run, const char *name, const char *dir,
                          json_t *options, struct error *err)
 {
-    struct tracker_options wanted = {
-        .home = HOME_TRACKED, .dir = dir, .label.name = name, .complaints = {run_forward_log, run}};
+    struct tracker_options wanted = {.home = HOME_TRACKED,
+                                     .dir = dir,
+                                     .label.name = name,
+                                     .complaints = {listener_tell, &run->listener}};
     struct run_label *label = &wanted.label;
     json_t *record = NULL;
     json_t *python = NULL;
@@ -114,7 +116,7 @@ enum roundel_status roundel_run_open(const char *name, const char *dir, const ch
     } else if (json == NULL) {
         status = FAIL(&why, STATUS_INVALID, "the run's options are not JSON: %s", problem.text);
     } else {
-        *run = (struct roundel_run){.log = log, .log_context = context};
+        *run = (struct roundel_run){.listener = {log, context}};
         status = start(run, name, dir, json, &why);
     }
     json_decref(json);

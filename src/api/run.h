@@ -5,19 +5,24 @@
 #include "roundel.h"
 #include "track/recorder.h"
 
+/* A program's callback for log lines. Without one they go to standard error. */
+struct listener {
+    roundel_log_fn *log;
+    void *context;
+};
+
+/* A logger's `write`, whose context is a listener. */
+void listener_tell(void *context, enum log_level level, const char *site, const char *line);
+
 struct roundel_run {
     struct tracker *tracker;
     struct mark origin; /* The site and the simulated time of all that is logged. */
-    roundel_log_fn *log;
-    void *log_context;
+    struct listener listener;
 
     /* These are only for a run of its own. */
     struct recorder *recorder;
     struct roundel_run *next;
 };
-
-/* A logger's `write`, whose context is a run. */
-void run_forward_log(void *context, enum log_level level, const char *site, const char *line);
 
 static inline struct mark run_mark(const struct roundel_run *run, const char *name, int64_t step)
 {

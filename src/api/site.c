@@ -2,7 +2,6 @@
 #include "roundel.h"
 
 #include <assert.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,8 +17,7 @@ static_assert((int)ROUNDEL_BOOL == (int)DTYPE_BOOL && (int)ROUNDEL_SLOT == (int)
 
 struct roundel_site {
     struct site *site;
-    roundel_log_fn *log;
-    void *log_context;
+    struct listener listener;
     struct roundel_run run;
     struct roundel_array *shown[SHELF_COUNT];
     size_t shown_count[SHELF_COUNT];
@@ -55,17 +53,6 @@ const char *roundel_version(void)
     return ROUNDEL_VERSION;
 }
 
-static void forward_log(void *context, enum log_level level, const char *about, const char *line)
-{
-    const struct roundel_site *site = context;
-    (void)about;
-    if (site->log != NULL) {
-        site->log(site->log_context, (enum roundel_level)level, line);
-    } else {
-        (void)fprintf(stderr, "roundel: %s\n", line);
-    }
-}
-
 static enum status create(const char *invite, const char *dir, struct roundel_site **out,
                           struct error *err)
 {
@@ -89,8 +76,8 @@ static enum status create(const char *invite, const char *dir, struct roundel_si
         free(site);
         return status;
     }
-    site_hooks(site->site)->logger = (struct logger){forward_log, site};
-    site_hooks(site->site)->tracker_logger = (struct logger){run_forward_log, &site->run};
+    site_hooks(site->site)->logger = (struct logger){listener_tell, &site->listener};
+    site_hooks(site->site)->tracker_logger = (struct logger){listener_tell, &site->run.listener};
     *out = site;
     return STATUS_OK;
 }
@@ -175,8 +162,7 @@ void roundel_site_on_copy(struct roundel_site *site, roundel_copy_fn *copy, void
 
 void roundel_site_on_log(struct roundel_site *site, roundel_log_fn *log, void *context)
 {
-    site->log = site->run.log = log;
-    site->log_context = site->run.log_context = context;
+    site->listener = site->run.listener = (struct listener){log, context};
 }
 
 void roundel_site_on_wait(struct roundel_site *site, roundel_wait_fn *keep_waiting, void *context)

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/text.h"
+
 #define PREFIX "site-"
 
 const char *site_name_of(uint32_t index, char out[NAME_SIZE])
@@ -14,7 +16,7 @@ const char *site_name_of(uint32_t index, char out[NAME_SIZE])
 bool site_name_parse(const char *name, uint32_t *out_index)
 {
     uint64_t number;
-    if (strncmp(name, PREFIX, strlen(PREFIX)) != 0 || name[strlen(PREFIX)] == '0' ||
+    if (!text_starts_with(name, PREFIX) || name[strlen(PREFIX)] == '0' ||
         !text_to_u64(name + strlen(PREFIX), &number) || number > UINT32_MAX) {
         return false;
     }

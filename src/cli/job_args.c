@@ -44,7 +44,7 @@ enum status job_from_args(const struct args *args, struct job **out, struct erro
     for (size_t i = 0; i < count; i++) {
         changes[i] = args_option_at(args, "--set", i);
     }
-    enum status status = job_read_changed(args_operand(args, 0), changes, out, err);
+    enum status status = job_read(args_operand(args, 0), changes, out, err);
     free((void *)changes);
     if (status == STATUS_INVALID) {
         explain_mix_up(args_operand(args, 0), err);

@@ -160,9 +160,8 @@ enum status clearml_read(struct clearml_files *files, const char *name, struct s
         if (index >= 0) {
             return read_member(files, index, sink, err);
         }
-    } else if (realpath(path, real) != NULL &&
-               strncmp(real, files->root, strlen(files->root)) == 0 && stat(real, &info) == 0 &&
-               S_ISREG(info.st_mode)) {
+    } else if (realpath(path, real) != NULL && text_starts_with(real, files->root) &&
+               stat(real, &info) == 0 && S_ISREG(info.st_mode)) {
         return read_file(real, (uint64_t)info.st_size, sink, err);
     }
     return FAIL(err, STATUS_NOT_FOUND, "%s has no %.200s", files->path, name);

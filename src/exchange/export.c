@@ -8,6 +8,7 @@
 #include "base/cells.h"
 #include "base/file.h"
 #include "base/json_text.h"
+#include "base/text.h"
 #include "exchange/outgoing.h"
 #include "store/folder.h"
 #include "store/history.h"
@@ -162,8 +163,7 @@ enum status exchange_export(const char *dir, const char *target, const struct lo
                             struct exchange_outcome *out, struct error *err)
 {
     size_t kind = 0;
-    while (kind < COUNT_OF(targets) &&
-           strncmp(target, targets[kind].prefix, strlen(targets[kind].prefix)) != 0) {
+    while (kind < COUNT_OF(targets) && !text_starts_with(target, targets[kind].prefix)) {
         kind++;
     }
     if (kind == COUNT_OF(targets)) {

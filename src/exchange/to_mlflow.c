@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/json_text.h"
+#include "base/text.h"
 #include "exchange/mlflow_points.h"
 #include "exchange/outgoing.h"
 #include "net/dial.h"
@@ -106,7 +107,7 @@ static enum status find_run(struct delivery *delivery, const char *experiment, s
         json_decref(answer);
     }
     const char *uri = text_at(delivery->remote, "info", "artifact_uri");
-    if (uri != NULL && strncmp(uri, SERVED, strlen(SERVED)) == 0 && uri[strlen(SERVED)] != '/') {
+    if (uri != NULL && text_starts_with(uri, SERVED) && uri[strlen(SERVED)] != '/') {
         delivery->root = uri + strlen(SERVED);
     }
     delivery->id = text_at(delivery->remote, "info", "run_id");

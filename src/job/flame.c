@@ -31,7 +31,7 @@ static unsigned duties_in(struct draft *draft, const json_t *tags)
     for (size_t i = 0; i < json_array_size(tags); i++) {
         const char *tag = json_string_value(json_array_get(tags, i));
         tag = tag != NULL ? tag : "";
-        unsigned duty = strncmp(tag, "coordinate", strlen("coordinate")) == 0 ? DUTY_COORDINATE : 0;
+        unsigned duty = text_starts_with(tag, "coordinate") ? DUTY_COORDINATE : 0;
         for (size_t j = 0; j < COUNT_OF(known); j++) {
             duty |= strcmp(tag, known[j].tag) == 0 ? known[j].duty : 0;
         }

@@ -74,20 +74,15 @@ static enum status job_from_tree(const struct tree *tree, const char *folder, st
     return STATUS_OK;
 }
 
-enum status job_read(const char *path, struct job **out, struct error *err)
-{
-    return job_read_changed(path, (const char *const[]){NULL}, out, err);
-}
-
-enum status job_read_changed(const char *path, const char *const *changes, struct job **out,
-                             struct error *err)
+enum status job_read(const char *path, const char *const *changes, struct job **out,
+                     struct error *err)
 {
     char *bytes;
     size_t size;
     TRY(file_read(path, LIMIT_JOB_BYTES, &bytes, &size, err));
     struct tree tree = {.source = path};
     enum status status = tree_from_yaml(&tree, bytes, size, err);
-    for (; status == STATUS_OK && *changes != NULL; changes++) {
+    for (; status == STATUS_OK && changes != NULL && *changes != NULL; changes++) {
         status = tree_change(&tree, *changes, err);
     }
     if (status == STATUS_OK) {

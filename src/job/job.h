@@ -87,11 +87,10 @@ struct job {
 };
 
 /* Errors are STATUS_INVALID and start with "PATH:LINE: ", unless the file cannot be read. Files
- * that the job names are not opened, except to count the clients in one if `sites` is left out. */
-enum status job_read(const char *path, struct job **out, struct error *err);
-/* The same, with each KEY=VALUE of `changes`, up to a NULL, applied in turn. */
-enum status job_read_changed(const char *path, const char *const *changes, struct job **out,
-                             struct error *err);
+ * that the job names are not opened, except to count the clients in one if `sites` is left out.
+ * Each KEY=VALUE of `changes`, up to a NULL, is applied in turn; `changes` may be NULL. */
+enum status job_read(const char *path, const char *const *changes, struct job **out,
+                     struct error *err);
 void job_destroy(struct job *job); /* NULL is fine. */
 
 /* Canonical JSON with the job's own key names and paths as they were written, for the run folder.

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/bounds.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "nn/loss.h"
@@ -174,11 +175,6 @@ const struct trainer_tensor *trainer_optimizer(const struct trainer *trainer, si
     return trainer->state;
 }
 
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 static struct guesses guess(struct trainer *trainer, const struct pass *pass,
                             const struct dataset *data, const uint32_t *indices)
 {
@@ -251,7 +247,7 @@ static void take_step(struct trainer *trainer, struct lesson *lesson, const uint
     }
     uint64_t saved = denormals_flush();
     for (size_t done = 0; done < count; done += pass.lanes) {
-        pass.lanes = smaller(count - done, network->lanes);
+        pass.lanes = min_u64(count - done, network->lanes);
         pass.accumulate = done > 0;
         struct guesses guesses = guess(trainer, &pass, data, batch + done);
         loss_add(&guesses, data, 1 / (double)count, network_output_gradient(network),
@@ -297,7 +293,7 @@ static enum status take_steps(struct trainer *trainer, struct lesson *lesson, st
         if (first == 0) {
             rng_shuffle(&rng, order, count);
         }
-        take_step(trainer, lesson, order + first, smaller(count - first, spec->batch));
+        take_step(trainer, lesson, order + first, min_u64(count - first, spec->batch));
     }
     free(order);
     return status;
@@ -388,7 +384,7 @@ static struct guesses guess_next(struct trainer *trainer, const struct dataset *
                                  size_t left, uint32_t indices[LIMIT_LANES])
 {
     struct pass pass = {.kernels = trainer->kernels,
-                        .lanes = smaller(left, trainer->network.lanes)};
+                        .lanes = min_u64(left, trainer->network.lanes)};
     for (size_t lane = 0; lane < pass.lanes; lane++) {
         indices[lane] = (uint32_t)(first + lane);
     }

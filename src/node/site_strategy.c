@@ -222,7 +222,7 @@ static enum status fill(struct site *site, bool trained, const struct blob *sent
 static bool remembers(const struct bundle *state)
 {
     for (size_t i = 0; state->blob != NULL && i < manifest_count(state->manifest); i++) {
-        if (strncmp(manifest_at(state->manifest, i)->name, OWN_PREFIX, strlen(OWN_PREFIX)) == 0) {
+        if (text_starts_with(manifest_at(state->manifest, i)->name, OWN_PREFIX)) {
             return true;
         }
     }

@@ -2,23 +2,20 @@
 
 #include <math.h>
 
-enum { LEAST_MS = 60000, LEAST_AGAIN_MS = 5000, TIMES_THE_MEAN = 20, TIMES_THE_LONGEST = 4 };
+#include "base/bounds.h"
 
-static int64_t smaller(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
+enum { LEAST_MS = 60000, LEAST_AGAIN_MS = 5000, TIMES_THE_MEAN = 20, TIMES_THE_LONGEST = 4 };
 
 void watchdog_init(struct watchdog *watchdog, const struct job *job, int64_t fixed_ms)
 {
     *watchdog = (struct watchdog){.fixed_ms = fixed_ms,
-                                  .least_ms = smaller(LEAST_MS, job->rules.give_up_ms / 4),
+                                  .least_ms = min_i64(LEAST_MS, job->rules.give_up_ms / 4),
                                   .blind_ms = job->rules.give_up_ms / 2,
                                   .mutex = PTHREAD_MUTEX_INITIALIZER};
     /* Without speeds the deadline describes no device, so it is the user's word on the script. */
     if (job->rules.deadline_ms > 0 && !trace_is_given(&job->simulation.devices.speeds)) {
-        watchdog->least_ms = smaller(watchdog->least_ms, job->rules.deadline_ms);
-        watchdog->blind_ms = smaller(watchdog->blind_ms, job->rules.deadline_ms);
+        watchdog->least_ms = min_i64(watchdog->least_ms, job->rules.deadline_ms);
+        watchdog->blind_ms = min_i64(watchdog->blind_ms, job->rules.deadline_ms);
     }
 }
 
@@ -43,7 +40,7 @@ static int64_t allowance(const struct watchdog *watchdog, const struct client_ta
                               TIMES_THE_LONGEST * (double)seen->longest_ms);
     /* A client that loops is asked again, and would cost a minute in every round. */
     int64_t least_ms = is_suspect(watchdog, task->client)
-                           ? smaller(watchdog->least_ms, LEAST_AGAIN_MS)
+                           ? min_i64(watchdog->least_ms, LEAST_AGAIN_MS)
                            : watchdog->least_ms;
     return (int64_t)fmin(fmax(expected_ms, (double)least_ms), (double)LIMIT_DURATION_MS);
 }

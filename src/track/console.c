@@ -304,10 +304,7 @@ void console_stop(struct console *console)
         }
     }
     pthread_mutex_lock(&console->mutex);
-    for (int64_t until_ms = clock_now_ms() + DRAIN_MS;
-         !console->drained && clock_now_ms() < until_ms;) {
-        thread_wait_ms(&console->changed, &console->mutex, until_ms - clock_now_ms());
-    }
+    (void)thread_await_flag(&console->changed, &console->mutex, &console->drained, DRAIN_MS);
     for (size_t i = 0; i < STREAMS; i++) {
         line_splitter_flush(&console->channels[i].splitter);
     }

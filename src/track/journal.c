@@ -237,14 +237,6 @@ static void journal_destroy(struct journal *journal)
     free(journal);
 }
 
-/* With the mutex held. */
-static void wait_for(struct journal *journal, const bool *flag, int64_t duration_ms)
-{
-    for (int64_t until_ms = clock_now_ms() + duration_ms; !*flag && clock_now_ms() < until_ms;) {
-        thread_wait_ms(&journal->changed, &journal->mutex, until_ms - clock_now_ms());
-    }
-}
-
 /* Lines that cannot be saved are held and tried again, so a disk that was full loses nothing that
  * fitted the queue. */
 static void *journal_main(void *argument)
@@ -277,7 +269,8 @@ static void *journal_main(void *argument)
 
         pthread_mutex_lock(&journal->mutex);
         journal->held_bytes -= freed_bytes;
-        wait_for(journal, &journal->closing, status == STATUS_OK ? GATHER_MS : RETRY_MS);
+        (void)thread_await_flag(&journal->changed, &journal->mutex, &journal->closing,
+                                status == STATUS_OK ? GATHER_MS : RETRY_MS);
     }
     pthread_mutex_unlock(&journal->mutex);
     backlog_clear(&taken);
@@ -326,7 +319,7 @@ void journal_close(struct journal *journal)
     pthread_mutex_lock(&journal->mutex);
     journal->closing = true;
     pthread_cond_broadcast(&journal->changed);
-    wait_for(journal, &journal->done, FLUSH_MS);
+    (void)thread_await_flag(&journal->changed, &journal->mutex, &journal->done, FLUSH_MS);
     pthread_mutex_unlock(&journal->mutex);
 
     pthread_mutex_lock(&journal->complaints_mutex);

@@ -181,10 +181,7 @@ static void recorder_destroy(struct recorder *recorder)
 static bool await_flag(struct recorder *recorder, const bool *flag, int64_t duration_ms)
 {
     pthread_mutex_lock(&recorder->mutex);
-    for (int64_t until_ms = clock_now_ms() + duration_ms; !*flag && clock_now_ms() < until_ms;) {
-        thread_wait_ms(&recorder->changed, &recorder->mutex, until_ms - clock_now_ms());
-    }
-    bool set = *flag;
+    bool set = thread_await_flag(&recorder->changed, &recorder->mutex, flag, duration_ms);
     pthread_mutex_unlock(&recorder->mutex);
     return set;
 }

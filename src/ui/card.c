@@ -109,7 +109,7 @@ char *card_print(const char *id, const char *dir, uint64_t stamp, bool *out_sett
                                     {"project", card.project},
                                     {"state", sound ? run_state_name(card.state) : "damaged"},
                                     {"reason", sound ? card.reason : why.message}};
-    *out_settled = sound && card.state != RUN_WAITING && card.state != RUN_RUNNING;
+    *out_settled = sound && run_state_is_over(card.state);
     (void)fprintf(out, "{\"stamp\":\"%" PRIx64 "\",", stamp);
     bool whole = write_texts(out, pairs, COUNT_OF(pairs), &ignored) == STATUS_OK &&
                  write_values(out, dir, &card, &ignored) == STATUS_OK && fputc('}', out) != EOF &&

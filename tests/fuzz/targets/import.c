@@ -43,7 +43,7 @@ bool fuzz_one(const uint8_t *bytes, size_t size)
         struct job *job;
         CHECK(ftruncate(fd, 0) == 0);
         MUST(file_write_at(fd, "job", 0, yaml, strlen(yaml), &err));
-        MUST(job_read(path, &job, &err));
+        MUST(job_read(path, NULL, &job, &err));
         job_destroy(job);
     }
     free(yaml);

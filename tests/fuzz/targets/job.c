@@ -47,7 +47,7 @@ static bool try_file(const uint8_t *bytes, size_t size)
     MUST(file_write_at(fd, "job", 0, bytes, size, &err));
     (void)snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
     struct job *job;
-    bool accepted = ACCEPTS(job_read(path, &job, &err), STATUS_INVALID);
+    bool accepted = ACCEPTS(job_read(path, NULL, &job, &err), STATUS_INVALID);
     close(fd);
     if (!accepted) {
         CHECK_THAT(strncmp(err.message, path, strlen(path)) == 0, err.message);

@@ -23,7 +23,7 @@ static inline enum status read_bytes(const char *bytes, size_t size, struct job 
                                      struct error *err)
 {
     TRY(file_replace("job.yaml", bytes, size, 0600, FILE_ATOMIC, err));
-    return job_read("job.yaml", out, err);
+    return job_read("job.yaml", NULL, out, err);
 }
 
 static inline struct job *job_of(const char *text)

@@ -154,13 +154,13 @@ static void paths_start_at_the_job_file(void **state)
     assert_int_equal(rename("job.yaml", "sub/model.yaml"), 0);
 
     struct job *job;
-    ASSERT_OK(job_read("sub/data.yaml", &job, &err));
+    ASSERT_OK(job_read("sub/data.yaml", NULL, &job, &err));
     assert_true(job->data_path_count == 2 && job->test_path_count == 1);
     assert_string_equal(job->data_paths[0], "sub/a.csv");
     assert_string_equal(job->data_paths[1], "/b.csv");
     assert_string_equal(job->test_paths[0], "sub/../t.csv");
     job_destroy(job);
-    ASSERT_OK(job_read("sub/model.yaml", &job, &err));
+    ASSERT_OK(job_read("sub/model.yaml", NULL, &job, &err));
     assert_string_equal(job->model_path, "sub/m.safetensors");
     job_destroy(job);
 }

@@ -220,7 +220,7 @@ static void size_is_limited_also_through_aliases(void **state)
     struct job *job;
     memset(text, '#', sizeof text);
     ASSERT_FAILS(read_bytes(text, sizeof text, &job, &err), STATUS_INVALID, "larger than");
-    ASSERT_FAILS(job_read("absent.yaml", &job, &err), STATUS_NOT_FOUND, "absent.yaml");
+    ASSERT_FAILS(job_read("absent.yaml", NULL, &job, &err), STATUS_NOT_FOUND, "absent.yaml");
 }
 
 /* Whatever is accepted can be stored and resumed; the rest gets a place. */

@@ -164,12 +164,16 @@ static void unusable_values_warn_once_each(void **state)
 {
     size_t warnings = 0;
     struct tracker *tracker = open_tracker(HOME_TRACKED, *state, &warnings);
+    struct error err;
+    char file[PATH_MAX];
+    ASSERT_OK(path_join(file, *state, "sound.txt", &err));
+    ASSERT_OK(file_replace(file, "a", 1, 0600, FILE_ATOMIC, &err));
     for (int i = 0; i < 3; i++) {
         tracker_scalar(tracker, &(struct mark){.name = "\xff"}, 1);
         tracker_item(tracker, &(struct mark){.name = "a"}, VALUE_IMAGE, "<svg/>", 6);
         tracker_item(tracker, &(struct mark){.name = "b"}, VALUE_TABLE, "{\"rows\":[]}", 11);
         tracker_pixels(tracker, &(struct mark){.name = "c"}, NULL, UINT32_MAX, UINT32_MAX, 4);
-        tracker_save(tracker, &(struct mark){.name = "../d"}, __FILE__);
+        tracker_save(tracker, &(struct mark){.name = "../d"}, file);
         tracker_save(tracker, &(struct mark){.name = "e"}, *state);
     }
     assert_true(tracker_close(tracker, NULL));
