@@ -4,7 +4,6 @@ Importing torch takes seconds, so sites are threads of the test process unless a
 processes. `roundel` is the installed package.
 """
 
-import os
 import socket
 import sys
 import textwrap
@@ -18,7 +17,6 @@ import pytest
 import roundel
 from harness import ROUNDEL, Lab, until
 
-FULL_SIZE = os.environ.get("ROUNDEL_FULL_SIZE") == "1"
 SCRIPTS = Path(__file__).parent / "scripts"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from federation import FULL_SIZE
+from harness import FULL_SIZE
 from torch import nn
 
 FLOATS = ["float64", "float32", "float16", "bfloat16"]

@@ -14,8 +14,8 @@ import pytest
 import roundel
 import torch
 from brokers import Mosquitto
-from federation import FULL_SIZE, Federation, in_thread
-from harness import ROOT, ROUNDEL, free_port
+from federation import Federation, in_thread
+from harness import FULL_SIZE, ROOT, ROUNDEL, free_port
 from safetensors.numpy import load_file
 from test_trainer import CLASSES, animals, write_csv
 

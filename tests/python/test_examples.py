@@ -9,8 +9,7 @@ import forked
 import numpy as np
 import pytest
 import yaml
-from federation import FULL_SIZE
-from harness import ROOT, ROUNDEL, until
+from harness import FULL_SIZE, ROOT, ROUNDEL, until
 from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
 

@@ -17,8 +17,8 @@ import numpy as np
 import PIL.Image
 import pytest
 import roundel
-from federation import FULL_SIZE, SCRIPTS
-from harness import PUPPET, ROOT, ROUNDEL, Lab, free_port, until
+from federation import SCRIPTS
+from harness import FULL_SIZE, PUPPET, ROOT, ROUNDEL, Lab, free_port, until
 from mlflows import Gateway, Mlflow
 
 CONFIG = {"lr": 0.05, "fast": True, "opt": {"name": "sgd", "betas": [0.9, 0.99]}, "epochs": 3}

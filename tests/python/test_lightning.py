@@ -6,7 +6,8 @@ from functools import partial
 import pytest
 import roundel
 import torch
-from federation import FULL_SIZE, SCRIPTS
+from federation import SCRIPTS
+from harness import FULL_SIZE
 from safetensors.torch import load_file
 from torch import nn
 from torch.utils.data import DataLoader

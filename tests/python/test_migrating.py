@@ -5,8 +5,7 @@ import re
 import sys
 
 import pytest
-from federation import FULL_SIZE
-from harness import ROOT
+from harness import FULL_SIZE, ROOT
 
 AROUND_THE_LOOP = """
 import numpy, roundel

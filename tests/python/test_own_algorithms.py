@@ -12,8 +12,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import yaml
-from federation import FULL_SIZE
-from harness import ROOT
+from harness import FULL_SIZE, ROOT
 from safetensors.numpy import load_file
 
 EXAMPLES = ROOT / "examples"

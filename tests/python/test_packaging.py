@@ -14,8 +14,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from federation import FULL_SIZE
-from harness import BUILD, ROOT, until
+from harness import BUILD, FULL_SIZE, ROOT, until
 from safetensors.numpy import load_file
 
 TRAIN = """

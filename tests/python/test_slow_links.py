@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 import torch
-from federation import FULL_SIZE, SCRIPTS, Federation, in_thread
-from harness import ROUNDEL, until
+from federation import SCRIPTS, Federation, in_thread
+from harness import FULL_SIZE, ROUNDEL, until
 from middleboxes import Forwarder
 from narrows import Bottleneck
 

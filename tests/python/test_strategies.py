@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from federation import FULL_SIZE, Federation, refused
-from harness import FASHION_MNIST, ROUNDEL, Lab, until
+from federation import Federation, refused
+from harness import FASHION_MNIST, FULL_SIZE, ROUNDEL, Lab, until
 from references import MOMENTUM, RATE, Reference, make_sites
 from safetensors.numpy import load_file, save_file
 from torch import nn, optim

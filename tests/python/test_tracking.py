@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import roundel
-from federation import FULL_SIZE, SCRIPTS, refused
-from harness import BUILD, ROOT, until
+from federation import SCRIPTS, refused
+from harness import BUILD, FULL_SIZE, ROOT, until
 from test_full_disk import Disk
 from tracked import items, library, records, stalling
 

@@ -17,6 +17,7 @@ BUILD = Path(os.environ.get("ROUNDEL_BUILD", ROOT / "build")).resolve()
 ROUNDEL = BUILD / "roundel"
 PROGRAMS = BUILD / "programs"
 PUPPET = PROGRAMS / "puppet"
+FULL_SIZE = os.environ.get("ROUNDEL_FULL_SIZE") == "1"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 # A shell's background job ignores SIGINT, and nohup SIGHUP. Our children would inherit that.

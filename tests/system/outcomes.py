@@ -1,12 +1,10 @@
 """What a run must have come to, whatever the network did to it."""
 
-import os
 import re
 
 import pytest
-from harness import finals
+from harness import FULL_SIZE, finals
 
-FULL_SIZE = os.environ.get("ROUNDEL_FULL_SIZE") == "1"
 MB = 1_000_000
 RESNET_50_BYTES = 102 * MB
 

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import hashlib
-import os
 import re
 import shutil
 import sqlite3
@@ -15,7 +14,6 @@ from pathlib import Path
 
 from harness import PROGRAMS, PUPPET, ROUNDEL, Lab, finals, until
 
-FULL_SIZE = os.environ.get("ROUNDEL_FULL_SIZE") == "1"
 STRUCK = "saboteur: struck"
 COORDINATOR = "coordinator"
 SIDE_BY_SIDE = 6  # Trials mostly wait.

@@ -5,8 +5,8 @@ import shutil
 import signal
 
 import pytest
-from harness import ROUNDEL, Lab, finals, until
-from sabotage import FULL_SIZE, STRUCK, counted, in_turn, sabotage, sha256
+from harness import FULL_SIZE, ROUNDEL, Lab, finals, until
+from sabotage import STRUCK, counted, in_turn, sabotage, sha256
 
 SETTINGS = ("elements=1000", "noise=1", "state=1", "evaluate=1")
 JOB = {"sites": 2, "quorum": 2, "best": {"metric": "distance", "goal": "min"}}

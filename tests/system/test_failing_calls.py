@@ -8,8 +8,8 @@ import errno
 import signal
 
 import pytest
-from harness import ROUNDEL, Lab
-from sabotage import COORDINATOR, FULL_SIZE, STRUCK, Trials, counted, in_turn, sabotage
+from harness import FULL_SIZE, ROUNDEL, Lab
+from sabotage import COORDINATOR, STRUCK, Trials, counted, in_turn, sabotage
 
 pytestmark = pytest.mark.timeout(20000 if FULL_SIZE else 300)
 

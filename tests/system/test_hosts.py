@@ -4,9 +4,8 @@ import shutil
 
 import numpy as np
 import pytest
-from harness import FASHION_MNIST, ROOT, ROUNDEL
+from harness import FASHION_MNIST, FULL_SIZE, ROOT, ROUNDEL
 from namespaces import Network
-from outcomes import FULL_SIZE
 
 
 def assert_by_hand_equals_run(lab, sites, data, timeout):

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import finals, until
-from sabotage import FULL_SIZE, sabotage
+from harness import FULL_SIZE, finals, until
+from sabotage import sabotage
 from swarms import Swarm
 
 pytestmark = pytest.mark.timeout(1800 if FULL_SIZE else 300)

@@ -8,9 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PUPPET, ROOT, ROUNDEL, finals, until
+from harness import FULL_SIZE, PUPPET, ROOT, ROUNDEL, finals, until
 from namespaces import Network, tool
-from outcomes import FULL_SIZE
 from test_script_workers import at_work_in, history
 from test_simulation import WIDE, job, write_rows
 

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import pytest
 from brokers import Bystander, Mosquitto, Tap
-from harness import free_port, until
+from harness import FULL_SIZE, free_port, until
 from middleboxes import certify
 from outcomes import (
-    FULL_SIZE,
     MB,
     RESNET_50_BYTES,
     assert_all_end_alike,

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import PUPPET, ROOT, ROUNDEL, until
-from outcomes import FULL_SIZE
+from harness import FULL_SIZE, PUPPET, ROOT, ROUNDEL, until
 from safetensors.numpy import load_file
 
 GUIDE = "".join(

@@ -8,8 +8,8 @@ import struct
 
 import numpy as np
 import pytest
-from harness import ROUNDEL, until
-from outcomes import FULL_SIZE, trained
+from harness import FULL_SIZE, ROUNDEL, until
+from outcomes import trained
 from test_relays import Tree, finish
 from test_trainer import animals, table_job, write_csv
 

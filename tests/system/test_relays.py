@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import PUPPET, ROUNDEL, Lab, finals, free_port, until
-from outcomes import FULL_SIZE
+from harness import FULL_SIZE, PUPPET, ROUNDEL, Lab, finals, free_port, until
 from safetensors.numpy import load, save_file
 from test_sync import BATCHES, LEARNER, rows_of
 from test_trainer import CLASSES, MLP, animals, write_csv

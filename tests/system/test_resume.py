@@ -5,8 +5,7 @@ import signal
 import socket
 import time
 
-from harness import PUPPET, ROUNDEL, finals, until
-from sabotage import FULL_SIZE
+from harness import FULL_SIZE, PUPPET, ROUNDEL, finals, until
 from safetensors.numpy import load_file
 
 NAMES = ["site-1", "site-2", "site-3"]

@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from harness import FASHION_MNIST, PUPPET, ROUNDEL, finals, until
-from outcomes import FULL_SIZE
+from harness import FASHION_MNIST, FULL_SIZE, PUPPET, ROUNDEL, finals, until
 from test_simulation import SPEECH_SIZES
 
 

@@ -1,8 +1,7 @@
 """Whom a round asks: by tag, and by Oort."""
 
 import pytest
-from harness import finals, until
-from outcomes import FULL_SIZE
+from harness import FULL_SIZE, finals, until
 from test_trainer import animals, run, table_job, write_csv
 
 # Without a penalty, Oort's choice does not depend on how long the sites take.

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import FASHION_MNIST, ROOT, ROUNDEL, until
-from outcomes import FULL_SIZE
+from harness import FASHION_MNIST, FULL_SIZE, ROOT, ROUNDEL, until
 from sabotage import STRUCK, counted, in_turn, sabotage
 
 SPEECH_SIZES = ROOT.parent / "shared/data/speech_client_sizes.txt"

@@ -6,8 +6,8 @@ import signal
 import time
 
 import pytest
-from harness import Lab, finals
-from outcomes import FULL_SIZE, full_size
+from harness import FULL_SIZE, Lab, finals
+from outcomes import full_size
 from sabotage import LINGER_S, STRUCK, counted, in_turn, sabotage, sha256
 from test_failing_calls import check_ending
 

@@ -7,8 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import PUPPET, ROUNDEL, finals, until
-from outcomes import FULL_SIZE
+from harness import FULL_SIZE, PUPPET, ROUNDEL, finals, until
 
 SLOW = pytest.mark.skipif(not FULL_SIZE, reason="waits for seconds; set ROUNDEL_FULL_SIZE=1")
 BEST = {"metric": "distance", "goal": "min"}

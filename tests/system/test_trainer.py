@@ -12,8 +12,7 @@ import sys
 
 import numpy as np
 import pytest
-from harness import FASHION_MNIST, ROOT, ROUNDEL, until
-from outcomes import FULL_SIZE
+from harness import FASHION_MNIST, FULL_SIZE, ROOT, ROUNDEL, until
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
