@@ -51,17 +51,21 @@ def c():
     yield "soname " + re.search(r"soname: \[(.*)\]", output_of("readelf", "-d", library))[1]
 
 
-def python_signature(function):
+def python_signature(name, function):
+    """Each keyword-only argument has a line of its own, so that one more is only an addition."""
     arguments = copy.deepcopy(function.args)
     for argument in ast.walk(arguments):
         if isinstance(argument, ast.arg):
             argument.annotation = None
-    return f"({ast.unparse(arguments)})"
+    for keyword, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+        yield f"{name} takes {keyword.arg}=" + (ast.unparse(default) if default else "")
+    arguments.kwonlyargs, arguments.kw_defaults = [], []
+    yield f"{name}({ast.unparse(arguments)})"
 
 
 def python_members(name, definition, definitions):
     if isinstance(definition, ast.FunctionDef):
-        yield name + python_signature(definition)
+        yield from python_signature(name, definition)
         return
     yield name
     for base in map(ast.unparse, definition.bases):
@@ -77,7 +81,7 @@ def python_members(name, definition, definitions):
     for member in methods:
         # Programs make the frameworks' classes themselves, and the frameworks call the hooks.
         if member.name == "__init__" and name.count(".") > 1:
-            yield name + python_signature(member)
+            yield from python_signature(name, member)
             for options in re.findall(r"Unpack\[(\w+)\]", ast.unparse(member.args)):
                 for option in definitions[options].body:
                     if isinstance(option, ast.AnnAssign):
@@ -85,8 +89,10 @@ def python_members(name, definition, definitions):
         elif member.name in ("__enter__", "__exit__"):
             yield f"{name}.{member.name}"
         elif not member.name.startswith(("_", "on_")):
-            is_property = any("property" in ast.unparse(each) for each in member.decorator_list)
-            yield f"{name}.{member.name}" + ("" if is_property else python_signature(member))
+            if any("property" in ast.unparse(each) for each in member.decorator_list):
+                yield f"{name}.{member.name}"
+            else:
+                yield from python_signature(f"{name}.{member.name}", member)
 
 
 def python():
