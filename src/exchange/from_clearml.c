@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/json_text.h"
+#include "base/text.h"
 #include "exchange/clearml.h"
 #include "exchange/incoming.h"
 #include "store/names.h"
@@ -52,7 +53,7 @@ static struct mark mark_of(const json_t *event, char name[NAME_ROOM])
     const char *variant = text_of(event, "variant");
     double step = json_number_value(json_object_get(event, "iter"));
     bool single = step == INT32_MIN; /* From report_single_value. */
-    if (strncmp(title, ":monitor:", strlen(":monitor:")) == 0) {
+    if (text_starts_with(title, ":monitor:")) {
         (void)snprintf(name, NAME_ROOM, USAGE_PREFIX "%s", variant);
     } else if (single || title[0] == '\0' || strcmp(title, variant) == 0) {
         text_copy(name, NAME_ROOM, variant);
@@ -434,8 +435,7 @@ static enum status read_artifact(struct reading *reading, const json_t *artifact
     for (char *at = name; (at = strchr(at, '/')) != NULL;) {
         *at = '_';
     }
-    if (strncmp(uri, folder, strlen(folder)) != 0 || uri[strlen(folder)] != '/' ||
-        !place_is_file_name(name)) {
+    if (!text_starts_with(uri, folder) || uri[strlen(folder)] != '/' || !place_is_file_name(name)) {
         omissions_add(&run->omissions, "artifact", name, MISSING);
         return STATUS_OK;
     }

@@ -4,12 +4,8 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/bulk.h"
-
-static size_t smaller(uint64_t a, size_t b)
-{
-    return a < b ? (size_t)a : b;
-}
 
 enum status range_sender_open(struct range_sender *sender, struct blob *blob,
                               const struct proof *proof, struct error *err)
@@ -45,7 +41,7 @@ enum status range_sender_read(struct range_sender *sender, int socket, void *out
     size_t size = 0;
     cork(sender, socket, capacity);
     if (sender->position < proof->size) {
-        size = smaller(proof->size - sender->position, capacity);
+        size = min_u64(proof->size - sender->position, capacity);
         uint64_t offset = proof->offset + sender->position;
         const void *bytes;
         TRY(blob_view(sender->blob, offset, size, out, &bytes, err));
@@ -63,7 +59,7 @@ enum status range_sender_read(struct range_sender *sender, int socket, void *out
     }
     if (sender->position >= proof->size) {
         uint64_t sent = sender->position - proof->size;
-        size_t piece = smaller(SEAL_BYTES - sent, capacity - size);
+        size_t piece = min_u64(SEAL_BYTES - sent, capacity - size);
         memcpy((char *)out + size, sender->seal + sent, piece);
         sender->position += piece;
         size += piece;
@@ -105,7 +101,7 @@ enum status range_receiver_write(struct range_receiver *receiver, const void *by
     if (size > end + SEAL_BYTES - receiver->position) {
         return FAIL(err, STATUS_UNREACHABLE, "a range is longer than was announced");
     }
-    size_t data = receiver->position < end ? smaller(end - receiver->position, size) : 0;
+    size_t data = receiver->position < end ? min_u64(end - receiver->position, size) : 0;
     if (data < size) {
         memcpy(receiver->seal + (receiver->position + data - end), (const char *)bytes + data,
                size - data);
