@@ -182,13 +182,18 @@ def test_the_tutorials_script_in_a_simulation(fed, reader):
     assert simulated.read_bytes() == real.read_bytes()
 
 
-def test_tracking(fed, reader):
+def test_tracking_and_then_exchanging(fed, reader):
     (loop,) = blocks(section("docs/tracking.md"), "python")
     around = "import argparse\nargs, loader, train = argparse.Namespace(lr=1), [3, 2], float\n"
     (fed.folder / "confusion.png").touch()
     fed.script(around + loop)
     listing = reader.type("python train.py\nroundel ls")
     assert re.search(r"runs/baseline-\S+ +finished +1 .*loss=2", listing)
+
+    exchange = re.sub(r".*mlflow:.*\n", "", section("docs/exchange.md"))
+    reader.type("mv runs/baseline-* runs/baseline")
+    reader.follow(exchange.replace("offline-3f2a", "baseline").replace("logs/fit", "logs/baseline"))
+    assert len(re.findall(r"runs/from-\w+ +finished +1 .*=2", reader.type("roundel ls"))) == 2
 
 
 def test_a_site_in_c(fed, reader):
