@@ -192,6 +192,8 @@ static enum status read_event(struct reading *reading, json_t *event, struct err
         omissions_add(&run->omissions, "event", name, "of a model or another task");
     } else if (strcmp(type, CLEARML_SCALAR) == 0 && json_is_number(value)) {
         incoming_scalar(run, mark, json_number_value(value));
+    } else if (strcmp(type, CLEARML_SCALAR) == 0) {
+        omissions_add(&run->omissions, "scalar", name, "its value is not a number");
     } else if (strcmp(type, CLEARML_IMAGE) == 0) {
         return note_image(reading, event, err);
     } else if (strcmp(type, CLEARML_PLOT) == 0) {
@@ -473,6 +475,11 @@ static enum status read_task(struct reading *reading, const char *path, struct e
     if (status == STATUS_OK && !file.overflowed) {
         reading->task = json_parse_lenient(file.buffer.bytes, file.buffer.size);
     }
+    if (status == STATUS_OK && reading->task == NULL) {
+        status =
+            FAIL(err, STATUS_INVALID, "%s: its " CLEARML_TASK_FILE " %s; copy the session again",
+                 path, file.overflowed ? "is too large" : "is not whole and valid JSON");
+    }
     free(file.buffer.bytes);
     if (status == STATUS_NOT_FOUND) {
         return FAIL(err, STATUS_INVALID,
@@ -484,8 +491,8 @@ static enum status read_task(struct reading *reading, const char *path, struct e
     return json_is_string(json_object_get(reading->task, "id"))
                ? STATUS_OK
                : FAIL(err, STATUS_INVALID,
-                      "%s: its " CLEARML_TASK_FILE " is damaged, too large or not ClearML's; copy "
-                      "the session again",
+                      "%s: its " CLEARML_TASK_FILE
+                      " has no \"id\"; name a session that ClearML wrote",
                       path);
 }
 

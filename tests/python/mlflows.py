@@ -66,11 +66,13 @@ class Gateway(http.server.ThreadingHTTPServer):
     """`meddle(path, body)` may give a status, which is then sent in place of the real answer.
     If `is_busy(body)`, the server is not asked at all."""
 
-    def __init__(self, mlflow):
+    def __init__(self, mlflow, tls=None):
         super().__init__(("127.0.0.1", 0), Relaying)
         self.mlflow, self.login, self.meddle, self.bodies = mlflow, None, lambda *_: None, []
         self.is_busy = lambda _: False
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *_):

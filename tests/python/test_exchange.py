@@ -8,6 +8,7 @@ import json
 import math
 import shutil
 import sqlite3
+import ssl
 import sys
 import threading
 import zipfile
@@ -326,6 +327,23 @@ def test_mlflow_gets_each_value_once(lab, store):
     assert {name: mlflow.history(run, name) for name in series} == series
 
 
+def test_an_mlflow_server_s_certificate_is_checked(lab):
+    track(lab, [1])
+    words = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    lab.start("openssl", *words.split(), "-keyout", "key.pem", "-out", "ca.pem").finish()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(lab.folder / "ca.pem", lab.folder / "key.pem")
+    with Gateway(None, tls) as gateway:
+        gateway.login = "Bearer sesame"
+        target = ["export", "run", "--to", f"mlflow:{gateway.url}"]
+        assert "MLFLOW_TRACKING_SERVER_CERT_PATH" in lab.roundel(*target, status=1).stderr
+        assert gateway.bodies == []
+        for name, value in ("SERVER_CERT_PATH", "ca.pem"), ("INSECURE_TLS", "true"):
+            lab.env[f"MLFLOW_TRACKING_{name}"] = value
+            assert "HTTP 401" in lab.roundel(*target, status=2).stderr
+            del lab.env[f"MLFLOW_TRACKING_{name}"]
+
+
 def test_a_zip_for_clearml_has_its_form_and_reads_back(lab):
     track(lab, range(600))
     assert "2 non-finite values" in lab.roundel("export", "run", "--to", "clearml:a/b.zip").stderr
@@ -397,10 +415,15 @@ def test_what_clearml_wrote_offline_is_imported(lab):
         config = {"lr": 0.05, "epochs": 3, "fast": True, "opt/name": "sgd", "sizes": [1, 2]}
         assert run.config == config
         found = {k: v for k, v in scalars(lab, dir).items() if not k.startswith("system/")}
-        assert found == {"loss/train": losses(3), "accuracy": [(7, 0.5)], "best": [(0, 0.9)]}
+        assert found == {
+            "loss/train": losses(3),
+            "accuracy": [(7, 0.5)],
+            "best": [(0, 0.9)],
+            "odd": [(1, 0)],
+        }
         assert pixels(items(lab, dir, IMAGE_KIND)["sample/first"]).shape == (4, 5, 3)
         assert items(lab, dir, HISTOGRAM_KIND)["classes/train"]["counts"] == [4, 5, 6]
-        table = {"columns": ["id", "why"], "rows": [[1, "x"], [2, "y"]]}
+        table = {"columns": ["id", "why"], "rows": [[1, "x"], [2, None]]}
         assert items(lab, dir, TABLE_KIND) == {"errors/worst": table}
         assert (lab.folder / dir / "artifacts/notes.txt").read_text() == "noted"
         log = lab.roundel("logs", dir).stdout
@@ -540,6 +563,9 @@ def test_wrong_calls_are_refused_and_leave_nothing(lab):
     (lab.folder / "mine.zip").write_text("mine")
     (lab.folder / "cut.zip").write_bytes(b"PK\3\4" + bytes(40))
     write_session(lab.folder / "s", [])
+    write_session(lab.folder / "nameless", [], id=None)
+    write_session(lab.folder / "cut", [])
+    (lab.folder / "cut/task.json").write_text('{"id": "t"')
     before = sorted(lab.folder.rglob("*"))
     for words, status, expected in [
         ("export run --to wandb:x", 2, "tensorboard:FOLDER"),
@@ -552,6 +578,8 @@ def test_wrong_calls_are_refused_and_leave_nothing(lab):
         ("import s --dir run", 2, "name a new folder"),
         ("import mine.zip --dir new", 2, "no TensorBoard events"),
         ("import cut.zip --dir new", 2, "cannot be unpacked"),
+        ("import nameless --dir new", 2, 'has no "id"'),
+        ("import cut --dir new", 2, "valid JSON"),
         ("import nowhere --dir new", 2, "nowhere"),
     ]:
         said = lab.roundel(*words.split(), status=status).stderr
