@@ -56,11 +56,54 @@ json_t *json_parse(const char *text, size_t size, size_t flags, json_error_t *pr
     return json;
 }
 
+static size_t non_finite_length(const char *text, size_t size)
+{
+    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+        size_t length = strlen(words[i]);
+        if (length <= size && memcmp(text, words[i], length) == 0) {
+            return length;
+        }
+    }
+    return 0;
+}
+
+/* `out` has room for twice the text. Returns its size. */
+static size_t quote_non_finite(char *out, const char *text, size_t size)
+{
+    size_t used = 0;
+    bool in_string = false;
+    for (size_t at = 0, length; at < size; at += length) {
+        length = in_string ? 0 : non_finite_length(text + at, size - at);
+        if (length > 0) {
+            out[used] = '"';
+            memcpy(out + used + 1, text + at, length);
+            out[used + 1 + length] = '"';
+            used += length + 2;
+            continue;
+        }
+        in_string ^= text[at] == '"';
+        length = text[at] == '\\' && at + 1 < size ? 2 : 1;
+        memcpy(out + used, text + at, length);
+        used += length;
+    }
+    return used;
+}
+
 json_t *json_parse_lenient(const char *text, size_t size)
 {
     json_t *json = json_parse(text, size, JSON_ALLOW_NUL, NULL);
-    return json != NULL ? json
-                        : json_parse(text, size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    char *quoted = json == NULL && size > 0 ? calloc(2, size) : NULL;
+    if (quoted == NULL) {
+        return json;
+    }
+    size = quote_non_finite(quoted, text, size);
+    json = json_parse(quoted, size, JSON_ALLOW_NUL, NULL);
+    if (json == NULL) {
+        json = json_parse(quoted, size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    }
+    free(quoted);
+    return json;
 }
 
 bool json_ran_out_of_memory(const json_error_t *problem)

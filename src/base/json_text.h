@@ -10,8 +10,8 @@
 /* Like json_loadb. `problem` may be NULL. */
 json_t *json_parse(const char *text, size_t size, size_t flags, json_error_t *problem);
 
-/* For arrays and objects that others wrote. Strings may hold a NUL, and if an integer is too large
- * for Jansson, all become reals. */
+/* For arrays and objects that others wrote. Strings may hold a NUL; Python's bare NaN, Infinity and
+ * -Infinity become strings; and if an integer is too large for Jansson, all become reals. */
 json_t *json_parse_lenient(const char *text, size_t size);
 
 /* After json_parse has returned NULL: whether the text may be sound, and only memory was short. */

@@ -1,6 +1,5 @@
 #include <errno.h>
 #include <fcntl.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -147,13 +146,11 @@ static enum status read_run(struct outgoing *run, struct error *err)
     if (run->card.tracked) {
         run->born_s = run->card.started_s;
     } else {
-        /* The card has a federation's start from the date of a file, which copying changes. */
         TRY(history_results(run->dir, 1, 1, note_birth, &run->born_s, err));
         if (run->born_s == 0) {
             return FAIL(err, STATUS_INVALID, "%s has no round yet; export it after its first",
                         run->dir);
         }
-        run->card.started_s = fmin(run->card.started_s, run->born_s);
         TRY(add_job_settings(run, err));
     }
     return identify(run, err);

@@ -401,7 +401,10 @@ static enum status read_script(struct reading *reading, struct error *err)
     json_decref(scrubbed);
     free(text);
     if (status == STATUS_OK && has_patch) {
-        status = write_entry(reading->run, RUN_DIFF, scrub_string(diff, strlen(diff)), err);
+        char *copy = strdup(diff);
+        json_t *patch = copy != NULL ? scrub_string(copy, scrub_diff(copy, strlen(copy))) : NULL;
+        status = write_entry(reading->run, RUN_DIFF, patch, err);
+        free(copy);
     }
     if (status == STATUS_CANCELLED) {
         omissions_add(&reading->run->omissions, "record", "git or packages", "past a run's limits");

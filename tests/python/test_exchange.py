@@ -423,7 +423,7 @@ def test_what_clearml_wrote_offline_is_imported(lab):
         }
         assert pixels(items(lab, dir, IMAGE_KIND)["sample/first"]).shape == (4, 5, 3)
         assert items(lab, dir, HISTOGRAM_KIND)["classes/train"]["counts"] == [4, 5, 6]
-        table = {"columns": ["id", "why"], "rows": [[1, "x"], [2, None]]}
+        table = {"columns": ["id", "why"], "rows": [[1, '" NaN'], [2, "NaN"], [3, "-Infinity"]]}
         assert items(lab, dir, TABLE_KIND) == {"errors/worst": table}
         assert (lab.folder / dir / "artifacts/notes.txt").read_text() == "noted"
         log = lab.roundel("logs", dir).stdout

@@ -18,9 +18,8 @@ logger.report_single_value("best", 0.9)
 logger.report_text("one\ntwo https://user:secret@example.org/")
 logger.report_image("sample", "first", iteration=2, image=np.zeros((4, 5, 3), np.uint8))
 logger.report_histogram("classes", "train", values=[4, 5, 6], iteration=1)
-logger.report_table(
-    "errors", "worst", iteration=1, table_plot=[["id", "why"], [1, "x"], [2, float("nan")]]
-)
+rows = [["id", "why"], [1, '" NaN'], [2, float("nan")], [3, -float("inf")]]
+logger.report_table("errors", "worst", iteration=1, table_plot=rows)
 logger.report_confusion_matrix("confusion", "test", matrix=np.eye(2), iteration=1)
 Path("file.txt").write_text("noted")
 task.upload_artifact("notes", "file.txt", wait_on_upload=True)
