@@ -66,13 +66,14 @@ def main():
     seconds, accuracy, verdicts = {}, {}, Verdicts()
     for codec in codecs:
         seconds[codec] = upload_seconds(codec, options)
-        print(f"{codec}: the upload takes {seconds[codec]:.2f} s", flush=True)
+        verdicts.note(f"the upload with {codec}", seconds[codec], "s")
     verdicts.at_most("int8's upload time", seconds["int8"] / seconds["none"], 1 / 3, "times")
     if options.rounds > 0:
         for codec in codecs:
             accuracy[codec], moved = demo(codec, options)
-            up, down = moved["up"] / 1e6, moved["down"] / 1e6
-            print(f"{codec}: {accuracy[codec]:.2%}, {up:.2f} MB up, {down:.2f} MB down", flush=True)
+            verdicts.note(f"accuracy with {codec}", 100 * accuracy[codec], "%")
+            for way in "up", "down":
+                verdicts.note(f"sent {way} with {codec}", moved[way] / 1e6, "MB")
         verdicts.at_most("int8's loss", 100 * (accuracy["none"] - accuracy["int8"]), 1, "points")
     verdicts.exit()
 

@@ -27,7 +27,7 @@ from safetensors.numpy import save_file
 
 BENCH = Path(__file__).resolve().parent
 SITE = [sys.executable, BENCH / "roundel_site.py"]
-PATIENCE_S = 900
+PATIENCE_S = 400
 # Runs the command after it once a rival's server listens; see workload.await_server.
 AFTER_SERVER = [
     *("bash", "-c"),
@@ -67,6 +67,7 @@ class Timing:
 def island():
     with contextlib.closing(Namespace()) as namespace, scratch_lab() as lab:
         namespace.ip("link set lo up")
+        lab.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each process might compile its imports.
         os.sync()  # Nobody pays for what the one before left unwritten.
         yield lab, namespace.prefix
 
@@ -82,25 +83,29 @@ def watch(lab, work, server, others=(), is_rival=False):
 
     A rival's server can be several processes, whose peaks are summed.
     """
+    pipe = lab.folder / "said"  # It has a name, for servers that silence their children.
+    os.mkfifo(pipe)
+    said = open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), errors="replace")
+    os.set_blocking(said.fileno(), True)
     began, marks, lines, peak = time.monotonic(), [], [], 0
-    process = subprocess.Popen(
-        [str(word) for word in server],
-        cwd=lab.folder,
-        env=lab.env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
-    )
+    with pipe.open("w") as output:
+        process = subprocess.Popen(
+            [str(word) for word in server],
+            cwd=lab.folder,
+            env=lab.env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
     alarm = threading.Timer(PATIENCE_S, kill_family, [process.pid])
-    with process, contextlib.ExitStack() as at_end:
+    with said, process, contextlib.ExitStack() as at_end:
         at_end.callback(kill_family, process.pid)
         at_end.callback(alarm.cancel)
         alarm.start()
         for command in others:
             at_end.callback(kill_family, lab.start(*command).pid)
-        for line in process.stdout:
+        for line in said:
             lines.append(line)
             if re.match(r"round +\d+/\d+\s", line):
                 marks.append(time.monotonic())
@@ -109,7 +114,8 @@ def watch(lab, work, server, others=(), is_rival=False):
                     peak = max(peak, sum(memory_bytes(pid, "VmHWM") for pid in pids))
             elif line.startswith("saved the final model"):
                 break
-    assert len(marks) == work.rounds, "".join(lines + [one.output for one in lab.processes])
+    logs = [*(one.output[-2000:] for one in lab.processes), "The server said:", "".join(lines)]
+    assert len(marks) == work.rounds, "\n".join(logs)
     return Timing(marks[0] - began, [after - before for before, after in pairwise(marks)], peak)
 
 
@@ -151,17 +157,15 @@ def rival(name, work, integers=True):
     """An island with the rival's programs on the path. Leaving it checks the final model."""
     programs = rivals.python(name).parent
     with island() as (lab, inside):
-        final = lab.folder / "final.npz"
         lab.env |= {"PATH": f"{programs}:{lab.env['PATH']}", "PYTHONPATH": str(BENCH)}
-        lab.env |= {"HOME": str(lab.folder), "FINAL_MODEL": str(final)}
+        lab.env |= {"HOME": str(lab.folder), "BENCH_FOLDER": str(lab.folder)}
         yield lab, inside
-        with np.load(final) as model:
+        with np.load(lab.folder / "final.npz") as model:
             workload.check(model.get, work.model, work.sites, work.rounds, integers)
 
 
 def prepare_flower(lab):
     lab.env |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
-    lab.env |= {"FLWR_LOG_LEVEL": "ERROR"}
     words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench"
     files = "-addext subjectAltName=IP:127.0.0.1 -keyout server.key -out server.pem"
     lab.start(*words.split(), *files.split()).finish()
@@ -210,6 +214,7 @@ def flare(work):
         return ["python", "-m", module, "-m", folder, "-s", f"fed_{kind}.json", "--set", *settings]
 
     with rival("flare", work) as (lab, inside):
+        lab.env["FL_LOG_LEVEL"] = "WARNING"
         script = [*inside, "python", rivals.FOLDER / "flare.py"]
         lab.start(*script, "prepare", *astuple(work)).finish()
         others = [

@@ -3,6 +3,7 @@
 import argparse
 import statistics
 from collections import defaultdict
+from functools import partial
 
 import contenders
 import rivals
@@ -23,18 +24,30 @@ CONTENDERS = {
     SUPERLINK: contenders.flower_superlink,
     FLARE: contenders.flare,
 }
+PINS = {
+    STREAMS: ("Flower", "flower", "flwr"),
+    SUPERLINK: ("Flower", "flower", "flwr"),
+    FLARE: (FLARE, "flare", "nvflare"),
+}
+RESNET = "a round of 8 sites, ResNet-50"
+PEAK = "the server's peak memory, ResNet-50"
+SMALL = "a round of 8 sites, 10 kB"
+START = "from the command to the end of round 1"
 BATCH = 20
 LINK_BYTES_PER_S = 100_000_000 // 8
 LINK_ONE_WAY_MS = 50
 
 
-def race(options, sites, model, plan):
+def race(options, model, plan):
     """`plan` has each contender's turns and timed rounds. Returns its timings, one a turn."""
     timings = defaultdict(list)
     for turn in range(options.turns or max(turns for turns, _ in plan.values())):
         for who, (turns, rounds) in plan.items():
             if who in options.contenders and turn < (options.turns or turns):
-                timings[who].append(CONTENDERS[who](options.work(model, sites, rounds)))
+                timing = CONTENDERS[who](options.work(model, 8, rounds))
+                timings[who].append(timing)
+                later = statistics.mean(timing.seconds)
+                print(f"  {who}: {timing.first_s:.3g} s, then {later:.3g} s a round", flush=True)
     return timings
 
 
@@ -48,27 +61,37 @@ def rounds_of(timings):
     ]
 
 
+def peaks_of(timings):
+    return [timing.peak_bytes / 1e6 for timing in timings]
+
+
+def starts_of(timings):
+    return [timing.first_s for timing in timings]
+
+
+def compare(verdicts, what, samples_of, timings, unit="s"):
+    """Notes a figure for each contender, and returns their medians."""
+    for who in timings.keys() & PINS.keys():
+        name, environment, package = PINS[who]
+        verdicts.versions[name] = rivals.versions(environment)[package]
+    return {who: verdicts.note(what, samples_of(t), unit, who=who) for who, t in timings.items()}
+
+
 def against_flower(verdicts, what, seconds, target, aim):
-    if theirs := [seconds[who] for who in (STREAMS, SUPERLINK) if who in seconds]:
-        verdicts.versions |= {"Flower": rivals.versions("flower")["flwr"]}
-        ratio = min(theirs) / seconds[OURS]
+    """`start_server` is the faster of its two APIs, as the SuperLink's cases show."""
+    if STREAMS in seconds:
+        ratio = seconds[STREAMS] / seconds[OURS]
         verdicts.note(f"{what}, against Flower", ratio, "times as fast", at_least=target, aim=aim)
-    if FLARE in seconds:
-        verdicts.versions |= {FLARE: rivals.versions("flare")["nvflare"]}
 
 
 def resnet_round(verdicts, options):
-    plan = {OURS: (3, 4), FLOOR: (3, 4), STREAMS: (2, 2), SUPERLINK: (1, 2), FLARE: (2, 2)}
-    timings = race(options, 8, "resnet50", plan)
-    what = "a round of 8 sites, ResNet-50"
-    seconds = {who: verdicts.note(what, rounds_of(t), "s", who=who) for who, t in timings.items()}
-    for who in timings:
-        if who != FLOOR:
-            peaks = [timing.peak_bytes / 1e6 for timing in timings[who]]
-            verdicts.note("the server's peak memory in it", peaks, "MB", who=who)
-    against_flower(verdicts, what, seconds, 5, aim=10)
+    timings = race(options, "resnet50", {OURS: (3, 3), FLOOR: (3, 3), STREAMS: (2, 2)})
+    seconds = compare(verdicts, RESNET, rounds_of, timings)
+    del timings[FLOOR]
+    compare(verdicts, PEAK, peaks_of, timings, "MB")
+    against_flower(verdicts, RESNET, seconds, 5, aim=10)
     ratio = seconds[OURS] / seconds[FLOOR]
-    verdicts.note(f"{what}, against bare TLS", ratio, "times as long", at_most=1.75, aim=1.2)
+    verdicts.note(f"{RESNET}, against bare TLS", ratio, "times as long", at_most=1.75, aim=1.2)
 
 
 def memory(verdicts, options):
@@ -78,19 +101,15 @@ def memory(verdicts, options):
         peaks.append(contenders.roundel(work).peak_bytes / size_bytes(work.model))
         what = f"the coordinator's peak memory, {sites} sites"
         verdicts.note(what, peaks[-1], "models", at_most=3, aim=1.5)
-    verdicts.at_most("its memory's rise from 8 sites to 32", peaks[1] - peaks[0], 1, "models")
+    verdicts.at_most(
+        "the rise of the coordinator's peak from 8 sites to 32", peaks[1] - peaks[0], 1, "models"
+    )
 
 
 def small_round(verdicts, options):
-    plan = {OURS: (3, 100), STREAMS: (3, 100), SUPERLINK: (1, 2), FLARE: (1, 10)}
-    timings = race(options, 8, "10kB", plan)
-    what = "a round of 8 sites, 10 kB"
-    seconds = {who: verdicts.note(what, rounds_of(t), "s", who=who) for who, t in timings.items()}
-    against_flower(verdicts, what, seconds, 1, aim=3)
-    what = "from the command to the end of round 1"
-    starts = {who: [timing.first_s for timing in turns] for who, turns in timings.items()}
-    seconds = {who: verdicts.note(what, samples, "s", who=who) for who, samples in starts.items()}
-    against_flower(verdicts, what, seconds, 3, aim=10)
+    timings = race(options, "10kB", {OURS: (3, 100), STREAMS: (3, 100)})
+    against_flower(verdicts, SMALL, compare(verdicts, SMALL, rounds_of, timings), 1, aim=3)
+    against_flower(verdicts, START, compare(verdicts, START, starts_of, timings), 3, aim=10)
 
 
 def large_round(verdicts, options):
@@ -116,12 +135,29 @@ def far_site(verdicts, options):
     verdicts.note(what, share, "% of the link", at_least=85, aim=95)
 
 
+def resnet_alone(verdicts, options, who):
+    """A round of these rivals takes up to minutes, so only one is timed."""
+    timings = race(options, "resnet50", {who: (1, 1)})
+    compare(verdicts, RESNET, rounds_of, timings)
+    compare(verdicts, PEAK, peaks_of, timings, "MB")
+
+
+def small_alone(verdicts, options, who, rounds):
+    timings = race(options, "10kB", {who: (1, rounds)})
+    compare(verdicts, SMALL, rounds_of, timings)
+    compare(verdicts, START, starts_of, timings)
+
+
 CASES = {
     "round": resnet_round,
     "memory": memory,
     "small": small_round,
     "large": large_round,
     "link": far_site,
+    "flare_round": partial(resnet_alone, who=FLARE),
+    "flare_small": partial(small_alone, who=FLARE, rounds=5),
+    "superlink_round": partial(resnet_alone, who=SUPERLINK),
+    "superlink_small": partial(small_alone, who=SUPERLINK, rounds=1),
 }
 
 
@@ -139,7 +175,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("--no-rivals", action="store_true", help="only Roundel and bare TLS")
-    parser.add_argument("--turns", type=int, help="of each contender, in `round` and `small`")
+    parser.add_argument("--turns", type=int, help="of each contender, where they take turns")
     parser.add_argument("--rounds", type=int, help="timed in each turn, after one that is not")
     parser.add_argument("--tiny", action="store_true", help="2 sites and 10 kB, to try the script")
     options = parser.parse_args(namespace=Options())

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -27,6 +28,9 @@ TENSORS = 320
 MODEL_BYTES = 4 * ELEMENTS
 C_SITE = [PUPPET, f"elements={ELEMENTS}", f"tensors={TENSORS}", "start=1", "add=0", "quiet=1"]
 
+# As Ctrl-C does, so that no process or scratch folder is left behind.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+
 
 @contextlib.contextmanager
 def scratch_lab():
@@ -45,6 +49,18 @@ def memory_bytes(pid, field):
         if found := re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
             return int(found[1]) * 1024
     return 0
+
+
+def is_busy():
+    """Whether others use more than a quarter of a core."""
+
+    def busy_seconds():
+        user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+        return (user + nice + system) / os.sysconf("SC_CLK_TCK")
+
+    before = busy_seconds()
+    time.sleep(0.5)
+    return busy_seconds() - before > 0.5 / 4
 
 
 def family(pid):

@@ -1,6 +1,6 @@
 """Turns results into Markdown tables and a chart.
 
-A result has a date, a machine, versions and figures. A figure has `what`, `value` and `unit`, and
+A result has its figures and their origin. A figure has `what`, `value` and `unit`, and
 may have a range, a target (`at_most` or `at_least`), an `aim` beyond that, and a contender (`who`).
 Those with an aim make the headline table.
 """
@@ -8,17 +8,21 @@ Those with an aim make the headline table.
 import re
 
 HEADLINE = ("round", "memory", "small", "large", "link")
+FLARE = ("flare_round", "flare_small")
+SUPERLINK = ("superlink_small", "superlink_round")
+COMPARED = (*HEADLINE, *SUPERLINK, *FLARE)  # These share their tables, and the chart.
 
 
-def number(value):
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+def number(value, digits=3):
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{digits}g}"
 
 
 def amount(figure, with_range=True):
     scale, unit = 1, figure["unit"]
     if unit == "s" and figure["value"] < 0.1:
         scale, unit = 1000, "ms"
-    text = number(figure["value"] * scale) + ("" if unit.startswith("%") else " ") + unit
+    digits = 4 if unit == "%" else 3  # Accuracies differ by hundredths of a point.
+    text = number(figure["value"] * scale, digits) + ("" if unit.startswith("%") else " ") + unit
     if with_range and "samples" in figure:
         low, high = (number(figure[end] * scale) for end in ("low", "high"))
         text += f" ({low} to {high}; n={figure['samples']})"
@@ -33,7 +37,7 @@ def is_missed(figure):
 def target(figure):
     for key, words in ("at_most", "At most"), ("at_least", "At least"):
         if key in figure:
-            return f"{words} {figure[key]:g}" + (": **missed**" if is_missed(figure) else "")
+            return f"{words} {number(figure[key])}" + (": **missed**" if is_missed(figure) else "")
     return ""
 
 
@@ -47,17 +51,21 @@ def title(figure):
 
 
 def figures_of(results):
-    return [figure for result in results for figure in result["figures"]]
+    return [figure for result in results.values() for figure in result["figures"]]
 
 
 def origins(results):
     """One line for each machine, with the days and versions that it measured."""
+    groups = {}
+    for result in results.values():
+        groups.setdefault(result["machine"], []).append(result)
     lines = []
-    for machine in dict.fromkeys(result["machine"] for result in results):
-        there = [result for result in results if result["machine"] == machine]
-        days = sorted({result["date"] for result in there})
+    for machine, there in groups.items():
+        days = " and ".join(sorted({result["date"] for result in there}))
         versions = {f"{name} {at}": 0 for one in there for name, at in one["versions"].items()}
-        lines.append(f"Measured on {' and '.join(days)}: {machine}. {', '.join(versions)}.")
+        lines.append(f"Measured on {days}, on {machine}, with {', '.join(versions)}.")
+    if busy := [f"`{name}`" for name, result in results.items() if result["busy"]]:
+        lines.append(f"**Other work was using the machine** during {', '.join(busy)}.")
     return "\n\n".join(lines)
 
 
@@ -81,12 +89,16 @@ def tables(results):
     return "\n\n".join([*parts, origins(results)])
 
 
+def compared(results):
+    return {name: results[name] for name in COMPARED if name in results}
+
+
 def blocks(results):
-    """The Markdown for each benchmark, by name. The headline's benchmarks share two blocks."""
-    found = {}
-    if first := [results[name] for name in HEADLINE if name in results]:
-        found = {"headline": headline_table(first), "details": tables(first)}
-    return found | {name: tables([one]) for name, one in results.items() if name not in HEADLINE}
+    """The Markdown for each benchmark, by name."""
+    found = {name: tables({name: one}) for name, one in results.items() if name not in COMPARED}
+    if shared := compared(results):
+        return {"headline": headline_table(shared), "details": tables(shared)} | found
+    return found
 
 
 def fill(page, results):

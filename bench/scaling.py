@@ -148,8 +148,9 @@ def main():
         start, *costs = least_costs(prepare, (2, size, 10 * size))
         usual, large = (seconds - start for seconds in costs)
         assert usual > 0, f"{what}: too quick to measure"
-        print(f"{what}: {usual * 1000:.1f} ms for {size}, {large * 1000:.1f} ms for {10 * size}")
-        verdicts.at_most("  growth", large / usual, MOST_TIMES, "times")
+        verdicts.note(f"{what}: {size:,}", usual, "s")
+        verdicts.note(f"{what}: {10 * size:,}", large, "s")
+        verdicts.at_most(f"{what}: growth", large / usual, MOST_TIMES, "times")
     verdicts.exit()
 
 

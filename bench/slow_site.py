@@ -130,6 +130,8 @@ def main():
     print("Rounds")
     waiting = seconds_to_reach(DEMO, options)
     verdicts = Verdicts()
+    verdicts.note("to the accuracy with FedBuff", buffered, "s")
+    verdicts.note("the same with rounds", waiting, "s")
     verdicts.at_most("FedBuff's time against that of rounds", buffered / waiting, 0.5, "times")
     verdicts.exit()
 

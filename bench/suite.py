@@ -18,7 +18,7 @@ from pathlib import Path
 import chart
 import report
 import rivals
-from measure import ROUNDEL
+from measure import ROUNDEL, is_busy
 
 BENCH = Path(__file__).resolve().parent
 KEPT = BENCH / "results.json"
@@ -29,10 +29,13 @@ SCRIPTS = (
     *("slow_site", "scaling", "tracker", "dashboard", "million", "simulator", "time_to_accuracy"),
     "niid",
 )
-COMMANDS = {name: [BENCH / "headline.py", name] for name in report.HEADLINE}
+COMMANDS = {name: [BENCH / "headline.py", name] for name in report.COMPARED}
 COMMANDS |= {name: [BENCH / f"{name}.py"] for name in SCRIPTS}
-GROUPS = {"headline": report.HEADLINE, "all": COMMANDS}
-RIVALS = {"round": ["flower", "flare"], "small": ["flower", "flare"], "swarm": ["hivemind"]}
+GROUPS = {"headline": report.HEADLINE, "flare": report.FLARE, "superlink": report.SUPERLINK}
+GROUPS |= {"all": COMMANDS}
+RIVALS = dict.fromkeys(("round", "small", *report.SUPERLINK), "flower")
+RIVALS |= dict.fromkeys(report.FLARE, "flare")
+RIVALS |= {"swarm": "hivemind", "simulator": "pfl"}
 
 
 def output(*argv):
@@ -41,7 +44,7 @@ def output(*argv):
 
 def machine():
     processor = dict(re.findall(r"^(.*?)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M))
-    name = processor.get("model name", platform.machine())
+    name = re.sub(r"\((R|TM)\)", "", processor.get("model name", platform.machine()))
     if "cpu family" in processor:  # A virtual machine's name for it can be vague.
         name += f" (family {processor['cpu family']}, model {processor['model']})"
     gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
@@ -60,10 +63,16 @@ def own_versions():
 def run(name, arguments):
     """Returns None if the script ended without handing in its figures."""
     print(f"== {name}", flush=True)
+    busy = all(is_busy() for _ in range(3))  # The kernel may be tidying up after the last one.
     began = time.monotonic()
     with tempfile.NamedTemporaryFile("r") as file:
         env = os.environ | {"ROUNDEL_BENCH_RESULT": file.name}
-        subprocess.run([sys.executable, *COMMANDS[name], *arguments], env=env)
+        with subprocess.Popen([sys.executable, *COMMANDS[name], *arguments], env=env) as script:
+            try:
+                script.wait()
+            except KeyboardInterrupt:
+                script.wait()  # It was interrupted too, and is ending its processes.
+                raise
         text = file.read()
     if not text:
         return None
@@ -71,6 +80,7 @@ def run(name, arguments):
     return {
         "date": datetime.date.today().isoformat(),
         "machine": machine(),
+        "busy": busy,
         "versions": own_versions() | handed_in["versions"],
         "arguments": arguments,
         "took_s": round(time.monotonic() - began),
@@ -105,7 +115,7 @@ def parse(words):
         description=__doc__,
         epilog="Arguments after -- go to each benchmark; `NAME -- --help` lists the headline's.",
     )
-    names = f"headline (the default, which is the next five), {', '.join(COMMANDS)}, or all"
+    names = f"{', '.join(COMMANDS)}; or a group: {', '.join(GROUPS)}. The default is headline"
     parser.add_argument("names", nargs="*", metavar="NAME", default=["headline"], help=names)
     parser.add_argument("--dir", type=Path, default=rivals.ENVIRONMENTS, help="for the results")
     parser.add_argument("--keep", action="store_true", help="also update the manual's figures")
@@ -126,8 +136,8 @@ def main():
     options = parse(sys.argv[1:])
     if options.prepare:
         for name in options.names:
-            for rival in RIVALS.get(name, []):
-                rivals.python(rival)
+            if name in RIVALS:
+                rivals.python(RIVALS[name])
         publish({}, options.dir, options.keep)
         return 0
     failed, missed = [], []
@@ -145,4 +155,7 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. The benchmarks that ended have their results.")

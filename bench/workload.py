@@ -4,10 +4,12 @@ No site trains. Site n, counted from 1, claims n examples and adds n to a few va
 floating tensor, so that a missed site, a missed round or a wrong weight shows in the final model.
 """
 
+import hashlib
 import math
 import os
 import socket
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -53,7 +55,8 @@ def size_bytes(model):
 def first_tensors(model):
     """Noise, which nothing can compress. It repeats after 1 MB, so that it is quick to make."""
     longest = max(map(math.prod, MODELS[model].values()))
-    noise = np.random.default_rng(1).random(min(longest, 250_007), np.float32)
+    bits = hashlib.shake_128().digest(4 * min(longest, 250_007))  # numpy.random is slow to import.
+    noise = (np.frombuffer(bits, np.uint32) / 2**32).astype(np.float32)
     for name, shape in MODELS[model].items():
         if shape:
             yield name, np.resize(noise[: math.prod(shape)], shape)
@@ -69,11 +72,12 @@ def change(tensors, amount):
 
 def announce(number, rounds, tensors):
     """A rival's server calls this when it has a round's model, which `tensors()` gives by name."""
+    folder = Path(os.environ["BENCH_FOLDER"])
     if number > 0:
-        os.write(1, f"round {number}/{rounds}\n".encode())
+        (folder / "said").write_text(f"round {number}/{rounds}\n")
     if number == rounds:
-        np.savez(os.environ["FINAL_MODEL"], **dict(tensors()))
-        os.write(1, b"saved the final model\n")
+        np.savez(folder / "final.npz", **dict(tensors()))
+        (folder / "said").write_text("saved the final model\n")
 
 
 def await_server():

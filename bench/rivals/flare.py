@@ -20,7 +20,8 @@ from nvflare.app_common.workflows.fedavg import FedAvg
 
 ADMIN = "admin@example.org"
 # By default sites ask for a task every 2 s, and the server looks for results every 0.5 s.
-POLL_S = float(os.environ.get("POLL", 0.05))
+POLL_S = 0.05
+CHUNK_BYTES = 32 << 20  # By default 2 MiB, each of which is asked for in turn.
 
 
 class Announcing(FedAvg):
@@ -54,7 +55,7 @@ def provision(sites):
         "workspace.WorkspaceBuilder": {},
         "static_file.StaticFileBuilder": {
             "config_folder": "config",
-            "scheme": os.environ.get("SCHEME", "http"),
+            "scheme": "tcp",
         },
         "cert.CertBuilder": {},
         "signature.SignatureBuilder": {},
@@ -80,21 +81,22 @@ def prepare(model, sites, rounds):
     provision(int(sites))
     job = FedJob("job", min_clients=int(sites))
     job.to_server(FedAvg(num_clients=int(sites), num_rounds=int(rounds), persistor_id=""))
+    # A script in a process of its own costs a copy, but is spared a fixed poll of 0.5 s.
+    apart = workload.size_bytes(model) < 1e6
     job.to_clients(
         ScriptRunner(
-            __file__,
-            "train",
-            framework=FrameworkType.NUMPY,
-            launch_external_process=bool(os.environ.get("EXT")),
+            __file__, "train", framework=FrameworkType.NUMPY, launch_external_process=apart
         )
     )
     job.to_server(__file__)
     job.export_job(".")
     with editing("job/app/config/config_fed_server.json") as config:
         config["server"] = {"task_request_interval": POLL_S}
+        config["np_download_chunk_size"] = CHUNK_BYTES
         config["workflows"][0]["path"] = "flare.Announcing"
         config["workflows"][0]["args"] |= {"work": model, "task_check_period": POLL_S}
     with editing("job/app/config/config_fed_client.json") as config:
+        config["np_download_chunk_size"] = CHUNK_BYTES
         config["default_task_fetch_interval"] = POLL_S
 
 

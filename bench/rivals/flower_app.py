@@ -6,7 +6,8 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-server, site = ServerApp(), ClientApp()
+server = ServerApp()
+site = ClientApp()
 
 
 def record(tensors):
