@@ -7,9 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/array.h"
+#include "base/blob_cache.h"
 #include "base/file.h"
 #include "base/limits.h"
 #include "base/text.h"
@@ -163,6 +165,21 @@ enum status blob_read(const struct blob *blob, uint64_t offset, void *out, size_
         memcpy(out, bytes, size);
     }
     return STATUS_OK;
+}
+
+bool blob_is_evicted(const struct blob *blob, uint64_t offset)
+{
+    char byte;
+    return blob->parts.memory == NULL &&
+           preadv2(blob->parts.fd, &(struct iovec){&byte, 1}, 1, (off_t)offset, RWF_NOWAIT) < 0 &&
+           errno == EAGAIN;
+}
+
+void blob_evict(const struct blob *blob, uint64_t offset, uint64_t size)
+{
+    if (blob->parts.memory == NULL && size > 0) {
+        (void)posix_fadvise(blob->parts.fd, (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED);
+    }
 }
 
 enum status blob_copy(const struct blob *blob, uint64_t offset, uint64_t size,

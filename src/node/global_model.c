@@ -4,15 +4,9 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/ordered.h"
-#include "base/thread.h"
+#include "node/global_reduce.h"
 #include "node/patches.h"
 #include "policy/privacy.h"
-
-/* A piece stays in a processor's cache from the sum to the write. Less work than the least is done
- * before a second thread would be of use. */
-#define PIECE_BYTES (512 * KIB)
-#define LEAST_SHARED_BYTES (16 * MIB)
 
 static enum status open_parts(struct store *store, const struct model_refs *refs, bool verify,
                               struct global_model *out, struct error *err)
@@ -205,36 +199,6 @@ struct first_stage {
     struct round_record *round;
 };
 
-struct sharing {
-    const struct aggregation *updates;
-    uint32_t pieces;
-};
-
-static enum status reduce_piece(void *context, size_t index, const struct sink *sink,
-                                struct error *err)
-{
-    const struct sharing *sharing = context;
-    struct span span = span_of_share(sharing->updates->layout, (uint32_t)index, (uint32_t)index + 1,
-                                     sharing->pieces);
-    return method_reduce(sharing->updates, span, sink, err);
-}
-
-/* Each piece may read the header again, so it is much larger than that. */
-static enum status reduce_shared(const struct aggregation *updates, const struct sink *sink,
-                                 struct error *err)
-{
-    struct span all = span_whole(updates->layout);
-    uint64_t bytes = all.end - all.begin;
-    uint64_t piece_bytes = 4 * all.begin > PIECE_BYTES ? 4 * all.begin : PIECE_BYTES;
-    struct sharing sharing = {updates, (uint32_t)((bytes + piece_bytes - 1) / piece_bytes)};
-    if (sharing.pieces < 2 || bytes < LEAST_SHARED_BYTES / updates->count ||
-        updates->method->strategy->weigh != NULL) {
-        return method_reduce(updates, all, sink, err);
-    }
-    return ordered_write(&(struct ordered_source){sharing.pieces, reduce_piece, &sharing},
-                         thread_processors(), sink, err);
-}
-
 static enum status reduce(const struct first_stage *stage, const struct sink *sink,
                           struct error *err)
 {
@@ -242,7 +206,7 @@ static enum status reduce(const struct first_stage *stage, const struct sink *si
     struct span all = span_whole(stage->updates->layout);
     return round->release != NULL && all.begin < all.end
                ? privacy_reduce(stage->updates, round->release, sink, &round->privacy.clip, err)
-               : reduce_shared(stage->updates, sink, err);
+               : global_reduce(stage->updates, sink, err);
 }
 
 /* Without a step, the reduced values are the next weights, and go straight into their blob. */

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/blob.h"
+#include "base/blob_cache.h"
 
 static void digests_are_xxh3_128(void **state)
 {
@@ -37,6 +37,8 @@ static void a_file_reads_like_memory(void **state)
     for (size_t i = 0; i < COUNT_OF(blobs); i++) {
         char scratch[3];
         const void *view;
+        assert_false(blob_is_evicted(blobs[i], SIZE - 3));
+        blob_evict(blobs[i], 0, SIZE);
         ASSERT_OK(blob_view(blobs[i], SIZE - 3, 3, scratch, &view, &err));
         assert_ptr_equal(view, i == 0 ? (void *)(bytes + SIZE - 3) : scratch);
         assert_memory_equal(view, bytes + SIZE - 3, 3);
