@@ -21,7 +21,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import rivals
-from measure import Verdicts, scratch_lab
+from measure import Verdicts, is_busy, scratch_lab
 from namespaces import Namespace
 from niid import CNN
 
@@ -57,18 +57,6 @@ def processor_seconds(pid):
         except OSError:
             continue
     return seconds
-
-
-def is_busy():
-    """Whether others use more than a quarter of a core."""
-
-    def busy_seconds():
-        user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
-        return (user + nice + system) / os.sysconf("SC_CLK_TCK")
-
-    before = busy_seconds()
-    time.sleep(1)
-    return busy_seconds() - before > 0.25
 
 
 def watch(lab, commands, rounds):
