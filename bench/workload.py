@@ -98,6 +98,6 @@ def check(read, model, sites, rounds, integers=True):
             continue
         change([expected], rounds * mean)
         actual = read(name)
-        # Some contenders sum in float32, and so round a few times in each round.
-        alike = actual.shape == expected.shape and np.allclose(actual, expected, 3e-7 * rounds, 0)
+        # The rivals sum in float32, which for 8 sites can be off by this much in each round.
+        alike = actual.shape == expected.shape and np.allclose(actual, expected, 7e-7 * rounds, 0)
         assert alike, f"a wrong average in {name}"
