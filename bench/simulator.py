@@ -16,7 +16,7 @@ import statistics
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -127,6 +127,11 @@ def pfl(network, rounds, python):
         return watch(lab, ranks, rounds)
 
 
+def mean_round(rounds):
+    """Roundel prints its rounds twenty times a second, too seldom to time a single short one."""
+    return Round(*map(statistics.mean, zip(*map(astuple, rounds), strict=True)))
+
+
 def compare(network, options, verdicts):
     rounds = options.rounds + 2
     contenders = {
@@ -139,7 +144,7 @@ def compare(network, options, verdicts):
     timed = {name: [] for name in contenders}
     for _ in range(options.turns):
         for name, run in contenders.items():
-            timed[name] += run()
+            timed[name].append(mean_round(run()))
     by_clock, by_processor = {}, {}
     for name, done in timed.items():
         rates = [PER_ROUND / one.seconds for one in done]
