@@ -8,12 +8,14 @@ import os
 import sys
 import traceback
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from types import TracebackType
-from typing import Any, Literal, NoReturn, Self, SupportsIndex, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, SupportsIndex, TypeAlias, TypedDict
 
 from . import _log, _media, _native, _values
 from ._errors import UsageError
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 Part: TypeAlias = Literal["command", "git", "packages", "console", "usage"]
 
@@ -197,6 +199,8 @@ class Run(Logs):
     """A tracked script's run. `track` makes it."""
 
     def __init__(self, tracker: _native.Tracker, has_console: bool) -> None:
+        from pathlib import Path  # A site need not wait for it, and for urllib with it.
+
         self._tracker = tracker
         self._has_console = has_console
         self._dir = Path(tracker.dir() or "")
@@ -207,7 +211,7 @@ class Run(Logs):
             util.Finalize(None, _close_in_worker, exitpriority=-1000)
 
     @property
-    def dir(self) -> Path:
+    def dir(self) -> "Path":
         """The run's folder."""
         return self._dir
 
