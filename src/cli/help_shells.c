@@ -10,7 +10,7 @@
 struct offer {
     bool files;
     bool folders;
-    bool prefixes; /* The words end in a colon, after which a path may follow. */
+    bool prefixes;               /* The words end in a colon, after which a path may follow. */
     char words[HELP_LABEL_SIZE]; /* With spaces between. */
 };
 
