@@ -159,6 +159,8 @@ def rival(name, work, integers=True):
     with island() as (lab, inside):
         lab.env |= {"PATH": f"{programs}:{lab.env['PATH']}", "PYTHONPATH": str(BENCH)}
         lab.env |= {"HOME": str(lab.folder), "BENCH_FOLDER": str(lab.folder)}
+        # `roundel run` spares its sites NumPy's idle threads, which spin as they start.
+        lab.env |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         yield lab, inside
         with np.load(lab.folder / "final.npz") as model:
             workload.check(model.get, work.model, work.sites, work.rounds, integers)
