@@ -415,7 +415,8 @@ static bool range_may_repeat(struct pace *pace, const struct call *call, enum st
     if (status != STATUS_UNREACHABLE) {
         return false;
     }
-    if (call->put != NULL && answer->code == HTTP_TOO_LARGE) {
+    /* From a proxy that limits bodies, or from an older Roundel, which also limits a GET. */
+    if (answer->code == HTTP_TOO_LARGE) {
         return pace_refused(pace, call->size);
     }
     switch (answer->fault) {

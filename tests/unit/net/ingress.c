@@ -334,6 +334,21 @@ static void ranges_shrink_to_a_body_limit_and_stay_there(void **state)
     ASSERT_FAILS(link_put(world->a.link, blob, &err), STATUS_UNREACHABLE, "HTTP 413");
 }
 
+static void a_get_shrinks_for_a_node_with_a_lower_limit(void **state)
+{
+    struct world *world = *state;
+    struct error err;
+    struct blob *blob = blob_prepare(world, MIB);
+    struct intake *intake = intake_for(blob, IN_MEMORY);
+    world->own_code = 413;
+    world->own_protocol = PROTOCOL_VERSION;
+    misbehave(world, OWN_ANSWER, 1, 4); /* As many as would use up the tries of one range. */
+    ASSERT_OK(link_get(world->a.link, intake, &err));
+    assert_true(world->victims < 0);
+    assert_holds(intake, blob);
+    intake_release(intake);
+}
+
 static void ranges_shrink_when_a_proxy_just_hangs_up(void **state)
 {
     struct world *world = *state;
@@ -472,6 +487,7 @@ int main(void)
         WORLD_TEST(a_put_survives_bad_ranges),
         WORLD_TEST(a_new_connection_takes_over_from_a_half_dead_one),
         WORLD_TEST(ranges_shrink_to_a_body_limit_and_stay_there),
+        WORLD_TEST(a_get_shrinks_for_a_node_with_a_lower_limit),
         WORLD_TEST(ranges_shrink_when_a_proxy_just_hangs_up),
         WORLD_TEST(a_changed_message_or_answer_is_not_believed),
         WORLD_TEST(a_replay_never_reaches_the_service),
