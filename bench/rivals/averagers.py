@@ -34,7 +34,7 @@ def timed(average, prepare=lambda: None):
 
 
 def check(values):
-    assert all(abs(part[-1].item() - (peers - 1) / 2) < 1e-3 for part in values), "a wrong mean"
+    assert all((part - (peers - 1) / 2).abs().max() < 1e-3 for part in values), "a wrong mean"
 
 
 def gloo():
