@@ -18,10 +18,11 @@
 static const struct {
     const char *prefix;
     enum status (*write)(struct outgoing *run, const char *where, struct error *err);
+    bool takes_path;
 } targets[] = {
-    {"tensorboard:", export_tensorboard},
-    {"mlflow:", export_mlflow},
-    {"clearml:", export_clearml},
+    {"tensorboard:", export_tensorboard, true},
+    {"mlflow:", export_mlflow, false},
+    {"clearml:", export_clearml, true},
 };
 
 int64_t outgoing_milliseconds(double time_s)
@@ -157,6 +158,34 @@ static enum status read_run(struct outgoing *run, struct error *err)
     return identify(run, err);
 }
 
+/* A path that is not there yet goes by the nearest folder above it that is. */
+static enum status check_outside(const char *dir, const char *path, struct error *err)
+{
+    char root[PATH_MAX];
+    char real[PATH_MAX];
+    char nearest[PATH_MAX];
+    if (path[0] == '\0' || realpath(dir, root) == NULL) {
+        return STATUS_OK;
+    }
+    text_copy(nearest, sizeof nearest, path);
+    while (realpath(nearest, real) == NULL) {
+        char parent[PATH_MAX];
+        path_parent(parent, nearest);
+        if (strcmp(parent, nearest) == 0) {
+            return STATUS_OK;
+        }
+        text_copy(nearest, sizeof nearest, parent);
+    }
+    text_append(root, sizeof root, "/");
+    text_append(real, sizeof real, "/");
+    return text_starts_with(real, root)
+               ? FAIL(err, STATUS_INVALID,
+                      "%s is in the run's own folder, which an export does not change; name a "
+                      "place outside it",
+                      path)
+               : STATUS_OK;
+}
+
 enum status exchange_export(const char *dir, const char *target, const struct logger *notes,
                             struct exchange_outcome *out, struct error *err)
 {
@@ -171,9 +200,13 @@ enum status exchange_export(const char *dir, const char *target, const struct lo
     }
     *out = (struct exchange_outcome){0};
     struct outgoing run = {.dir = dir, .notes = notes, .outcome = out};
+    const char *where = target + strlen(targets[kind].prefix);
     enum status status = read_run(&run, err);
+    if (status == STATUS_OK && targets[kind].takes_path) {
+        status = check_outside(dir, where, err);
+    }
     if (status == STATUS_OK) {
-        status = targets[kind].write(&run, target + strlen(targets[kind].prefix), err);
+        status = targets[kind].write(&run, where, err);
     }
     if (status == STATUS_OK) {
         omissions_tell(&run.omissions, notes);

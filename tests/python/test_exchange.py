@@ -570,6 +570,8 @@ def test_wrong_calls_are_refused_and_leave_nothing(lab):
     for words, status, expected in [
         ("export run --to wandb:x", 2, "tensorboard:FOLDER"),
         ("export run --to tensorboard:", 2, "lacks a folder"),
+        ("export run --to tensorboard:run", 2, "the run's own folder"),
+        ("export run --to clearml:run/new/run.zip", 2, "the run's own folder"),
         ("export nowhere --to tensorboard:tb", 2, "nowhere"),
         ("export run --to clearml:mine.zip", 2, "no export of this run"),
         ("export run --to mlflow:", 2, "address"),
