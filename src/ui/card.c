@@ -35,9 +35,6 @@ enum status card_read_job(const char *dir, json_t **out, struct error *err)
     char *text;
     TRY(folder_read_job(dir, &text, err));
     *out = json_parse(text, strlen(text), JSON_ALLOW_NUL, NULL);
-    if (*out == NULL) { /* A seed may be too large for Jansson's integers. */
-        *out = json_parse(text, strlen(text), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
-    }
     free(text);
     (void)json_object_del(*out, "config");
     return STATUS_OK;
