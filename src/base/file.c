@@ -28,13 +28,18 @@ enum status path_join(char out[PATH_MAX], const char *dir, const char *name, str
     return STATUS_OK;
 }
 
-void path_parent(char out[PATH_MAX], const char *path)
+void path_trim(char out[PATH_MAX], const char *path)
 {
     text_copy(out, PATH_MAX, path);
     size_t length = strlen(out);
     while (length > 1 && out[length - 1] == '/') {
         out[--length] = '\0';
     }
+}
+
+void path_parent(char out[PATH_MAX], const char *path)
+{
+    path_trim(out, path);
     char *slash = strrchr(out, '/');
     if (slash == NULL) {
         text_copy(out, PATH_MAX, ".");

@@ -13,6 +13,9 @@
 /* "dir/name", or `name` alone if it is absolute. `out` may be `dir`. */
 enum status path_join(char out[PATH_MAX], const char *dir, const char *name, struct error *err);
 
+/* `path` without the slashes at its end; "/" stays. */
+void path_trim(char out[PATH_MAX], const char *path);
+
 /* The folder that holds `path`; "." if it names none. */
 void path_parent(char out[PATH_MAX], const char *path);
 

@@ -61,10 +61,7 @@ static enum status prepare_draft(const char *dir, char place[PATH_MAX], char dra
                                  struct error *err)
 {
     bool tracked;
-    text_copy(place, PATH_MAX, dir);
-    for (size_t length = strlen(place); length > 1 && place[length - 1] == '/'; length--) {
-        place[length - 1] = '\0';
-    }
+    path_trim(place, dir);
     const char *name = strrchr(place, '/') != NULL ? strrchr(place, '/') + 1 : place;
     if (name[strspn(name, ".")] == '\0' ||
         folder_check_any(place, &tracked, err) != STATUS_NOT_FOUND) {

@@ -448,10 +448,7 @@ enum status folder_remove(const char *dir, struct error *err)
     }
     char link[PATH_MAX];
     struct stat info;
-    text_copy(link, sizeof link, dir);
-    for (size_t length = strlen(link); length > 1 && link[length - 1] == '/'; length--) {
-        link[length - 1] = '\0';
-    }
+    path_trim(link, dir);
     if (lstat(link, &info) == 0 && S_ISLNK(info.st_mode)) {
         unlink(link); /* It would dangle, and be in the next run's way. */
     }

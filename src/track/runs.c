@@ -49,10 +49,7 @@ enum status runs_find(const char *dir,
         return visit(context, dir, err);
     }
     char trimmed[PATH_MAX];
-    text_copy(trimmed, sizeof trimmed, dir);
-    for (size_t length = strlen(trimmed); length > 1 && trimmed[length - 1] == '/'; length--) {
-        trimmed[length - 1] = '\0';
-    }
+    path_trim(trimmed, dir);
     enum status verdict = STATUS_OK;
     return listing_each(trimmed, search_entry,
                         &(struct search){trimmed, 0, visit, context, &verdict}, err);
