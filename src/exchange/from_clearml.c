@@ -15,9 +15,6 @@
 #include "track/scrub.h"
 
 #define MISSING "not in the session"
-#define NO_COUNTERPART "a run has nothing of that kind"
-
-enum { NAME_ROOM = 2 * LIMIT_METRIC_NAME_BYTES };
 
 struct reading {
     struct incoming *run;

@@ -12,10 +12,7 @@
 #include "store/listing.h"
 #include "track/scrub.h"
 
-#define NO_COUNTERPART "a run has nothing of that kind"
 #define MALFORMED "not in a form that can be read"
-
-enum { NAME_ROOM = 2 * LIMIT_METRIC_NAME_BYTES };
 
 struct reading {
     struct incoming *run;

@@ -94,14 +94,19 @@ enum status incoming_setting(struct incoming *run, const char *name, json_t *val
     return json_object_update_new(run->config, pair) == 0 ? STATUS_OK : FAIL_MEMORY(err);
 }
 
+static void drop_lines(struct incoming *run)
+{
+    while (run->line_count > 0) {
+        free((char *)run->lines[--run->line_count].text);
+    }
+}
+
 enum status incoming_flush(struct incoming *run, struct error *err)
 {
     enum status status = run->line_count > 0
                              ? journal_store(run->dir, &run->log, run->lines, run->line_count, err)
                              : STATUS_OK;
-    while (run->line_count > 0) {
-        free((char *)run->lines[--run->line_count].text);
-    }
+    drop_lines(run);
     return status;
 }
 
@@ -143,9 +148,7 @@ enum status incoming_output(struct incoming *run, double time_s, enum log_level 
 
 void incoming_clear(struct incoming *run)
 {
-    while (run->line_count > 0) {
-        free((char *)run->lines[--run->line_count].text);
-    }
+    drop_lines(run);
     db_close(run->log);
     json_decref(run->tags);
     json_decref(run->config);

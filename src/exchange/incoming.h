@@ -8,6 +8,11 @@
 #include "track/journal.h"
 #include "track/tracker.h"
 
+#define NO_COUNTERPART "a run has nothing of that kind"
+
+/* More than a name may have, so that one that is too long is left out rather than cut. */
+enum { NAME_ROOM = 2 * LIMIT_METRIC_NAME_BYTES };
+
 /* Zero it, set the first two members, and call incoming_clear in the end. */
 struct incoming {
     const char *dir;         /* Where the log and the record go. */
