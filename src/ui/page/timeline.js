@@ -60,7 +60,7 @@ export class Timeline {
       if (picture.sites.length) return this.draw(picture, awaited, isLive(run), open);
       if (params.text) return empty("No site matches");
       return status.round > 0
-        ? empty("No timeline", "It reaches back only so far, and older versions kept none.")
+        ? empty("No timeline", "It reaches back only so far.")
         : empty("No site yet", "Invite one with roundel invite JOB NAME.");
     });
     return picture.states;
