@@ -59,9 +59,8 @@ struct pooling {
 };
 
 /* c[i * lanes + j] = bias[i] + the sum over k < inputs of weights[i * inputs + k] * input k of lane
- * j. Four inputs of a lane are neighbours, as [inputs / 4][lanes][4], so four lanes fill a vector
- * of
- * 16. Both counts are multiples of 4. */
+ * j. Four inputs of a lane are neighbours, as [inputs / 4][lanes][4], so four lanes fill a
+ * vector of 16. Both counts are multiples of 4. */
 struct quad_product {
     size_t rows;
     size_t inputs;
