@@ -6,19 +6,15 @@
 #include "base/bulk.h"
 #include "base/file.h"
 
-struct filling {
-    struct blob_parts place;
-    struct hasher *hasher;
-    uint64_t filled;
-};
-
-static enum status fill(void *context, const void *bytes, size_t size, struct error *err)
+enum status filling_write(void *context, const void *bytes, size_t size, struct error *err)
 {
     struct filling *filling = context;
     uint64_t offset = filling->filled;
     assert(size <= filling->place.ref.size - offset);
     filling->filled += size;
-    hasher_add(filling->hasher, bytes, size);
+    if (filling->hasher != NULL) {
+        hasher_add(filling->hasher, bytes, size);
+    }
     if (filling->place.memory == NULL) {
         return file_write_at(filling->place.fd, filling->place.name, offset, bytes, size, err);
     }
@@ -43,9 +39,10 @@ enum status space_fill(const struct space *space, uint64_t most_bytes, const cha
     TRY(space != NULL ? space->take(space->context, &most, name, place, err)
                       : take_heap(&most, name, place, err));
     filling.hasher = hasher_create();
-    enum status status = filling.hasher != NULL
-                             ? source->write(source->context, &(struct sink){fill, &filling}, err)
-                             : FAIL_MEMORY(err);
+    enum status status =
+        filling.hasher != NULL
+            ? source->write(source->context, &(struct sink){filling_write, &filling}, err)
+            : FAIL_MEMORY(err);
     if (status == STATUS_OK) {
         place->ref = (struct blob_ref){hasher_digest(filling.hasher), filling.filled};
         status = blob_create(place, out, err);

@@ -1,9 +1,7 @@
 #include "node/global_model.h"
 
-#include <string.h>
-
 #include "base/clock.h"
-#include "base/file.h"
+#include "base/space.h"
 #include "node/global_reduce.h"
 #include "node/patches.h"
 #include "policy/privacy.h"
@@ -230,18 +228,6 @@ enum status global_model_spool_reduced(struct store *store, const struct aggrega
                       &(struct blob_source){write_reduced, &stage}, out, err);
 }
 
-enum status spooling_write(void *context, const void *bytes, size_t size, struct error *err)
-{
-    struct spooling *spooling = context;
-    uint64_t offset = spooling->filled;
-    spooling->filled += size;
-    if (spooling->place.memory == NULL) {
-        return file_write_at(spooling->place.fd, spooling->place.name, offset, bytes, size, err);
-    }
-    memcpy((char *)spooling->place.memory + offset, bytes, size);
-    return STATUS_OK;
-}
-
 /* With a step, they wait in the spool as one shard, which never travels and so needs no digest. */
 static enum status reduce_and_step(struct store *store, const struct global_model *model,
                                    const struct first_stage *stage, struct stored_model *out,
@@ -249,12 +235,12 @@ static enum status reduce_and_step(struct store *store, const struct global_mode
 {
     const struct aggregation *round = stage->updates;
     struct span all = span_whole(model->layout);
-    struct spooling spooling = {0};
+    struct filling filling = {0};
     struct blob *reduced;
     TRY(store_spool(store, &(struct blob_ref){.size = span_blob_bytes(all)}, "the reduced updates",
-                    &spooling.place, err));
-    TRY(blob_create(&spooling.place, &reduced, err));
-    enum status status = reduce(stage, &(struct sink){spooling_write, &spooling}, err);
+                    &filling.place, err));
+    TRY(blob_create(&filling.place, &reduced, err));
+    enum status status = reduce(stage, &(struct sink){filling_write, &filling}, err);
     if (status == STATUS_OK) {
         status = global_model_write_next(&(struct blob_keeper){keep_in_store, store}, model,
                                          round->method, &(struct shard){all, reduced}, 1,

@@ -26,14 +26,6 @@ void global_model_clear(struct global_model *model);
 
 struct model_refs global_model_refs(const struct global_model *model);
 
-/* Fills room from store_spool from its start. */
-struct spooling {
-    struct blob_parts place;
-    uint64_t filled;
-};
-
-enum status spooling_write(void *context, const void *bytes, size_t size, struct error *err);
-
 /* The first stage alone, as weights in the spool. */
 enum status global_model_spool_reduced(struct store *store, const struct aggregation *updates,
                                        struct blob **out, struct error *err);

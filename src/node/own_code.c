@@ -182,7 +182,7 @@ static enum status expect(struct own_code *code, enum frame_kind kind, uint64_t 
 static enum status take_blob(struct own_code *code, struct store *store, const char *what,
                              uint64_t most_bytes, struct blob **out, struct error *err)
 {
-    struct spooling spooling = {0};
+    struct filling filling = {0};
     uint64_t size;
     TRY(expect(code, FRAME_BYTES, &size, err));
     if (size > most_bytes) {
@@ -194,12 +194,12 @@ static enum status take_blob(struct own_code *code, struct store *store, const c
     if (size == 0) {
         return STATUS_OK;
     }
-    TRY(store_spool(store, &(struct blob_ref){.size = size}, what, &spooling.place, err));
-    TRY(blob_create(&spooling.place, out, err));
-    while (spooling.filled < size) {
-        size_t piece = size - spooling.filled < PIECE_BYTES ? size - spooling.filled : PIECE_BYTES;
+    TRY(store_spool(store, &(struct blob_ref){.size = size}, what, &filling.place, err));
+    TRY(blob_create(&filling.place, out, err));
+    while (filling.filled < size) {
+        size_t piece = size - filling.filled < PIECE_BYTES ? size - filling.filled : PIECE_BYTES;
         TRY(own_child_read(&code->child, code->scratch.bytes, piece, err));
-        TRY(spooling_write(&spooling, code->scratch.bytes, piece, err));
+        TRY(filling_write(&filling, code->scratch.bytes, piece, err));
     }
     return STATUS_OK;
 }

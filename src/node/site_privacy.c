@@ -2,9 +2,10 @@
 
 #include <math.h>
 
+#include "base/bulk.h"
+#include "base/space.h"
 #include "job/combinations.h"
 #include "net/crypto.h"
-#include "node/global_model.h"
 #include "node/site_state.h"
 #include "policy/privacy.h"
 
@@ -107,17 +108,17 @@ static enum status protect(struct site *site, struct blob *plain, struct blob **
     const struct layout *layout = site->model.layout;
     struct secret noise;
     TRY(draw_secret(site, &noise, err));
-    struct spooling room = {
+    struct filling room = {
         .place = {.ref.size = manifest_blob_bytes(layout_weights(layout)), .name = "the update"}};
     TRY(arena_take(site_arena(site), true, &room.place, err));
     enum status status =
         privacy_protect(&site->job->rules.privacy.local, &noise, layout, site->private_start, plain,
-                        &(struct sink){spooling_write, &room}, err);
+                        &(struct sink){filling_write, &room}, err);
     if (status != STATUS_OK) {
         room.place.release(room.place.context);
         return status;
     }
-    room.place.ref.digest = digest_of(room.place.memory, room.place.ref.size);
+    room.place.ref.digest = bulk_digest(room.place.memory, room.place.ref.size);
     return blob_create(&room.place, out, err);
 }
 

@@ -223,14 +223,14 @@ static void release_holding(void *context)
 static enum status spool(struct desk *desk, struct blob *blob, const char *name, struct blob **out,
                          struct error *err)
 {
-    struct spooling spooling = {0};
-    TRY(store_spool(desk->hub->store, blob_ref(blob), name, &spooling.place, err));
-    enum status status = spooling_write(&spooling, blob_memory(blob), blob_ref(blob)->size, err);
+    struct filling filling = {0};
+    TRY(store_spool(desk->hub->store, blob_ref(blob), name, &filling.place, err));
+    enum status status = filling_write(&filling, blob_memory(blob), blob_ref(blob)->size, err);
     if (status != STATUS_OK) {
-        spooling.place.release(spooling.place.context);
+        filling.place.release(filling.place.context);
         return status;
     }
-    return blob_create(&spooling.place, out, err);
+    return blob_create(&filling.place, out, err);
 }
 
 static enum status hold(struct desk *desk, struct blob *blob, const char *name, struct blob **out,
