@@ -213,9 +213,7 @@ static enum status write_reduced(void *context, const struct sink *sink, struct 
     const struct first_stage *stage = context;
     const struct aggregation *round = stage->updates;
     struct span all = span_whole(round->layout);
-    size_t size;
-    const void *header = manifest_header(layout_weights(round->layout), &size);
-    TRY(sink->write(sink->context, header, size, err));
+    TRY(manifest_write_header(layout_weights(round->layout), sink, err));
     return all.begin < all.end ? reduce(stage, sink, err) : STATUS_OK;
 }
 

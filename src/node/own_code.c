@@ -79,10 +79,8 @@ static enum status send_blob(struct own_code *code, const struct blob *blob, str
 static enum status send_header(struct own_code *code, const struct manifest *manifest,
                                struct error *err)
 {
-    size_t size;
-    const void *header = manifest_header(manifest, &size);
     TRY(announce(code, manifest_blob_bytes(manifest), err));
-    return code->line.write(code->line.context, header, size, err);
+    return manifest_write_header(manifest, &code->line, err);
 }
 
 static enum status send_weights(struct own_code *code, const struct layout *layout,

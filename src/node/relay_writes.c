@@ -264,9 +264,7 @@ struct summing {
 static enum status write_sum(void *context, const struct sink *sink, struct error *err)
 {
     const struct summing *summing = context;
-    size_t size;
-    const void *header = manifest_header(summing->manifest, &size);
-    TRY(sink->write(sink->context, header, size, err));
+    TRY(manifest_write_header(summing->manifest, sink, err));
     return method_sum(summing->round, sink, err);
 }
 

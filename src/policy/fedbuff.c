@@ -104,9 +104,7 @@ static enum status write_tensors(struct folding *folding, struct error *err)
 enum status fedbuff_write(const struct full_buffer *buffer, const struct sink *sink,
                           struct error *err)
 {
-    size_t size;
-    const void *header = manifest_header(layout_weights(buffer->layout), &size);
-    TRY(sink->write(sink->context, header, size, err));
+    TRY(manifest_write_header(layout_weights(buffer->layout), sink, err));
     struct folding *folding = aligned_alloc(alignof(struct folding), sizeof *folding);
     struct summand *terms = calloc(buffer->count, sizeof *terms);
     enum status status = folding != NULL && terms != NULL ? STATUS_OK : FAIL_MEMORY(err);

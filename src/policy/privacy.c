@@ -237,9 +237,7 @@ enum status privacy_protect(const struct local_privacy *rule, const struct secre
                                 .weights = weights};
     struct release release = {&alone, rule->clip, *noise};
     double unchanged;
-    size_t size;
-    const void *header = manifest_header(layout_weights(layout), &size);
-    enum status status = sink->write(sink->context, header, size, err);
+    enum status status = manifest_write_header(layout_weights(layout), sink, err);
     if (status == STATUS_OK) {
         status = privacy_reduce(&round, &release, sink, &unchanged, err);
     }

@@ -55,14 +55,6 @@ static enum status check_shards(const struct advance *advance, struct error *err
     return STATUS_OK;
 }
 
-static enum status write_header(const struct manifest *manifest, const struct sink *sink,
-                                struct error *err)
-{
-    size_t size;
-    const void *header = manifest_header(manifest, &size);
-    return sink->write(sink->context, header, size, err);
-}
-
 static enum status describe_state(struct stepper *stepper, struct error *err)
 {
     const struct manifest *weights = stepper->weights.manifest;
@@ -235,7 +227,7 @@ static enum status write_product(struct stepper *stepper, enum product product,
     TRY(prepare(stepper, err));
     const struct manifest *manifest =
         product == NEXT_WEIGHTS ? stepper->weights.manifest : stepper->state_manifest;
-    TRY(write_header(manifest, sink, err));
+    TRY(manifest_write_header(manifest, sink, err));
     pieces_open(&stepper->pieces, sink);
     return pieces_close(&stepper->pieces, write_tensors(stepper, manifest, product, err), err);
 }
@@ -264,7 +256,7 @@ enum status method_write_weights(const struct advance *advance, const struct sin
     if (method_has_step(advance->method)) {
         return step_all(advance, NEXT_WEIGHTS, sink, err);
     }
-    TRY(write_header(layout_weights(advance->layout), sink, err));
+    TRY(manifest_write_header(layout_weights(advance->layout), sink, err));
     for (size_t i = 0; i < advance->shard_count; i++) {
         const struct shard *shard = &advance->shards[i];
         TRY(blob_copy(shard->blob, 0, shard->span.end - shard->span.begin, sink, err));

@@ -166,9 +166,7 @@ enum status codec_unpack_span(const struct coding *coding, struct span span,
 static enum status write_weights(void *context, const struct sink *sink, struct error *err)
 {
     const struct unpacking *unpacking = context;
-    size_t size;
-    const void *header = manifest_header(layout_weights(unpacking->coding->layout), &size);
-    TRY(sink->write(sink->context, header, size, err));
+    TRY(manifest_write_header(layout_weights(unpacking->coding->layout), sink, err));
     return write_values(context, sink, err);
 }
 

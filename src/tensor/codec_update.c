@@ -74,9 +74,7 @@ static enum status add_like(struct manifest *manifest, const struct tensor *tens
 static enum status write_made(void *context, const struct sink *sink, struct error *err)
 {
     const struct conversion *conversion = context;
-    size_t size;
-    const void *header = manifest_header(conversion->made, &size);
-    TRY(sink->write(sink->context, header, size, err));
+    TRY(manifest_write_header(conversion->made, sink, err));
     uint64_t offset = span_whole(conversion->coding->layout).begin;
     for (size_t i = 0; i < manifest_count(conversion->made); i++) {
         const struct tensor *tensor = manifest_at(conversion->made, i);

@@ -228,9 +228,7 @@ static enum status write_data(const struct gather *gather, unsigned char *scratc
 
 enum status gather_write(const struct gather *gather, const struct sink *sink, struct error *err)
 {
-    size_t header_bytes;
-    const void *header = manifest_header(gather->manifest, &header_bytes);
-    TRY(sink->write(sink->context, header, header_bytes, err));
+    TRY(manifest_write_header(gather->manifest, sink, err));
     uint64_t blob_bytes = manifest_blob_bytes(gather->manifest);
     size_t widest = WRITE_ELEMENTS * sizeof(double);
     unsigned char *scratch = malloc(blob_bytes < widest ? blob_bytes : widest);

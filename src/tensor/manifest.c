@@ -237,6 +237,14 @@ const void *manifest_header(const struct manifest *manifest, size_t *out_size)
     return manifest->header;
 }
 
+enum status manifest_write_header(const struct manifest *manifest, const struct sink *sink,
+                                  struct error *err)
+{
+    size_t size;
+    const void *header = manifest_header(manifest, &size);
+    return sink->write(sink->context, header, size, err);
+}
+
 enum status manifest_describes(const struct manifest *manifest, const struct blob *blob, bool *out,
                                struct error *err)
 {

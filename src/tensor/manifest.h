@@ -42,6 +42,9 @@ const char *manifest_note(const struct manifest *manifest, const char *key);
 
 /* For a manifest that was built: the bytes that precede the first tensor. */
 const void *manifest_header(const struct manifest *manifest, size_t *out_size);
+enum status manifest_write_header(const struct manifest *manifest, const struct sink *sink,
+                                  struct error *err);
+
 uint64_t manifest_blob_bytes(const struct manifest *manifest);
 
 /* Whether `blob` has just the size and the header of a manifest that was built. */
