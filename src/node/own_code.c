@@ -107,8 +107,7 @@ static enum status send_extras_as(struct own_code *code, const struct update *up
     for (size_t i = 0; i < manifest_count(all); i++) {
         const struct tensor *tensor = manifest_at(all, i);
         if (text_starts_with(tensor->name, EXTRA_PREFIX)) {
-            TRY(manifest_add(extras, tensor->name, tensor->dtype, tensor->shape, tensor->rank,
-                             err));
+            TRY(manifest_add_like(extras, tensor, err));
         }
     }
     TRY(manifest_seal(extras, err));

@@ -483,7 +483,7 @@ static enum status add_all(struct manifest *to, const struct manifest *from, str
 {
     for (size_t i = 0; i < manifest_count(from); i++) {
         const struct tensor *tensor = manifest_at(from, i);
-        TRY(manifest_add(to, tensor->name, tensor->dtype, tensor->shape, tensor->rank, err));
+        TRY(manifest_add_like(to, tensor, err));
     }
     return STATUS_OK;
 }

@@ -64,12 +64,6 @@ static enum status conversion_close(struct conversion *conversion, enum status s
     return status;
 }
 
-static enum status add_like(struct manifest *manifest, const struct tensor *tensor,
-                            struct error *err)
-{
-    return manifest_add(manifest, tensor->name, tensor->dtype, tensor->shape, tensor->rank, err);
-}
-
 /* The model's tensors are in the order of layout_weights, with extras between them or not. */
 static enum status write_made(void *context, const struct sink *sink, struct error *err)
 {
@@ -98,7 +92,7 @@ static enum status add_extras_and_seal(struct conversion *conversion, struct err
         const struct tensor *tensor = manifest_at(conversion->own, i);
         bool replaced = conversion->reader != NULL && is_chunks(tensor);
         if (tensor_name_is_extra(tensor->name) && !replaced) {
-            TRY(add_like(conversion->made, tensor, err));
+            TRY(manifest_add_like(conversion->made, tensor, err));
         }
     }
     return manifest_seal(conversion->made, err);
@@ -214,7 +208,7 @@ static enum status unpack(struct conversion *conversion, struct blob *packed,
     }
     enum status status = STATUS_OK;
     for (size_t i = 0; status == STATUS_OK && i < manifest_count(weights); i++) {
-        status = add_like(conversion->made, manifest_at(weights, i), err);
+        status = manifest_add_like(conversion->made, manifest_at(weights, i), err);
     }
     status = status == STATUS_OK ? add_extras_and_seal(conversion, err) : status;
     TRY(status == STATUS_INVALID ? STATUS_MISMATCH : status); /* Its extras exceed a limit. */

@@ -21,7 +21,7 @@ static enum status add_tensors(struct manifest *to, const struct layout *layout,
     for (size_t i = 0; from != NULL && i < manifest_count(from); i++) {
         const struct tensor *tensor = manifest_at(from, i);
         if (all || layout_find(layout, tensor->name)->role == ROLE_SLOT) {
-            TRY(manifest_add(to, tensor->name, tensor->dtype, tensor->shape, tensor->rank, err));
+            TRY(manifest_add_like(to, tensor, err));
         }
     }
     return STATUS_OK;

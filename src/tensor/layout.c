@@ -163,7 +163,7 @@ static enum status build_part(const struct layout *layout, enum part part, struc
     for (size_t i = 0; i < layout->count; i++) {
         const struct tensor *tensor = &layout->entries[i].tensor;
         if (is_in_part(layout, i, part)) {
-            TRY(manifest_add(*out, tensor->name, tensor->dtype, tensor->shape, tensor->rank, err));
+            TRY(manifest_add_like(*out, tensor, err));
         }
     }
     for (size_t i = 0; part != PART_FROZEN && i < layout->notes.count; i++) {

@@ -119,6 +119,12 @@ enum status manifest_add(struct manifest *manifest, const char *name, enum dtype
     return STATUS_OK;
 }
 
+enum status manifest_add_like(struct manifest *manifest, const struct tensor *tensor,
+                              struct error *err)
+{
+    return manifest_add(manifest, tensor->name, tensor->dtype, tensor->shape, tensor->rank, err);
+}
+
 enum status manifest_add_note(struct manifest *manifest, const char *key, const char *value,
                               struct error *err)
 {

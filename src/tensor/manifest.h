@@ -22,6 +22,8 @@ struct manifest;
 enum status manifest_create(struct manifest **out, struct error *err);
 enum status manifest_add(struct manifest *manifest, const char *name, enum dtype dtype,
                          const uint64_t *shape, size_t rank, struct error *err);
+enum status manifest_add_like(struct manifest *manifest, const struct tensor *tensor,
+                              struct error *err);
 enum status manifest_add_note(struct manifest *manifest, const char *key, const char *value,
                               struct error *err);
 enum status manifest_seal(struct manifest *manifest, struct error *err);
