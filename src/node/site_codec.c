@@ -35,8 +35,7 @@ static void recall_residual(const struct bundle *state, float *residual, uint64_
 static enum status remember_residual(struct site *site, const float *residual, uint64_t count,
                                      struct error *err)
 {
-    struct bundle *written = &site->written[SHELF_STATE];
-    return bundle_put(written, written->blob != NULL ? written : &site->shelves[SHELF_STATE],
+    return bundle_put(&site->written[SHELF_STATE], site_latest_state(site),
                       &(struct named_array){RESIDUAL_NAME, DTYPE_F32, &count, 1, residual}, "",
                       err);
 }

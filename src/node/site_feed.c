@@ -85,8 +85,7 @@ struct arena *site_arena(const struct site *site)
 void site_feed_hand_in(struct site *site, struct client_result result)
 {
     struct feeding *fed = &site->fed;
-    const struct bundle *written = &site->written[SHELF_STATE];
-    const struct bundle *state = written->blob != NULL ? written : &site->shelves[SHELF_STATE];
+    const struct bundle *state = site_latest_state(site);
     if (fed->task == NULL) {
         return;
     }
@@ -194,8 +193,7 @@ static enum status add_locals(struct site *site, const struct bundle *others, st
 
 enum status site_feed_keep_locals(struct site *site, struct error *err)
 {
-    struct blob *state = site->written[SHELF_STATE].blob != NULL ? site->written[SHELF_STATE].blob
-                                                                 : site->shelves[SHELF_STATE].blob;
+    struct blob *state = site_latest_state(site)->blob;
     struct bundle whole = {0}; /* With what is hidden from the program. */
     if (site->fed.first_locals == NULL) {
         return STATUS_OK;

@@ -76,6 +76,13 @@ static inline bool site_is_fed(const struct site *site)
     return site->fed.feed.next != NULL;
 }
 
+/* The state that goes with an update: what the task has written, or else what it began with. */
+static inline const struct bundle *site_latest_state(const struct site *site)
+{
+    const struct bundle *written = &site->written[SHELF_STATE];
+    return written->blob != NULL ? written : &site->shelves[SHELF_STATE];
+}
+
 /* Refuses a forked child, and a site that has failed. */
 enum status site_check_usable(const struct site *site, struct error *err);
 

@@ -301,10 +301,8 @@ static enum status add_claims(struct site *site, struct error *err)
 enum status site_strategy_finish(struct site *site, const struct blob *sent, struct error *err)
 {
     const struct site_part *part = part_of(site);
-    struct bundle *written = &site->written[SHELF_STATE];
     if (part != NULL && part->remember != NULL) {
-        TRY(fill(site, true, sent, written->blob != NULL ? written : &site->shelves[SHELF_STATE],
-                 written, err));
+        TRY(fill(site, true, sent, site_latest_state(site), &site->written[SHELF_STATE], err));
     }
     return part != NULL && part->claim != NULL ? add_claims(site, err) : STATUS_OK;
 }

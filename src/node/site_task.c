@@ -312,8 +312,7 @@ static enum status pack_update(struct site *site, struct blob **out, struct erro
         return finished;
     }
     TRY(site_codec_pack(site, out, err));
-    const struct bundle *written = &site->written[SHELF_STATE];
-    const struct bundle *state = written->blob != NULL ? written : &site->shelves[SHELF_STATE];
+    const struct bundle *state = site_latest_state(site);
     struct receipt receipt = {site->round, blob_ref(*out)->digest};
     enum status status = STATUS_OK;
     if (site_is_fed(site)) {
