@@ -1,7 +1,5 @@
 #include "job/combinations.h"
 
-#include <string.h>
-
 #include "policy/selector.h"
 
 struct run {
@@ -96,7 +94,7 @@ static bool ranks_values(const struct run *run)
 
 static bool adds_up_changes(const struct run *run)
 {
-    return strcmp(run->job->method.strategy->name, "feddyn") == 0;
+    return run->job->method.strategy == &strategy_feddyn;
 }
 
 static bool sends_few_values(const struct run *run)
@@ -147,8 +145,8 @@ static bool fixes_weights(const struct run *run)
 
 static bool combines_otherwise(const struct run *run)
 {
-    const char *name = run->job->method.strategy->name;
-    return strcmp(name, "fedavg") != 0 && strcmp(name, "fedprox") != 0;
+    const struct strategy *strategy = run->job->method.strategy;
+    return strategy != &strategy_fedavg && strategy != &strategy_fedprox;
 }
 
 static bool averages_gradients(const struct run *run)

@@ -70,7 +70,7 @@ enum status check_strategy(struct reader *reader, const struct node *root)
                       "mean; raise \"beta\" or \"%s\", or use median",
                       beta, asked, asked == 1 ? "" : "s", key);
     }
-    bool coasts = strcmp(strategy->name, "fedavgm") == 0 || strcmp(strategy->name, "diloco") == 0;
+    bool coasts = strategy == &strategy_fedavgm || strategy == &strategy_diloco;
     if (coasts && method->codec.kind == CODEC_TOPK) {
         tree_complain(reader->tree, key_line(root, "strategy"), &reader->job->caution,
                       "topk sends most changes late, which can make the momentum of %s diverge; "
