@@ -50,8 +50,7 @@ enum status bundle_open(struct bundle *bundle, struct blob *blob, const char *pr
     return status;
 }
 
-/* One byte more than a name may have, so that the manifest refuses a long one rather than us
- * cutting it. */
+/* More than a name may have, so that the manifest refuses a long one rather than us cutting it. */
 enum { FULL_NAME_SIZE = LIMIT_TENSOR_NAME_BYTES + 8 };
 
 static const char *full_name(const char *prefix, const char *name, char out[FULL_NAME_SIZE])

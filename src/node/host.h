@@ -1,5 +1,5 @@
-/* What keeps the run for `roundel run` and `roundel serve`: a coordinator, or the observer of a
- * swarm on this machine. The calls belong to one thread, and mean what they do in node/hub.h. */
+/* A run as the command that watches it sees it: kept by a hub, or by the observer of a swarm on
+ * this machine. The calls belong to one thread, and mean what they do in node/hub.h. */
 #ifndef ROUNDEL_NODE_HOST_H
 #define ROUNDEL_NODE_HOST_H
 

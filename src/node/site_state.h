@@ -1,4 +1,12 @@
-/* The inside of a site, shared by site.c, which sets it up, and site_task.c, which runs rounds. */
+/* The inside of a site, shared by its files:
+ *
+ *   site.c           setting up, joining and closing
+ *   site_codec.c     packing an update
+ *   site_feed.c      playing the clients of a simulation
+ *   site_privacy.c   local privacy
+ *   site_strategy.c  the strategy's part
+ *   site_task.c      taking tasks and answering them
+ *   site_worker.c    the feed of a script that a simulation has started */
 #ifndef ROUNDEL_NODE_SITE_STATE_H
 #define ROUNDEL_NODE_SITE_STATE_H
 

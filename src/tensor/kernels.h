@@ -47,8 +47,8 @@ const struct float_kernels *float_kernels_fastest(void);
 /* One floating-point value, exactly. */
 double float_load(enum dtype dtype, const void *value);
 
-/* The same two steps for integers and bools, exactly. Any bool but 0 is true. The weights of one
- * sum add up to `total`; the sums start at zero and mean nothing to a caller. */
+/* `accumulate` and `finish` for integers and bools, exactly. Any bool but 0 is true. The weights of
+ * one sum add up to `total`; the sums start at zero and mean nothing to a caller. */
 __extension__ typedef unsigned __int128 exact_sum;
 void integers_accumulate(enum dtype dtype, exact_sum *sums, const void *values, uint64_t weight,
                          size_t count);

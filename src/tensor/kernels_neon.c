@@ -40,7 +40,6 @@ INLINE void store_low_halves(char *out, float_bits bits)
     store_pair(out, vmovn_u32(vcombine_u32((uint32x2_t)bits, (uint32x2_t)bits)));
 }
 
-/* NEON is part of every 64-bit Arm processor. */
 INLINE doubles load_units(const int8_t *units)
 {
     return (doubles){units[0], units[1]};
@@ -52,6 +51,7 @@ INLINE void store_units(int8_t *out, doubles values)
     out[1] = (int8_t)rint(values[1]);
 }
 
+/* NEON is part of every 64-bit Arm processor. */
 static bool is_supported(void)
 {
     return true;
