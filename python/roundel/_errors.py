@@ -1,5 +1,7 @@
 """The errors that Roundel raises."""
 
+import sys
+
 
 class Error(Exception):
     """The base of all of Roundel's own errors."""
@@ -35,3 +37,8 @@ def from_status(status: int, message: bytes) -> Error:
     """The error for an `enum roundel_status`."""
     kinds = {2: UsageError, 3: MismatchError, 4: RefusedError}
     return kinds.get(status, RunError)(message.decode(errors="replace"))
+
+
+def fatal_error() -> BaseException | None:
+    """For atexit: what has ended the script. At a prompt or in a notebook, no exception has."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn, Self, SupportsFloat, SupportsInt, Typ
 
 from . import _optimizer, _values
 from ._clients import Clients
-from ._errors import UsageError
+from ._errors import UsageError, fatal_error
 from ._guard import Guard
 from ._link import DONE, EVALUATE, TRAIN, Failure, Line, Link, Options, Task, Update
 from ._log import logger
@@ -411,7 +411,6 @@ _open_sites: weakref.WeakSet[Site] = weakref.WeakSet()
 @atexit.register
 def _leave_open_sites() -> None:
     """For a site without a `with` block, the script is the block."""
-    error = getattr(sys, "last_value", None)
     for site in list(_open_sites):
         if not site._guard.busy:
-            site.__exit__(None, error, None)
+            site.__exit__(None, fatal_error(), None)

@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, SupportsIndex, TypeAlias, TypedDict
 
 from . import _log, _media, _native, _values
-from ._errors import UsageError
+from ._errors import UsageError, fatal_error
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -260,10 +260,8 @@ _open_runs: list[Run] = []
 @atexit.register
 def _close_open_runs() -> None:
     """For a run without a `with` block, the script is the block."""
-    # At a prompt or in a notebook, the last exception has ended nothing.
-    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     for run in _open_runs[::-1]:
-        run._end(error, printed=True)
+        run._end(fatal_error(), printed=True)
 
 
 def _close_in_worker() -> None:

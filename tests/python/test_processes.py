@@ -82,13 +82,15 @@ def test_under_run_sites_are_numbered_partitioned_and_share_errors(fed):
 
 def test_without_with_the_script_is_the_block(fed):
     script = """
-        import numpy as np, roundel
+        import code, sys, numpy as np, roundel
         model = {"w": np.zeros(2)}
         site = roundel.join(model)
         model["w"] += 1
         site.step(examples=1)
         if site.name == "b":
             raise LookupError
+        sys.ps1 = ">>> "  # A slip at a prompt ends nothing.
+        code.InteractiveConsole().push("1 / 0")
     """
     fed.open("ab", quorum=1, sync={"every": 10})
     good, bad = (fed.python(name, fed.script(script)) for name in "ab")
