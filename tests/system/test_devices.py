@@ -142,7 +142,7 @@ def test_windows_without_a_period_happen_once(probe):
     [
         b"computation,communication\n1.125,2000\n42.5,3\n",
         "Phones\r\n\r\nname;Communication;Computation\r\na;2000;1,125\r\nb;3;42,5".encode("utf-16"),
-        gzip.compress(b"# measured\ncomputation\tcommunication\n1.125\t2e3\n\n42.5\t3\n"),
+        gzip.compress(b"# measured\ncomputation\tcommunication\n1.125\t2e3\n\n42.5\t3\n", mtime=0),
     ],
 )
 def test_speeds_from_csv(probe, table):
