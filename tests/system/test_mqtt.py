@@ -1,5 +1,6 @@
 """Federations through an MQTT broker."""
 
+import contextlib
 import json
 import os
 import random
@@ -31,7 +32,10 @@ OPEN, DATA, ASK, CLOSE, STALE = range(5)
 
 
 def listening_sockets(process):
-    own = {os.readlink(path) for path in Path(f"/proc/{process.pid}/fd").iterdir()}
+    own = set()
+    for path in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # Closed since it was listed.
+            own.add(os.readlink(path))
     tables = [path for path in Path(f"/proc/{process.pid}/net").glob("tcp*")]
     rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
     return [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own]
