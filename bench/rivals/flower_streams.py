@@ -2,22 +2,24 @@
 
 flower_streams.py server MODEL SITES ROUNDS
 flower_streams.py site NUMBER
+
+Each imports only what it uses, as imports are most of the time to round 1.
 """
 
 import sys
 from pathlib import Path
 
 import workload
-from flwr.client import NumPyClient, start_client
-from flwr.common import ndarrays_to_parameters, parameters_to_ndarrays
-from flwr.server import ServerConfig, start_server
-from flwr.server.strategy import FedAvg
 
 ADDRESS = f"127.0.0.1:{workload.PORT}"
 CERTIFICATE = Path("server.pem").read_bytes()
 
 
 def server(model, sites, rounds):
+    from flwr.common import ndarrays_to_parameters, parameters_to_ndarrays
+    from flwr.server import ServerConfig, start_server
+    from flwr.server.strategy import FedAvg
+
     sites, rounds = int(sites), int(rounds)
 
     class Announcing(FedAvg):
@@ -46,6 +48,8 @@ def server(model, sites, rounds):
 
 
 def site(number):
+    from flwr.client import NumPyClient, start_client
+
     class Site(NumPyClient):
         def fit(self, parameters, config):
             workload.change(parameters, int(number))
