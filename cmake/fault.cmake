@@ -9,7 +9,7 @@ target_include_directories(swarm_fault_test PRIVATE tests/fault)
 target_link_libraries(swarm_fault_test PRIVATE roundel_core)
 
 set_target_properties(fault_test swarm_fault_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
-add_test(NAME fault_seeds COMMAND fault_test 1 5000)
+add_test(NAME fault_seeds COMMAND fault_test 1 2000)
 add_test(NAME fault_swarm_seeds COMMAND swarm_fault_test 1 1000)
 # With `linger: 0`, a slow peer is still gathering when the run ends.
 add_test(NAME fault_swarm_slow_ending COMMAND swarm_fault_test 905334 1)

@@ -128,7 +128,8 @@ require_venv() {
         fi
         quietly .venv/bin/python -m pip install --no-compile -r requirements-dev.txt
         # Compiles the part that is used, once, where the test workers would each do it.
-        PYTHONDONTWRITEBYTECODE='' quietly .venv/bin/python -c 'import pytest, torch'
+        PYTHONDONTWRITEBYTECODE='' quietly .venv/bin/python -c \
+            'import pytest, torch, lightning, matplotlib.pyplot, pandas, playwright.sync_api'
         printf '%s\n' "$wanted" >"$stamp"
     fi
     export PATH="$PWD/.venv/bin:$PATH"

@@ -18,6 +18,10 @@ PATIENCE_S = 3600 if FULL_SIZE else 600
 ENVIRONMENT = dict(os.environ)
 
 pytestmark = pytest.mark.timeout(PATIENCE_S)
+downloads = pytest.mark.skipif(
+    "ROUNDEL_PRETRAINED" not in os.environ and not FULL_SIZE,
+    reason="downloads a model; set ROUNDEL_PRETRAINED=1, or ROUNDEL_FULL_SIZE=1",
+)
 
 
 def pretrained(name):
@@ -132,6 +136,7 @@ def test_transformer_while_peers_come_and_go(swarm):
     assert losses[-1] < min(losses[0], 2.6 if FULL_SIZE else 4.5)
 
 
+@downloads
 def test_resnet50(resnet50, fed):
     config = {"size": 32, "train_images": 16, "test_images": 10}
     evaluations, model = run_example(fed, "resnet50", config, rounds=1, sites=1)
@@ -144,6 +149,7 @@ def test_resnet50(resnet50, fed):
         assert 0 < change < 0.5, f"{name} is tuned from the pretrained weights"
 
 
+@downloads
 def test_lora(distilgpt2, fed):
     config = {"train_passages": 2, "test_passages": 2}
     evaluations, model = run_example(fed, "lora", config, rounds=2, sites=1)
