@@ -84,7 +84,7 @@ def numbers(rows, prefix):
 @pytest.mark.skipif(not FASHION_MNIST.exists(), reason="needs dataset-fashion-mnist")
 def test_fashion_mnist_example(lab):
     job = (ROOT / "examples/fashion-mnist/job.yaml").read_text()
-    shorter = re.sub(r"(?m)^rounds: \d+", "rounds: 2", job)
+    shorter = re.sub(r"(?m)^rounds: \d+", "rounds: 3", job)
     (lab.folder / "job.yaml").write_text(job if FULL_SIZE else shorter)
     run(lab, timeout=900)
     rounds = lab.status()["rounds"]
