@@ -10,7 +10,6 @@
 #include "base/json_text.h"
 #include "base/text.h"
 #include "exchange/outgoing.h"
-#include "store/folder.h"
 #include "store/history.h"
 #include "track/label.h"
 #include "track/scrub.h"
@@ -98,10 +97,8 @@ static enum status add_job_settings(struct outgoing *run, struct error *err)
     static const char *const keys[] = {"rounds",      "seed",     "mode",  "sites",
                                        "per_round",   "selector", "async", "strategy",
                                        "compression", "privacy",  "sync",  "train"};
-    char *text;
-    TRY(folder_read_job(run->dir, &text, err));
-    json_t *job = json_parse(text, strlen(text), JSON_ALLOW_NUL, NULL);
-    free(text);
+    json_t *job;
+    TRY(history_read_job(run->dir, &job, err));
     json_t *chosen = json_object();
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         json_t *value = json_object_get(job, keys[i]);

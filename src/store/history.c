@@ -103,15 +103,19 @@ static enum status read_run_and_owner(const char *dir, struct run_row *run, stru
     return run->sound ? STATUS_OK : schema_fail_damaged(path, err);
 }
 
-/* NULL if it is not JSON. */
-static enum status read_job(const char *dir, json_t **out, struct error *err)
+static enum status parse_job(const char *dir, size_t flags, json_t **out, struct error *err)
 {
     char *text;
     TRY(folder_read_job(dir, &text, err));
     json_error_t problem;
-    *out = json_parse(text, strlen(text), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
+    *out = json_parse(text, strlen(text), JSON_ALLOW_NUL | flags, &problem);
     free(text);
     return *out == NULL && json_ran_out_of_memory(&problem) ? FAIL_MEMORY(err) : STATUS_OK;
+}
+
+enum status history_read_job(const char *dir, json_t **out, struct error *err)
+{
+    return parse_job(dir, 0, out, err);
 }
 
 /* Read after the round, so that it never tells less than that round has spent. */
@@ -119,7 +123,7 @@ static enum status read_privacy(const char *dir, struct privacy_summary *out, st
 {
     char path[PATH_MAX];
     json_t *job;
-    enum status status = read_job(dir, &job, err);
+    enum status status = parse_job(dir, JSON_DECODE_INT_AS_REAL, &job, err);
     if (status != STATUS_OK) {
         return status == STATUS_NO_MEMORY ? status : STATUS_OK; /* As in history_folder_kind. */
     }
@@ -185,7 +189,7 @@ enum status history_folder_kind(const char *dir, enum folder_kind *out, struct e
     if (*out == FOLDER_PEER) {
         return STATUS_OK;
     }
-    enum status status = read_job(dir, &job, err);
+    enum status status = parse_job(dir, JSON_DECODE_INT_AS_REAL, &job, err);
     if (status != STATUS_OK) {
         return status == STATUS_NO_MEMORY ? status : STATUS_OK;
     }
@@ -208,7 +212,7 @@ enum status history_job(const char *dir, char out_name[NAME_SIZE], uint32_t *out
     char path[PATH_MAX];
     json_t *job;
     TRY(path_join(path, dir, RUN_JOB, err));
-    TRY(read_job(dir, &job, err));
+    TRY(parse_job(dir, JSON_DECODE_INT_AS_REAL, &job, err));
     const char *name = json_string_value(json_object_get(job, "name"));
     double rounds = json_number_value(json_object_get(job, "rounds"));
     bool sound = name != NULL && name_is_valid(name) && rounds >= 1 && rounds <= LIMIT_ROUNDS;

@@ -3,6 +3,8 @@
 #ifndef ROUNDEL_STORE_HISTORY_H
 #define ROUNDEL_STORE_HISTORY_H
 
+#include <jansson.h>
+
 #include "base/blob.h"
 #include "base/record.h"
 #include "store/lock.h"
@@ -49,6 +51,9 @@ void run_summary_clear(struct run_summary *summary);
 
 /* Whether `roundel simulate` has made the run. */
 bool history_is_simulation(const char *dir);
+
+/* The stored job; NULL if it is not JSON. The caller releases it. */
+enum status history_read_job(const char *dir, json_t **out, struct error *err);
 
 /* From the stored job. */
 enum status history_job(const char *dir, char out_name[NAME_SIZE], uint32_t *out_rounds,

@@ -117,10 +117,8 @@ static enum status read_tracked(const char *dir, struct run_card *card, struct e
 
 static enum status read_config(const char *dir, struct run_card *card, struct error *err)
 {
-    char *text;
-    TRY(folder_read_job(dir, &text, err));
-    json_t *job = json_parse(text, strlen(text), JSON_ALLOW_NUL, NULL);
-    free(text);
+    json_t *job;
+    TRY(history_read_job(dir, &job, err));
     json_t *config = scrub_json(json_object_get(job, "config"));
     json_object_update(card->config, config);
     json_decref(config);

@@ -7,7 +7,6 @@
 
 #include "base/cells.h"
 #include "base/json_text.h"
-#include "store/folder.h"
 #include "store/history.h"
 #include "store/names.h"
 #include "track/runs.h"
@@ -32,10 +31,7 @@ enum status card_check_files(const char *dir, struct error *err)
 
 enum status card_read_job(const char *dir, json_t **out, struct error *err)
 {
-    char *text;
-    TRY(folder_read_job(dir, &text, err));
-    *out = json_parse(text, strlen(text), JSON_ALLOW_NUL, NULL);
-    free(text);
+    TRY(history_read_job(dir, out, err));
     (void)json_object_del(*out, "config");
     return STATUS_OK;
 }
