@@ -1,19 +1,54 @@
-/* The walks over a run's values and files. */
+/* What the targets share: names, settings, and the walks over a run's values and files. */
 #include "exchange/outgoing.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/cells.h"
 #include "base/file.h"
+#include "base/json_text.h"
 #include "store/history.h"
 #include "store/names.h"
 #include "track/series.h"
 
 enum { CUT_NAME_SIZE = 240 }; /* With a digest it stays within MLflow's 250 characters. */
+
+int64_t outgoing_milliseconds(double time_s)
+{
+    return time_s > 0 && time_s < 1e15 ? llround(time_s * 1000) : 0;
+}
+
+char *outgoing_text(const json_t *value)
+{
+    char number[DOUBLE_TEXT_SIZE];
+    if (json_is_string(value)) {
+        return strdup(json_string_value(value));
+    }
+    return json_is_real(value) ? strdup(cell_number(json_real_value(value), number))
+                               : json_print_short(value, JSON_ENCODE_ANY);
+}
+
+enum status outgoing_scratch(const char *dir, FILE **out, struct error *err)
+{
+    char path[PATH_MAX];
+    TRY(path_join(path, dir, ".roundel-XXXXXX", err));
+    int fd = mkostemp(path, O_CLOEXEC);
+    if (fd < 0) {
+        return FAIL_ERRNO(err, "cannot write in %s", dir);
+    }
+    unlink(path);
+    *out = fdopen(fd, "w+");
+    if (*out == NULL) {
+        close(fd);
+        return FAIL_MEMORY(err);
+    }
+    return STATUS_OK;
+}
 
 enum status outgoing_claim(json_t *taken, name_mend *mend, const char *identity,
                            char name[OUTGOING_NAME_SIZE], struct error *err)
@@ -31,6 +66,41 @@ enum status outgoing_claim(json_t *taken, name_mend *mend, const char *identity,
         digest = digest_of(&digest, sizeof digest);
     }
     return json_object_set_new(taken, name, json_true()) == 0 ? STATUS_OK : FAIL_MEMORY(err);
+}
+
+/* The depth is bounded by that of Jansson's parser. */
+static enum status flatten(json_t *object, const char *prefix, char separator, json_t *out,
+                           struct error *err)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (object, key, value) {
+        char name[OUTGOING_NAME_SIZE] = "";
+        text_append(name, sizeof name, "%s%.*s%s", prefix, prefix[0] != '\0', &separator, key);
+        if (json_object_size(value) > 0) {
+            TRY(flatten(value, name, separator, out, err));
+            continue;
+        }
+        TRY(outgoing_claim(out, NULL, key, name, err));
+        if (json_object_set(out, name, value) != 0) {
+            return FAIL_MEMORY(err);
+        }
+    }
+    return STATUS_OK;
+}
+
+enum status outgoing_settings(const struct outgoing *run, char separator, json_t **out,
+                              struct error *err)
+{
+    json_t *settings = json_object();
+    enum status status =
+        settings != NULL ? flatten(run->config, "", separator, settings, err) : FAIL_MEMORY(err);
+    if (status != STATUS_OK) {
+        json_decref(settings);
+        return status;
+    }
+    *out = settings;
+    return STATUS_OK;
 }
 
 /* A note is [count, step, time], the last two of the last point. */
