@@ -149,3 +149,32 @@ json_t *json_with(json_t *object, const char *key, json_t *value)
     }
     return object;
 }
+
+const char *json_text_or(const json_t *object, const char *key, const char *fallback)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text != NULL ? text : fallback;
+}
+
+const char *json_text_of(const json_t *object, const char *key)
+{
+    return json_text_or(object, key, "");
+}
+
+static const char *first_unmatched_key(json_t *object, const json_t *other)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (object, key, value) {
+        if (!json_equal(value, json_object_get(other, key))) {
+            return key;
+        }
+    }
+    return NULL;
+}
+
+const char *json_differing_key(json_t *a, json_t *b)
+{
+    const char *key = first_unmatched_key(a, b);
+    return key != NULL ? key : first_unmatched_key(b, a);
+}

@@ -24,12 +24,6 @@ struct reading {
     json_t *artifacts; /* The names that are taken. */
 };
 
-static const char *text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text != NULL ? text : "";
-}
-
 /* Holds what fits the limit, and notes whether there was more. */
 struct bounded {
     struct buffer buffer;
@@ -46,8 +40,8 @@ static enum status bounded_write(void *context, const void *bytes, size_t size, 
 
 static struct mark mark_of(const json_t *event, char name[NAME_ROOM])
 {
-    const char *title = text_of(event, "metric");
-    const char *variant = text_of(event, "variant");
+    const char *title = json_text_of(event, "metric");
+    const char *variant = json_text_of(event, "variant");
     double step = json_number_value(json_object_get(event, "iter"));
     bool single = step == INT32_MIN; /* From report_single_value. */
     if (text_starts_with(title, ":monitor:")) {
@@ -66,7 +60,7 @@ static struct mark mark_of(const json_t *event, char name[NAME_ROOM])
  * still has its own picture. */
 static enum status note_image(struct reading *reading, json_t *event, struct error *err)
 {
-    const char *key = text_of(event, "key");
+    const char *key = json_text_of(event, "key");
     char name[NAME_ROOM];
     if (json_object_del(reading->images, key) == 0) {
         omissions_add(&reading->run->omissions, "image", mark_of(event, name).name,
@@ -154,9 +148,9 @@ static enum status read_plot(struct incoming *run, struct mark mark, const char 
     json_t *plot = json_parse_lenient(text, strlen(text));
     const json_t *traces = json_object_get(plot, "data");
     const json_t *trace = json_array_size(traces) == 1 ? json_array_get(traces, 0) : NULL;
-    bool is_table = strcmp(text_of(trace, "type"), "table") == 0;
+    bool is_table = strcmp(json_text_of(trace, "type"), "table") == 0;
     json_t *item = is_table ? table_of(trace) : NULL;
-    if (strcmp(text_of(trace, "type"), "bar") == 0) {
+    if (strcmp(json_text_of(trace, "type"), "bar") == 0) {
         item = json_pack("{so sO si}", "edges", edges_between(json_object_get(trace, "x")),
                          "counts", json_object_get(trace, "y"), "non_finite", 0);
     }
@@ -173,19 +167,19 @@ static enum status read_event(struct reading *reading, json_t *event, struct err
     struct incoming *run = reading->run;
     char name[NAME_ROOM];
     struct mark mark = mark_of(event, name);
-    const char *type = text_of(event, "type");
+    const char *type = json_text_of(event, "type");
     const json_t *value = json_object_get(event, "value");
     if (strcmp(type, CLEARML_LOG) == 0) {
-        const char *level = text_of(event, "level");
+        const char *level = json_text_of(event, "level");
         bool error = strcmp(level, "error") == 0 || strcmp(level, "critical") == 0;
-        const char *text = text_of(event, "msg");
+        const char *text = json_text_of(event, "msg");
         return incoming_output(run, mark.time_s,
                                error                            ? LOG_ERROR
                                : strncmp(level, "warn", 4) == 0 ? LOG_WARNING
                                                                 : LOG_INFO,
                                (struct piece){text, strlen(text)}, err);
     }
-    if (strcmp(text_of(event, "task"), text_of(reading->task, "id")) != 0) {
+    if (strcmp(json_text_of(event, "task"), json_text_of(reading->task, "id")) != 0) {
         omissions_add(&run->omissions, "event", name, "of a model or another task");
     } else if (strcmp(type, CLEARML_SCALAR) == 0 && json_is_number(value)) {
         incoming_scalar(run, mark, json_number_value(value));
@@ -194,7 +188,7 @@ static enum status read_event(struct reading *reading, json_t *event, struct err
     } else if (strcmp(type, CLEARML_IMAGE) == 0) {
         return note_image(reading, event, err);
     } else if (strcmp(type, CLEARML_PLOT) == 0) {
-        return read_plot(run, mark, text_of(event, "plot_str"), err);
+        return read_plot(run, mark, json_text_of(event, "plot_str"), err);
     } else {
         omissions_add(&run->omissions, "event", name, NO_COUNTERPART);
     }
@@ -272,8 +266,8 @@ static bool is_shallow(json_t *value, unsigned room)
 static json_t *read_setting(const json_t *setting)
 {
     json_t *given = json_object_get(setting, "value");
-    const char *text = text_of(setting, "value");
-    const char *type = text_of(setting, "type");
+    const char *text = json_text_of(setting, "value");
+    const char *type = json_text_of(setting, "type");
     if (given != NULL && !json_is_string(given) && is_shallow(given, LIMIT_JOB_DEPTH)) {
         return json_incref(given);
     }
@@ -315,7 +309,7 @@ static enum status read_config(struct reading *reading, struct error *err)
     json_object_foreach (json_object_get(reading->task, "configuration"), key, setting) {
         char name[NAME_ROOM] = "";
         text_append(name, sizeof name, "configuration/%s", key);
-        TRY(incoming_setting(run, name, json_string(text_of(setting, "value")), err));
+        TRY(incoming_setting(run, name, json_string(json_text_of(setting, "value")), err));
     }
     return STATUS_OK;
 }
@@ -324,8 +318,8 @@ static enum status read_label(struct reading *reading, struct error *err)
 {
     struct incoming *run = reading->run;
     const json_t *tags = json_object_get(reading->task, "tags");
-    text_copy(run->name, sizeof run->name, text_of(reading->task, "name"));
-    text_copy(run->project, sizeof run->project, text_of(reading->task, "project_name"));
+    text_copy(run->name, sizeof run->name, json_text_of(reading->task, "name"));
+    text_copy(run->project, sizeof run->project, json_text_of(reading->task, "project_name"));
     run->tags = json_array();
     for (size_t i = 0; i < json_array_size(tags); i++) {
         const char *tag = json_string_value(json_array_get(tags, i));
@@ -376,12 +370,12 @@ static enum status read_script(struct reading *reading, struct error *err)
     static const char *const fields[][2] = {
         {"version_num", "commit"}, {"branch", "branch"}, {"repository", "remote"}};
     const json_t *script = json_object_get(reading->task, "script");
-    const char *diff = text_of(script, "diff");
-    const char *entry = text_of(script, "entry_point");
-    json_t *git = text_of(script, "version_num")[0] != '\0' ? json_object() : NULL;
+    const char *diff = json_text_of(script, "diff");
+    const char *entry = json_text_of(script, "entry_point");
+    json_t *git = json_text_of(script, "version_num")[0] != '\0' ? json_object() : NULL;
     bool has_patch = git != NULL && diff[0] != '\0';
     for (size_t i = 0; git != NULL && i < COUNT_OF(fields); i++) {
-        if (text_of(script, fields[i][0])[0] != '\0') {
+        if (json_text_of(script, fields[i][0])[0] != '\0') {
             json_object_set(git, fields[i][1], json_object_get(script, fields[i][0]));
         }
     }
@@ -390,7 +384,7 @@ static enum status read_script(struct reading *reading, struct error *err)
     }
     json_t *record = json_pack(
         "{so* so* so}", "command", entry[0] != '\0' ? json_pack("[s]", entry) : NULL, "git", git,
-        "packages", read_packages(text_of(json_object_get(script, "requirements"), "pip")));
+        "packages", read_packages(json_text_of(json_object_get(script, "requirements"), "pip")));
     json_t *scrubbed = scrub_json(record);
     char *text = json_print(scrubbed, JSON_INDENT(1));
     enum status status = write_entry(reading->run, RUN_RECORD, json_string(text), err);
@@ -426,11 +420,11 @@ static enum status copy_write(void *context, const void *bytes, size_t size, str
 static enum status read_artifact(struct reading *reading, const json_t *artifact, struct error *err)
 {
     struct incoming *run = reading->run;
-    const char *uri = text_of(artifact, "uri");
-    const char *folder = text_of(reading->task, "offline_folder");
+    const char *uri = json_text_of(artifact, "uri");
+    const char *folder = json_text_of(reading->task, "offline_folder");
     const char *ending = strrchr(uri, '.');
     char name[NAME_ROOM];
-    text_copy(name, sizeof name, text_of(artifact, "key"));
+    text_copy(name, sizeof name, json_text_of(artifact, "key"));
     if (ending != NULL && strchr(ending, '/') == NULL && strstr(name, ending) == NULL) {
         text_append(name, sizeof name, "%s", ending);
     }
@@ -511,8 +505,8 @@ static enum status read_session(struct reading *reading, const char *path, struc
     }
     const json_t *models = json_object_get(reading->task, "offline_output_models");
     for (size_t i = 0; i < json_array_size(models); i++) {
-        omissions_add(&reading->run->omissions, "model", text_of(json_array_get(models, i), "id"),
-                      "only artifacts are read");
+        omissions_add(&reading->run->omissions, "model",
+                      json_text_of(json_array_get(models, i), "id"), "only artifacts are read");
     }
     return STATUS_OK;
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "data/client_list.h"
 #include "job/draft.h"
@@ -355,12 +356,6 @@ static bool is_async(struct draft *draft, const json_t *document)
     return async;
 }
 
-static const char *text_at(const json_t *map, const char *key, const char *fallback)
-{
-    const char *text = json_string_value(json_object_get(map, key));
-    return text != NULL ? text : fallback;
-}
-
 void draft_from_fedscale(struct draft *draft, json_t *document)
 {
     struct conversion job = {.draft = draft,
@@ -388,8 +383,8 @@ void draft_from_fedscale(struct draft *draft, json_t *document)
     draft_set(draft, "simulation.evaluate", json_string("central"));
     draft_note(draft, "kept: FedScale tests on the whole test set, so the script's `evaluate` is "
                       "called once for each model; see \"simulation.evaluate\"");
-    take_privacy(&job, text_at(document, "exp_path", ""),
-                 text_at(document, "executor_entry", "executor.py"));
+    take_privacy(&job, json_text_of(document, "exp_path"),
+                 json_text_or(document, "executor_entry", "executor.py"));
     char path[PATH_MAX];
     (void)take_file(&job, "device_conf_file", "simulation.speeds", path);
     if (path[0] == '\0') {

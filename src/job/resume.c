@@ -1,7 +1,6 @@
 /* Whether a run may carry on with an edited job. Both jobs have been through this release's schema,
  * so a key that is newer than the run has its default on both sides. */
-#include <string.h>
-
+#include "base/json_text.h"
 #include "job/schema.h"
 
 struct difference {
@@ -15,34 +14,22 @@ static bool differs(json_t *a, json_t *b)
     return a != b && !json_equal(a, b);
 }
 
-static bool step_into_key(struct difference *difference, json_t *keys)
-{
-    const char *key;
-    json_t *unused;
-    json_object_foreach (keys, key, unused) {
-        json_t *before = json_object_get(difference->before, key);
-        json_t *after = json_object_get(difference->after, key);
-        /* Another name brings other settings, so it is the change worth naming. */
-        bool outranked =
-            strcmp(key, "name") != 0 && differs(json_object_get(difference->before, "name"),
-                                                json_object_get(difference->after, "name"));
-        if (!outranked && differs(before, after)) {
-            text_append(difference->key, sizeof difference->key, ".%s", key);
-            difference->before = before;
-            difference->after = after;
-            return true;
-        }
-    }
-    return false;
-}
-
 /* Moves one level closer to the first value that differs, if it can. */
 static bool step_in(struct difference *difference)
 {
     json_t *before = difference->before;
     json_t *after = difference->after;
     if (json_is_object(before) && json_is_object(after)) {
-        return step_into_key(difference, before) || step_into_key(difference, after);
+        /* Another name brings other settings, so it is the change worth naming. */
+        bool renamed = differs(json_object_get(before, "name"), json_object_get(after, "name"));
+        const char *key = renamed ? "name" : json_differing_key(before, after);
+        if (key == NULL) {
+            return false;
+        }
+        text_append(difference->key, sizeof difference->key, ".%s", key);
+        difference->before = json_object_get(before, key);
+        difference->after = json_object_get(after, key);
+        return true;
     }
     for (size_t i = 0;
          json_array_size(before) == json_array_size(after) && i < json_array_size(before); i++) {

@@ -164,18 +164,6 @@ enum status swarm_terms_open_model(const struct swarm_terms *terms, struct blob 
     return STATUS_OK;
 }
 
-static const char *differing_key(json_t *keys, json_t *ours, json_t *theirs)
-{
-    const char *key;
-    json_t *unused;
-    json_object_foreach (keys, key, unused) {
-        if (!json_equal(json_object_get(ours, key), json_object_get(theirs, key))) {
-            return key;
-        }
-    }
-    return NULL;
-}
-
 static const char *describe(const json_t *value, char out[VALUE_TEXT_SIZE])
 {
     if (value == NULL) {
@@ -193,8 +181,7 @@ void swarm_terms_difference(const struct swarm_terms *terms, json_t *view, struc
     json_t *ours = terms->view;
     json_t *theirs = view;
     while (json_is_object(ours) && json_is_object(theirs)) {
-        const char *key = differing_key(ours, ours, theirs);
-        key = key != NULL ? key : differing_key(theirs, ours, theirs);
+        const char *key = json_differing_key(ours, theirs);
         if (key == NULL) {
             break;
         }

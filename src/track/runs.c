@@ -62,12 +62,6 @@ static bool stat_entry(const char *dir, const char *name, struct stat *out)
     return path_join(path, dir, name, &ignored) == STATUS_OK && stat(path, out) == 0;
 }
 
-static const char *text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text != NULL ? text : "";
-}
-
 /* The label and the lock must be seen together, or a run that has just finished and exited would
  * look interrupted. */
 static enum status read_label_and_owner(const char *dir, json_t **out, struct owner *owner,
@@ -90,8 +84,8 @@ static enum status read_tracked(const char *dir, struct run_card *card, struct e
 {
     json_t *label;
     TRY(read_label_and_owner(dir, &label, &card->owner, err));
-    text_copy(card->name, sizeof card->name, text_of(label, "name"));
-    text_copy(card->project, sizeof card->project, text_of(label, "project"));
+    text_copy(card->name, sizeof card->name, json_text_of(label, "name"));
+    text_copy(card->project, sizeof card->project, json_text_of(label, "project"));
     const json_t *tags = json_object_get(label, "tags");
     for (size_t i = 0; i < json_array_size(tags); i++) {
         if (json_is_string(json_array_get(tags, i))) {
@@ -104,13 +98,13 @@ static enum status read_tracked(const char *dir, struct run_card *card, struct e
     card->state = card->owner.ticket != 0 ? RUN_RUNNING : RUN_INTERRUPTED;
     for (enum run_state state = RUN_FINISHED; state < RUN_INTERRUPTED; state++) {
         if (card->owner.ticket == 0 &&
-            strcmp(text_of(label, "state"), run_state_name(state)) == 0) {
+            strcmp(json_text_of(label, "state"), run_state_name(state)) == 0) {
             card->state = state;
         }
     }
     text_clean(card->reason, sizeof card->reason,
                card->state == RUN_INTERRUPTED ? "its process ended without closing the run"
-                                              : text_of(label, "reason"));
+                                              : json_text_of(label, "reason"));
     json_decref(label);
     return STATUS_OK;
 }
