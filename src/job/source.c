@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/utf16.h"
+
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 uint32_t source_line_at(const char *text, size_t offset)
@@ -16,22 +18,10 @@ uint32_t source_line_at(const char *text, size_t offset)
     return line;
 }
 
-/* YAML starts with a byte order mark or an ASCII character, so two bytes tell. */
-static const char *encoding_of(const char *bytes, size_t size)
-{
-    if (size >= 2 && (memcmp(bytes, "\xFF\xFE", 2) == 0 || bytes[1] == '\0')) {
-        return "UTF-16LE";
-    }
-    if (size >= 2 && (memcmp(bytes, "\xFE\xFF", 2) == 0 || bytes[0] == '\0')) {
-        return "UTF-16BE";
-    }
-    return NULL;
-}
-
 /* These two stop at what is not text, and say whether they reached the end. */
-static bool copy_utf16(const char *encoding, const char *bytes, size_t size, char *out)
+static bool copy_utf16(enum utf16_order order, const char *bytes, size_t size, char *out)
 {
-    iconv_t converter = iconv_open("UTF-8", encoding);
+    iconv_t converter = iconv_open("UTF-8", order == UTF16_LITTLE_ENDIAN ? "UTF-16LE" : "UTF-16BE");
     if ((intptr_t)converter == -1) {
         return false;
     }
@@ -77,10 +67,10 @@ enum status source_decode(const struct tree *tree, const char *bytes, size_t siz
     if (text == NULL) {
         return FAIL_MEMORY(err);
     }
-    const char *encoding = encoding_of(bytes, size);
+    enum utf16_order order = utf16_order_of(bytes, size);
     errno = 0;
     bool whole =
-        encoding != NULL ? copy_utf16(encoding, bytes, size, text) : copy_utf8(bytes, size, text);
+        order != UTF16_NONE ? copy_utf16(order, bytes, size, text) : copy_utf8(bytes, size, text);
     tidy(text);
     if (whole) {
         *out = text;
@@ -91,7 +81,7 @@ enum status source_decode(const struct tree *tree, const char *bytes, size_t siz
     if (errno == ENOMEM) {
         return FAIL_MEMORY(err);
     }
-    if (encoding != NULL || memchr(bytes, '\0', size) != NULL) {
+    if (order != UTF16_NONE || memchr(bytes, '\0', size) != NULL) {
         return FAIL_AT(tree, line, err,
                        "this is not plain text; check that it is the job file, saved as UTF-8");
     }

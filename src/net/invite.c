@@ -8,6 +8,7 @@
 #include "base/blob.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/utf16.h"
 #include "net/document.h"
 #include "net/frame.h"
 
@@ -192,9 +193,10 @@ enum status credential_check(json_t *credential, const uint8_t run_key[KEY_BYTES
 }
 
 /* What is not ASCII can only be inside a string, where an escape means the same. */
-static enum status utf16_decode(const uint8_t *bytes, size_t size, bool little_endian,
+static enum status utf16_decode(const uint8_t *bytes, size_t size, enum utf16_order order,
                                 struct buffer *out, struct error *err)
 {
+    bool little_endian = order == UTF16_LITTLE_ENDIAN;
     for (size_t i = 0; i + 1 < size; i += 2) {
         unsigned unit = bytes[i + !little_endian] | (unsigned)bytes[i + little_endian] << 8;
         char text[8] = {(char)unit};
@@ -239,14 +241,13 @@ static enum status utf8_load(const char *text, size_t size, const char *name, js
 static enum status text_load(const char *bytes, size_t size, const char *name, json_t **out,
                              struct error *err)
 {
-    bool little_endian = size >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || bytes[1] == '\0');
-    bool big_endian = size >= 2 && (memcmp(bytes, "\xfe\xff", 2) == 0 || bytes[0] == '\0');
-    if (!little_endian && !big_endian) {
+    enum utf16_order order = utf16_order_of(bytes, size);
+    if (order == UTF16_NONE) {
         size_t mark = size >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
         return utf8_load(bytes + mark, size - mark, name, out, err);
     }
     struct buffer text = {0};
-    enum status status = utf16_decode((const uint8_t *)bytes, size, little_endian, &text, err);
+    enum status status = utf16_decode((const uint8_t *)bytes, size, order, &text, err);
     if (status == STATUS_OK) {
         status = utf8_load(text.bytes, text.size, name, out, err);
     }
