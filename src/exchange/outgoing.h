@@ -3,10 +3,11 @@
 #define ROUNDEL_EXCHANGE_OUTGOING_H
 
 #include "base/digest.h"
+#include "base/piece.h"
 #include "exchange/exchange.h"
 #include "exchange/omissions.h"
-#include "track/entry.h"
 #include "track/runs.h"
+#include "track/values.h"
 
 struct outgoing {
     const char *dir;

@@ -3,7 +3,7 @@
 #define ROUNDEL_EXCHANGE_PROTO_H
 
 #include "base/blob.h"
-#include "track/entry.h"
+#include "base/piece.h"
 
 /* Zero it to start, and free `buffer.bytes`. Once memory has been short, calls do nothing. */
 struct proto {

@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 
+#include "base/piece.h"
 #include "track/values.h"
 
 /* Below these come the kinds of enum value_kind. */
@@ -14,11 +15,6 @@ enum entry_kind {
     /* The body is further entries, all of this site. The name identifies the queue that they come
      * from, and the step is the position there of the first. */
     ENTRY_BATCH,
-};
-
-struct piece {
-    const void *bytes;
-    size_t size;
 };
 
 /* Everything is borrowed, and nothing is aligned. */
