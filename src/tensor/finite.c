@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/limits.h"
+#include "base/text.h"
 #include "tensor/kernels.h"
 
 enum { SCAN_ELEMENTS = 32 * KIB };
@@ -37,9 +38,10 @@ static enum status inspect(struct scan *scan, const struct block *block, const c
         bool unchanged =
             before != NULL && memcmp(bytes + at, (const char *)before + at, width) == 0;
         if (isnan(value) || !(scan->allowed.all || unchanged)) {
+            char text[DOUBLE_TEXT_SIZE];
             return FAIL(err, STATUS_MISMATCH, "tensor %.200s holds %s",
                         manifest_holder(scan->values->manifest, block->offset + at)->name,
-                        isnan(value) ? "NaN" : (value > 0 ? "Infinity" : "-Infinity"));
+                        text_from_double(value, text));
         }
     }
     return STATUS_OK;
