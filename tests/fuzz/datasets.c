@@ -5,14 +5,6 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-static void check_line(void *context, enum log_level level, const char *site, const char *line)
-{
-    (void)context;
-    (void)level;
-    (void)site;
-    CHECK_THAT(fuzz_is_inert(line), line);
-}
-
 struct data_request request_of(const struct data_spec *spec, enum answers answers, uint32_t outputs)
 {
     /* The path lacks the word "images", so no file of IDX labels is looked for. */
@@ -20,7 +12,7 @@ struct data_request request_of(const struct data_spec *spec, enum answers answer
                                  .spec = spec,
                                  .answers = answers,
                                  .outputs = outputs,
-                                 .logger.write = check_line};
+                                 .logger.write = fuzz_check_log};
 }
 
 static void check_finite(const float *values, size_t count)

@@ -1,6 +1,9 @@
 #include "fuzz.h"
 
 #include <stdio.h>
+#include <sys/mman.h>
+
+#include "base/file.h"
 
 void fuzz_fail(const char *file, int line, const char *claim, const char *detail)
 {
@@ -16,6 +19,14 @@ bool fuzz_is_inert(const char *line)
         }
     }
     return text_is_utf8(line, strlen(line));
+}
+
+void fuzz_check_log(void *context, enum log_level level, const char *site, const char *line)
+{
+    (void)context;
+    (void)level;
+    (void)site;
+    CHECK_THAT(fuzz_is_inert(line), line);
 }
 
 void fuzz_check_refusal(enum status status, enum status refusal, const struct error *err)
@@ -36,6 +47,16 @@ char *fuzz_text(const uint8_t *bytes, size_t size)
     char *text = calloc(size + 1, 1);
     CHECK(text != NULL);
     return memcpy(text, bytes, size);
+}
+
+int fuzz_file(const void *bytes, size_t size, char out_path[FUZZ_PATH_SIZE])
+{
+    struct error err;
+    int fd = memfd_create("input", MFD_CLOEXEC);
+    CHECK(fd >= 0);
+    (void)snprintf(out_path, FUZZ_PATH_SIZE, "/proc/self/fd/%d", fd);
+    MUST(file_write_at(fd, out_path, 0, bytes, size, &err));
+    return fd;
 }
 
 const struct key *fuzz_key(enum fuzz_key which)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/blob.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "net/identity.h"
 
@@ -44,10 +45,17 @@ static inline bool fuzz_accepted(enum status status, enum status refusal, const 
 /* Whether the line is UTF-8 without a character that a terminal would act on. */
 bool fuzz_is_inert(const char *line);
 
+/* For a `struct logger`: each line must be inert. */
+void fuzz_check_log(void *context, enum log_level level, const char *site, const char *line);
+
 void fuzz_append(struct buffer *buffer, const void *bytes, size_t size);
 
 /* A copy with a NUL after it. The caller frees it. */
 char *fuzz_text(const uint8_t *bytes, size_t size);
+
+/* A copy in memory that has a path until the caller closes the descriptor. */
+enum { FUZZ_PATH_SIZE = 32 };
+int fuzz_file(const void *bytes, size_t size, char out_path[FUZZ_PATH_SIZE]);
 
 /* No mutation finds a valid signature, so targets sign inputs with these fixed keys. Every byte of
  * a key's seed is its number. */

@@ -27,14 +27,6 @@ static bool check_value(void *context, const struct entry *entry, struct error *
     return true;
 }
 
-static void check_note(void *context, enum log_level level, const char *site, const char *line)
-{
-    (void)context;
-    (void)level;
-    (void)site;
-    CHECK_THAT(fuzz_is_inert(line), line);
-}
-
 bool fuzz_import(import_reader *read, const char *path, const char *scratch)
 {
     struct error err;
@@ -50,7 +42,7 @@ bool fuzz_import(import_reader *read, const char *path, const char *scratch)
                           &label, &err));
         json_decref(label);
         CHECK(taken <= run.count && run.first_s <= run.last_s);
-        omissions_tell(&run.omissions, &(struct logger){check_note, NULL});
+        omissions_tell(&run.omissions, &(struct logger){fuzz_check_log, NULL});
     }
     tracker_close(run.tracker, NULL);
     incoming_clear(&run);

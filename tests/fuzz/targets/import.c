@@ -1,20 +1,10 @@
 /* A job of Flame or FedScale. What is accepted must become plain text that reads as a job. */
-#include <stdio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "fuzz.h"
 #include "job/import.h"
 #include "job/job.h"
-
-static void check_note(void *context, enum log_level level, const char *site, const char *line)
-{
-    (void)context;
-    (void)level;
-    (void)site;
-    CHECK_THAT(fuzz_is_inert(line), line);
-}
 
 /* The importer looks at the files that a job names, and a fuzzer must not choose those. */
 static bool names_files(const uint8_t *bytes, size_t size)
@@ -28,14 +18,11 @@ bool fuzz_one(const uint8_t *bytes, size_t size)
         return false;
     }
     struct error err;
-    char path[32];
-    int fd = memfd_create("job", MFD_CLOEXEC);
-    CHECK(fd >= 0);
-    MUST(file_write_at(fd, "job", 0, bytes, size, &err));
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    char path[FUZZ_PATH_SIZE];
+    int fd = fuzz_file(bytes, size, path);
     char *yaml = NULL;
-    bool accepted =
-        ACCEPTS(job_import(path, &(struct logger){check_note, NULL}, &yaml, &err), STATUS_INVALID);
+    bool accepted = ACCEPTS(job_import(path, &(struct logger){fuzz_check_log, NULL}, &yaml, &err),
+                            STATUS_INVALID);
     if (accepted) {
         for (const char *at = yaml; *at != '\0'; at++) {
             CHECK_THAT(*at == '\n' || (*at >= ' ' && *at <= '~'), yaml);

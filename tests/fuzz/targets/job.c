@@ -1,9 +1,6 @@
 /* A job file. What is accepted must survive the run folder and an invite unchanged. */
-#include <stdio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "fuzz.h"
 #include "job/job.h"
 
@@ -41,11 +38,8 @@ static void check_site_view(const struct job *job)
 static bool try_file(const uint8_t *bytes, size_t size)
 {
     struct error err;
-    char path[32];
-    int fd = memfd_create("job", MFD_CLOEXEC);
-    CHECK(fd >= 0);
-    MUST(file_write_at(fd, "job", 0, bytes, size, &err));
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    char path[FUZZ_PATH_SIZE];
+    int fd = fuzz_file(bytes, size, path);
     struct job *job;
     bool accepted = ACCEPTS(job_read(path, NULL, &job, &err), STATUS_INVALID);
     close(fd);
