@@ -1,11 +1,11 @@
 #include "policy/cohort.h"
 
 #include <assert.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/limits.h"
+#include "policy/masks.h"
 #include "tensor/kernels.h"
 
 enum { BLOCK = STRATEGY_BLOCK_ELEMENTS };
@@ -71,7 +71,7 @@ static enum status read_changes(const struct reduction *reduction, const struct 
     const struct float_kernels *kernels = float_kernels_fastest();
     struct scratch *scratch = reduction->scratch;
     TRY(read_start(reduction, block, err));
-    bool masked = !kernels->all_finite(DTYPE_F64, scratch->start, block->elements);
+    bool masked = masks_among(scratch->start, block->elements);
     for (size_t i = 0; i < length; i++) {
         scratch->start[i] = i < block->elements ? -scratch->start[i] : 0;
     }
@@ -81,8 +81,8 @@ static enum status read_changes(const struct reduction *reduction, const struct 
         TRY(update_view(reduction->terms[site].update, block, scratch->values, &values, err));
         memcpy(row, scratch->start, length * sizeof *row);
         kernels->accumulate(block->dtype, row, values, 1, block->elements);
-        for (size_t i = 0; masked && i < length; i++) {
-            row[i] = isinf(scratch->start[i]) ? 0 : row[i];
+        if (masked) {
+            masks_zero(scratch->start, block->elements, row, 1);
         }
     }
     return STATUS_OK;
@@ -154,32 +154,13 @@ static enum status sum_shares(const struct reduction *reduction, const struct bl
 enum status reduce_shares(const struct reduction *reduction, const struct block *block, void *out,
                           struct error *err)
 {
-    const struct float_kernels *kernels = float_kernels_fastest();
     const struct cohort *cohort = reduction->cohort;
     struct scratch *scratch = reduction->scratch;
     TRY(sum_shares(reduction, block, err));
-    /* An infinity that the model started with, such as a mask's, stays. */
-    bool masked = !kernels->all_finite(DTYPE_F64, scratch->start, block->elements);
-    for (size_t i = 0; masked && i < block->elements; i++) {
-        scratch->sums[i] = isinf(scratch->start[i]) ? 0 : scratch->sums[i];
-    }
-    bool finite = kernels->all_finite(DTYPE_F64, scratch->sums, block->elements);
-    if (finite) {
-        kernels->finish(block->dtype, out, scratch->sums, cohort->divisor, block->elements);
-    }
-    if (!finite || !kernels->all_finite(block->dtype, out, block->elements)) {
-        return FAIL(err, STATUS_FAILED,
-                    "%s takes tensor %.200s beyond the range of %s; the training has diverged, so "
-                    "start again with a lower \"lr\"",
-                    cohort->round->method->strategy->name,
-                    manifest_holder(cohort->start.manifest, block->offset)->name,
-                    dtype_name(block->dtype));
-    }
-    for (size_t i = 0; masked && i < block->elements; i++) {
-        if (isinf(scratch->start[i])) {
-            kernels->finish(block->dtype, (char *)out + i * dtype_width(block->dtype),
-                            &scratch->start[i], 1, 1);
-        }
+    if (!narrow_keeping_masks(block, scratch->start, scratch->sums, cohort->divisor, out)) {
+        return FAIL(
+            err, STATUS_FAILED, "%s" BEYOND_RANGE("lr"), cohort->round->method->strategy->name,
+            manifest_holder(cohort->start.manifest, block->offset)->name, dtype_name(block->dtype));
     }
     return STATUS_OK;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "policy/masks.h"
 #include "policy/pieces.h"
 #include "tensor/kernels.h"
 
@@ -56,27 +57,14 @@ static enum status step_block(struct folding *folding, const struct tensor *tens
     TRY(sum_changes(folding, block, err));
     memset(folding->x, 0, block->elements * sizeof(double));
     TRY(add_model(folding, buffer->weights, block, 1, folding->x, err));
-    /* An infinity that the model started with, such as a mask's, stays. */
     double *next = folding->sums;
     for (size_t i = 0; i < block->elements; i++) {
         double change = buffer->rate * next[i] / (double)buffer->count;
-        next[i] = isinf(folding->x[i]) ? 0 : folding->x[i] + change;
+        next[i] = folding->x[i] + change;
     }
-    bool finite = folding->kernels->all_finite(DTYPE_F64, next, block->elements);
-    if (finite) {
-        folding->kernels->finish(block->dtype, out, next, 1, block->elements);
-    }
-    if (!finite || !folding->kernels->all_finite(block->dtype, out, block->elements)) {
-        return FAIL(err, STATUS_FAILED,
-                    "the buffer takes tensor %.200s beyond the range of %s; the training has "
-                    "diverged, so start again with a lower \"async.lr\"",
-                    tensor->name, dtype_name(tensor->dtype));
-    }
-    for (size_t i = 0; i < block->elements; i++) {
-        if (isinf(folding->x[i])) {
-            folding->kernels->finish(block->dtype, out + i * dtype_width(block->dtype),
-                                     &folding->x[i], 1, 1);
-        }
+    if (!narrow_keeping_masks(block, folding->x, next, 1, out)) {
+        return FAIL(err, STATUS_FAILED, "the buffer" BEYOND_RANGE("async.lr"), tensor->name,
+                    dtype_name(tensor->dtype));
     }
     return STATUS_OK;
 }

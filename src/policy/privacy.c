@@ -10,6 +10,7 @@
 
 #include "base/limits.h"
 #include "policy/cohort.h"
+#include "policy/masks.h"
 #include "policy/pieces.h"
 #include "tensor/kernels.h"
 
@@ -25,7 +26,7 @@ struct mechanism {
     double deviation;
     double divisor;
 
-    bool masked; /* The block has an infinity, such as a mask's. It stays, and is no change. */
+    bool masked; /* The block has an infinity; see policy/masks.h. */
     double start[BLOCK];
     double change[BLOCK];
     double sums[BLOCK];
@@ -64,7 +65,7 @@ static enum status read_start(struct mechanism *work, const struct block *block,
     TRY(gather_view(&work->weights, block, work->scratch, &values, err));
     memset(work->start, 0, block->elements * sizeof(double));
     work->kernels->accumulate(block->dtype, work->start, values, 1, block->elements);
-    work->masked = !work->kernels->all_finite(DTYPE_F64, work->start, block->elements);
+    work->masked = masks_among(work->start, block->elements);
     return STATUS_OK;
 }
 
@@ -76,8 +77,8 @@ static enum status read_change(struct mechanism *work, size_t index, const struc
     TRY(update_view(work->round->updates[index].update, block, work->scratch, &values, err));
     memcpy(work->change, work->start, block->elements * sizeof(double));
     work->kernels->accumulate(block->dtype, work->change, values, -1, block->elements);
-    for (size_t i = 0; work->masked && i < block->elements; i++) {
-        work->change[i] = isinf(work->start[i]) ? 0 : work->change[i];
+    if (work->masked) {
+        masks_zero(work->start, block->elements, work->change, 1);
     }
     return STATUS_OK;
 }

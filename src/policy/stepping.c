@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "policy/descent.h"
+#include "policy/masks.h"
 #include "policy/method.h"
 #include "policy/pieces.h"
 #include "tensor/gather.h"
@@ -141,15 +142,6 @@ static enum status take_settings(struct stepper *stepper, const struct tensor *t
     return STATUS_OK;
 }
 
-static enum status refuse_overflow(const struct stepper *stepper, const struct tensor *tensor,
-                                   struct error *err)
-{
-    return FAIL(err, STATUS_FAILED,
-                "the step of %s takes tensor %.200s beyond the range of %s; the training has "
-                "diverged, so start again with a lower \"lr\"",
-                stepper->rule->name, tensor->name, dtype_name(tensor->dtype));
-}
-
 /* Steps `count` values, and rounds either them or their state into the next piece. */
 static enum status step_block(struct stepper *stepper, const struct tensor *tensor, uint64_t first,
                               size_t count, enum product product, struct error *err)
@@ -166,31 +158,18 @@ static enum status step_block(struct stepper *stepper, const struct tensor *tens
     if (stepper->step.number > 0) {
         stepper->rule->step(&stepper->step);
     }
-    /* An infinity that the model started with, such as a mask's, stays, and has no state. */
-    bool masked = !stepper->kernels->all_finite(DTYPE_F64, stepper->before, count);
-    for (size_t i = 0; masked && i < count; i++) {
-        if (isinf(stepper->before[i])) {
-            stepper->x[i] = 0;
-            memset(stepper->state_values + i * slots, 0, slots * sizeof(double));
-        }
+    if (product == NEXT_STATE && masks_among(stepper->before, count)) {
+        masks_zero(stepper->before, count, stepper->state_values, slots); /* A mask has no state. */
     }
-    const struct block *made = product == NEXT_WEIGHTS ? &values : &state;
-    const double *wide = product == NEXT_WEIGHTS ? stepper->x : stepper->state_values;
     char *out = stepper->pieces.bytes + stepper->pieces.filled;
-    if (!stepper->kernels->all_finite(DTYPE_F64, wide, made->elements)) {
-        return refuse_overflow(stepper, tensor, err);
+    bool fits = product == NEXT_WEIGHTS
+                    ? narrow_keeping_masks(&values, stepper->before, stepper->x, 1, out)
+                    : narrow_within_range(&state, stepper->state_values, 1, out);
+    if (!fits) {
+        return FAIL(err, STATUS_FAILED, "the step of %s" BEYOND_RANGE("lr"), stepper->rule->name,
+                    tensor->name, dtype_name(tensor->dtype));
     }
-    stepper->kernels->finish(made->dtype, out, wide, 1, made->elements);
-    if (!stepper->kernels->all_finite(made->dtype, out, made->elements)) {
-        return refuse_overflow(stepper, tensor, err);
-    }
-    for (size_t i = 0; masked && product == NEXT_WEIGHTS && i < count; i++) {
-        if (isinf(stepper->before[i])) {
-            stepper->kernels->finish(made->dtype, out + i * dtype_width(made->dtype),
-                                     &stepper->before[i], 1, 1);
-        }
-    }
-    return pieces_add(&stepper->pieces, made->bytes, err);
+    return pieces_add(&stepper->pieces, product == NEXT_WEIGHTS ? values.bytes : state.bytes, err);
 }
 
 static enum status copy_block(struct stepper *stepper, struct block block, struct error *err)
