@@ -13,6 +13,7 @@
 #include "base/thread.h"
 #include "store/db.h"
 #include "store/names.h"
+#include "track/errand.h"
 #include "track/scrub.h"
 
 enum { GATHER_MS = 100, RETRY_MS = 1000, FLUSH_MS = 3000, SITE_ALLOWANCES = 64 };
@@ -45,17 +46,12 @@ struct allowance {
 
 struct journal {
     char path[PATH_MAX];
-    pthread_t thread;
 
-    pthread_mutex_t mutex; /* Never held while touching the disk or complaining. */
-    pthread_cond_t changed;
+    struct errand writer; /* Its mutex is never held while touching the disk or complaining. */
     struct backlog queue;
     size_t held_bytes; /* In the queue, and with the thread. */
     /* The last is the run's own, so that a flooding site cannot crowd out its lines. */
     struct allowance allowances[SITE_ALLOWANCES + 1];
-    bool closing;
-    bool done;
-    bool abandoned; /* The disk is stuck, and the thread must clean up after itself. */
 
     pthread_mutex_t complaints_mutex;
     struct logger complaints; /* Zeroed after its one use, and on closing. */
@@ -116,9 +112,9 @@ void journal_write(struct journal *journal, enum log_level level, const char *si
     }
     size_t share =
         site != NULL ? digest_of(site, strlen(site)).bytes[0] % SITE_ALLOWANCES : SITE_ALLOWANCES;
-    pthread_mutex_lock(&journal->mutex);
+    pthread_mutex_lock(&journal->writer.mutex);
     if (backlog_is_empty(&journal->queue)) {
-        pthread_cond_broadcast(&journal->changed);
+        pthread_cond_broadcast(&journal->writer.changed);
     }
     if (entry != NULL && journal->held_bytes + entry->bytes <= LIMIT_LOG_QUEUE_BYTES &&
         allowance_spend(&journal->allowances[share], clock_now_ms())) {
@@ -128,7 +124,7 @@ void journal_write(struct journal *journal, enum log_level level, const char *si
     } else {
         journal->queue.dropped++;
     }
-    pthread_mutex_unlock(&journal->mutex);
+    pthread_mutex_unlock(&journal->writer.mutex);
     free(entry);
 }
 
@@ -231,8 +227,7 @@ static void complain(struct journal *journal, const struct error *why)
 static void journal_destroy(struct journal *journal)
 {
     backlog_clear(&journal->queue);
-    pthread_cond_destroy(&journal->changed);
-    pthread_mutex_destroy(&journal->mutex);
+    errand_clear(&journal->writer);
     pthread_mutex_destroy(&journal->complaints_mutex);
     free(journal);
 }
@@ -242,16 +237,17 @@ static void journal_destroy(struct journal *journal)
 static void *journal_main(void *argument)
 {
     struct journal *journal = argument;
+    struct errand *writer = &journal->writer;
     struct db *db = NULL;
     struct backlog taken = {0};
-    pthread_mutex_lock(&journal->mutex);
-    for (bool last = false; !last && !journal->abandoned;) {
-        while (!journal->closing && backlog_is_empty(&journal->queue) && backlog_is_empty(&taken)) {
-            pthread_cond_wait(&journal->changed, &journal->mutex);
+    pthread_mutex_lock(&writer->mutex);
+    for (bool last = false; !last && !writer->abandoned;) {
+        while (!writer->stopping && backlog_is_empty(&journal->queue) && backlog_is_empty(&taken)) {
+            pthread_cond_wait(&writer->changed, &writer->mutex);
         }
-        last = journal->closing;
+        last = writer->stopping;
         backlog_move(&taken, &journal->queue);
-        pthread_mutex_unlock(&journal->mutex);
+        pthread_mutex_unlock(&writer->mutex);
 
         struct error err;
         size_t freed_bytes = 0;
@@ -267,21 +263,15 @@ static void *journal_main(void *argument)
             db = NULL;
         }
 
-        pthread_mutex_lock(&journal->mutex);
+        pthread_mutex_lock(&writer->mutex);
         journal->held_bytes -= freed_bytes;
-        (void)thread_await_flag(&journal->changed, &journal->mutex, &journal->closing,
+        (void)thread_await_flag(&writer->changed, &writer->mutex, &writer->stopping,
                                 status == STATUS_OK ? GATHER_MS : RETRY_MS);
     }
-    pthread_mutex_unlock(&journal->mutex);
+    pthread_mutex_unlock(&writer->mutex);
     backlog_clear(&taken);
     db_close(db);
-
-    pthread_mutex_lock(&journal->mutex);
-    journal->done = true;
-    bool abandoned = journal->abandoned;
-    pthread_cond_broadcast(&journal->changed);
-    pthread_mutex_unlock(&journal->mutex);
-    if (abandoned) {
+    if (errand_finish(writer)) {
         journal_destroy(journal);
     }
     return NULL;
@@ -294,13 +284,12 @@ enum status journal_open(const char *dir, const struct logger *complaints, struc
     if (journal == NULL) {
         return FAIL_MEMORY(err);
     }
-    *journal = (struct journal){.mutex = PTHREAD_MUTEX_INITIALIZER,
-                                .changed = PTHREAD_COND_INITIALIZER,
+    *journal = (struct journal){.writer = ERRAND_INITIALIZER,
                                 .complaints_mutex = PTHREAD_MUTEX_INITIALIZER,
                                 .complaints = *complaints};
     enum status status = path_join(journal->path, dir, RUN_TRACK_DATABASE, err);
     if (status == STATUS_OK) {
-        status = thread_start(&journal->thread, journal_main, journal, err);
+        status = thread_start(&journal->writer.thread, journal_main, journal, err);
     }
     if (status != STATUS_OK) {
         journal_destroy(journal);
@@ -315,26 +304,15 @@ void journal_close(struct journal *journal)
     if (journal == NULL) {
         return;
     }
-    pthread_t thread = journal->thread;
-    pthread_mutex_lock(&journal->mutex);
-    journal->closing = true;
-    pthread_cond_broadcast(&journal->changed);
-    (void)thread_await_flag(&journal->changed, &journal->mutex, &journal->done, FLUSH_MS);
-    pthread_mutex_unlock(&journal->mutex);
+    errand_ask_to_stop(&journal->writer);
+    (void)errand_await_done(&journal->writer, FLUSH_MS);
 
     pthread_mutex_lock(&journal->complaints_mutex);
     journal->complaints = (struct logger){0};
     pthread_mutex_unlock(&journal->complaints_mutex);
 
-    pthread_mutex_lock(&journal->mutex);
-    bool done = journal->done;
-    journal->abandoned = !done;
-    pthread_mutex_unlock(&journal->mutex);
-    if (done) {
-        pthread_join(thread, NULL);
+    if (errand_let_go(&journal->writer)) {
         journal_destroy(journal);
-    } else {
-        pthread_detach(thread);
     }
 }
 

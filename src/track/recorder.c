@@ -10,6 +10,7 @@
 #include "store/listing.h"
 #include "store/names.h"
 #include "track/console.h"
+#include "track/errand.h"
 #include "track/git.h"
 #include "track/scrub.h"
 #include "track/tracker_state.h"
@@ -24,13 +25,7 @@ struct recorder {
     char directory[PATH_MAX];
     struct git_setting git;
     struct console *console;
-
-    pthread_t thread;
-    pthread_mutex_t mutex;
-    pthread_cond_t changed;
-    bool stopping;
-    bool done;
-    bool abandoned; /* The thread is stuck, and must clean up after itself. */
+    struct errand errand;
 };
 
 enum status recorded_parse(const json_t *names, unsigned *out, struct error *err)
@@ -172,18 +167,8 @@ static void recorder_destroy(struct recorder *recorder)
     tracker_release(recorder->tracker);
     json_decref(recorder->python);
     git_setting_clear(&recorder->git);
-    pthread_cond_destroy(&recorder->changed);
-    pthread_mutex_destroy(&recorder->mutex);
+    errand_clear(&recorder->errand);
     free(recorder);
-}
-
-/* Returns the flag. */
-static bool await_flag(struct recorder *recorder, const bool *flag, int64_t duration_ms)
-{
-    pthread_mutex_lock(&recorder->mutex);
-    bool set = thread_await_flag(&recorder->changed, &recorder->mutex, flag, duration_ms);
-    pthread_mutex_unlock(&recorder->mutex);
-    return set;
 }
 
 static void *recorder_main(void *argument)
@@ -192,7 +177,7 @@ static void *recorder_main(void *argument)
     struct usage *usage = (recorder->parts & RECORD_USAGE) != 0 ? usage_create() : NULL;
     struct findings findings = {.record = json_object()};
     gather(recorder, &findings);
-    for (int64_t pause_ms = FIRST_SAMPLE_MS; !await_flag(recorder, &recorder->stopping, pause_ms);
+    for (int64_t pause_ms = FIRST_SAMPLE_MS; !errand_await_stopping(&recorder->errand, pause_ms);
          pause_ms = SAMPLE_EVERY_MS) {
         write_findings(recorder->tracker, &findings);
         if (usage != NULL) {
@@ -203,13 +188,7 @@ static void *recorder_main(void *argument)
     json_decref(findings.record);
     free(findings.diff);
     usage_destroy(usage);
-
-    pthread_mutex_lock(&recorder->mutex);
-    recorder->done = true;
-    bool abandoned = recorder->abandoned;
-    pthread_cond_broadcast(&recorder->changed);
-    pthread_mutex_unlock(&recorder->mutex);
-    if (abandoned) {
+    if (errand_finish(&recorder->errand)) {
         recorder_destroy(recorder);
     }
     return NULL;
@@ -226,14 +205,13 @@ struct recorder *recorder_start(struct tracker *tracker, unsigned parts, const j
     *recorder = (struct recorder){.tracker = tracker,
                                   .parts = parts,
                                   .python = json_deep_copy(python),
-                                  .mutex = PTHREAD_MUTEX_INITIALIZER,
-                                  .changed = PTHREAD_COND_INITIALIZER};
+                                  .errand = ERRAND_INITIALIZER};
     if (getcwd(recorder->directory, sizeof recorder->directory) == NULL) {
         text_copy(recorder->directory, sizeof recorder->directory, ".");
     }
     const char *script = json_string_value(json_object_get(python, "script"));
     git_setting_init(&recorder->git, script != NULL ? script : recorder->directory);
-    if (thread_start(&recorder->thread, recorder_main, recorder, &err) != STATUS_OK) {
+    if (thread_start(&recorder->errand.thread, recorder_main, recorder, &err) != STATUS_OK) {
         tracker_warn(tracker, "nothing is recorded of this script: %s", err.message);
         recorder_destroy(recorder);
         return NULL;
@@ -250,24 +228,12 @@ void recorder_stop(struct recorder *recorder)
     if (recorder == NULL) {
         return;
     }
-    pthread_t thread = recorder->thread;
-    pthread_mutex_lock(&recorder->mutex);
-    recorder->stopping = true;
-    pthread_cond_broadcast(&recorder->changed);
-    pthread_mutex_unlock(&recorder->mutex);
+    errand_ask_to_stop(&recorder->errand);
     console_stop(recorder->console);
-    if (!await_flag(recorder, &recorder->done, LIMIT_TRACK_FLUSH_MS)) {
+    if (!errand_await_done(&recorder->errand, LIMIT_TRACK_FLUSH_MS)) {
         tracker_trouble(recorder->tracker, "may lack its record", "git or a disk does not answer");
     }
-
-    pthread_mutex_lock(&recorder->mutex);
-    bool done = recorder->done;
-    recorder->abandoned = !done;
-    pthread_mutex_unlock(&recorder->mutex);
-    if (done) {
-        pthread_join(thread, NULL);
+    if (errand_let_go(&recorder->errand)) {
         recorder_destroy(recorder);
-    } else {
-        pthread_detach(thread);
     }
 }
