@@ -4,9 +4,9 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "sim/player.h"
 #include "sim/remote.h"
 #include "sim/script.h"
-#include "sim/threads.h"
 
 enum { LOOK_EVERY_MS = 100 };
 
@@ -72,7 +72,7 @@ static void work(struct member *member)
     struct site_feed feed = {trainer_next, trainer_hand_in, trainer_is_wanted, member,
                              counter->arena};
     struct error err;
-    enum status status = threads_play(staff->options.job, staff->pool, &feed, &err);
+    enum status status = player_run(staff->options.job, staff->pool, &feed, &err);
     if (status != STATUS_OK) {
         counter->calls->abort(counter->self, status, err.message);
     }
@@ -90,7 +90,9 @@ static void *member_main(void *context)
     uint32_t rank = member->number / staff->options.count;
     uint32_t worker = member->number % staff->options.count;
     struct local_counter local = {.office = &staff->office};
-    if (staff->rank > 0) {
+    if (ranks == NULL && staff->script == NULL) {
+        player_run_at_desk(staff->options.job, staff->pool, staff->office.desk);
+    } else if (staff->rank > 0) {
         struct remote_counter remote = {.route = ranks_route(ranks, 0, worker)};
         member->counter = remote_open(&remote);
         work(member);
@@ -182,9 +184,6 @@ enum status staff_create(const struct staff_options *options, struct workforce *
     bool scripted = options->command != NULL;
     uint64_t count = staff_size(options);
     struct staff *staff;
-    if (!scripted && options->ranks == NULL) {
-        return threads_create(options->job, options->count, out, err);
-    }
     if (count > LIMIT_WORKERS) {
         return FAIL(err, STATUS_INVALID,
                     "%u ranks have %llu workers, and the limit is %d; use fewer ranks or --workers",

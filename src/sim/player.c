@@ -1,8 +1,5 @@
-#include "sim/threads.h"
+#include "sim/player.h"
 
-#include <stdlib.h>
-
-#include "base/thread.h"
 #include "node/trainer_site.h"
 
 enum { LOOK_EVERY_MS = 60000 };
@@ -68,8 +65,8 @@ static bool player_is_wanted(void *context)
 }
 
 /* A site that has failed is of no more use, so the next client gets a new one. */
-enum status threads_play(const struct job *job, const struct site_pool *pool,
-                         const struct site_feed *feed, struct error *err)
+enum status player_run(const struct job *job, const struct site_pool *pool,
+                       const struct site_feed *feed, struct error *err)
 {
     struct player player = {.pool = pool, .feed = feed};
     struct site_feed own = {player_next, player_hand_in, player_is_wanted, &player, feed->arena};
@@ -92,18 +89,8 @@ enum status threads_play(const struct job *job, const struct site_pool *pool,
 }
 
 struct worker {
-    struct threads *threads;
-    pthread_t thread;
-    const struct client_task *task; /* While it owes a result. */
-};
-
-struct threads {
-    const struct job *job;
     struct desk *desk;
-    const struct site_pool *pool;
-    uint32_t count;
-    uint32_t running;
-    struct worker workers[];
+    const struct client_task *task; /* While it owes a result. */
 };
 
 static enum status worker_next(void *context, const struct client_task **out, struct error *err)
@@ -111,7 +98,7 @@ static enum status worker_next(void *context, const struct client_task **out, st
     (void)err;
     struct worker *worker = context;
     do {
-        *out = desk_take(worker->threads->desk, LOOK_EVERY_MS);
+        *out = desk_take(worker->desk, LOOK_EVERY_MS);
     } while (*out == NULL);
     worker->task = (*out)->duty != CLIENT_END ? *out : NULL;
     return STATUS_OK;
@@ -120,7 +107,7 @@ static enum status worker_next(void *context, const struct client_task **out, st
 static void worker_hand_in(void *context, const struct client_result *result)
 {
     struct worker *worker = context;
-    desk_hand_in(worker->threads->desk, worker->task, result);
+    desk_hand_in(worker->desk, worker->task, result);
     worker->task = NULL;
 }
 
@@ -130,57 +117,18 @@ static bool worker_is_wanted(void *context)
     return desk_wants(worker->task);
 }
 
-static void *worker_main(void *context)
+void player_run_at_desk(const struct job *job, const struct site_pool *pool, struct desk *desk)
 {
-    struct worker *worker = context;
-    const struct threads *threads = worker->threads;
-    struct site_feed feed = {worker_next, worker_hand_in, worker_is_wanted, worker,
-                             desk_arena(threads->desk)};
+    struct worker worker = {.desk = desk};
+    struct site_feed feed = {worker_next, worker_hand_in, worker_is_wanted, &worker,
+                             desk_arena(desk)};
     struct error err;
-    enum status status = threads_play(threads->job, threads->pool, &feed, &err);
+    enum status status = player_run(job, pool, &feed, &err);
     if (status != STATUS_OK) {
-        desk_abort(threads->desk, status, err.message);
+        desk_abort(desk, status, err.message);
     }
-    if (worker->task != NULL) {
-        worker_hand_in(worker,
+    if (worker.task != NULL) {
+        worker_hand_in(&worker,
                        &(struct client_result){.answer = ANSWER_FAILED, .reason = err.message});
     }
-    return NULL;
-}
-
-static enum status start(void *self, struct desk *desk, const struct site_pool *pool,
-                         struct error *err)
-{
-    struct threads *threads = self;
-    threads->desk = desk;
-    threads->pool = pool;
-    for (; threads->running < threads->count; threads->running++) {
-        struct worker *worker = &threads->workers[threads->running];
-        worker->threads = threads;
-        TRY(thread_start(&worker->thread, worker_main, worker, err));
-    }
-    return STATUS_OK;
-}
-
-static void close_threads(void *self)
-{
-    struct threads *threads = self;
-    for (uint32_t i = 0; i < threads->running; i++) {
-        pthread_join(threads->workers[i].thread, NULL);
-    }
-    free(threads);
-}
-
-enum status threads_create(const struct job *job, uint32_t count, struct workforce *out,
-                           struct error *err)
-{
-    struct threads *threads = calloc(1, sizeof *threads + count * sizeof *threads->workers);
-    if (threads == NULL) {
-        return FAIL_MEMORY(err);
-    }
-    threads->job = job;
-    threads->count = count;
-    *out = (struct workforce){.start = start, .close = close_threads, .self = threads};
-    text_append(out->where, sizeof out->where, "%u thread%s", count, count == 1 ? "" : "s");
-    return STATUS_OK;
 }
