@@ -6,7 +6,7 @@
 #include "job/combinations.h"
 #include "node/own_code.h"
 #include "node/run_setup.h"
-#include "node/site_data.h"
+#include "node/site_survey.h"
 #include "policy/accountant.h"
 
 static enum status check_files(const struct job *job, struct error *err)
@@ -21,7 +21,7 @@ static enum status check_files(const struct job *job, struct error *err)
     struct devices *devices;
     TRY(devices_create(&job->simulation.devices, job->rules.seed, &logger, &devices, err));
     devices_destroy(devices);
-    return site_data_check(job, NULL, &logger, err);
+    return site_survey_run(job, NULL, &logger, err);
 }
 
 static void describe_swarm(const struct job *job)

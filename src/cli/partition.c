@@ -6,7 +6,7 @@
 #include "cli/job_args.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "node/site_data.h"
+#include "node/site_pool.h"
 
 struct census {
     const struct job *job;

@@ -9,7 +9,7 @@
 
 #include "base/site_name.h"
 #include "base/thread.h"
-#include "node/site_data.h"
+#include "node/site_survey.h"
 
 static const char invite_prefix[] = "ROUNDEL_INVITE=";
 static const char worker_prefix[] = "ROUNDEL_WORKER=";
@@ -70,7 +70,7 @@ enum status crew_check(const struct crew_options *options, const struct logger *
         return FAIL(err, STATUS_INVALID,
                     "the job does not say where the sites' data is; add \"data: {path: ...}\"");
     }
-    return site_data_check(job, options->dir, logger, err);
+    return site_survey_run(job, options->dir, logger, err);
 }
 
 /* A worker is no rank. If it thought so, a library such as Lightning would look for the others. */

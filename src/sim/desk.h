@@ -4,8 +4,8 @@
 #ifndef ROUNDEL_SIM_DESK_H
 #define ROUNDEL_SIM_DESK_H
 
-#include "node/site_data.h"
 #include "node/site_feed.h"
+#include "node/site_pool.h"
 
 struct desk;
 

@@ -5,7 +5,7 @@
 #define ROUNDEL_SIM_POPULATION_H
 
 #include "data/devices.h"
-#include "node/site_data.h"
+#include "node/site_pool.h"
 #include "sim/logbook.h"
 
 /* A client's state that a later one has replaced, but to which a repair may return. */

@@ -4,7 +4,7 @@
 #ifndef ROUNDEL_SIM_RANKS_H
 #define ROUNDEL_SIM_RANKS_H
 
-#include "node/site_data.h"
+#include "node/site_pool.h"
 #include "sim/mpi.h"
 
 struct ranks;

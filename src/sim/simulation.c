@@ -3,6 +3,7 @@
 
 #include "base/thread.h"
 #include "job/combinations.h"
+#include "node/site_survey.h"
 #include "sim/simulation_state.h"
 #include "store/history.h"
 #include "tensor/codec_size.h"
@@ -214,7 +215,7 @@ static enum status open_all(struct simulation *sim, const struct simulation_opti
     /* The pool reads only the first of several files, and knows nothing of a run's model. */
     if (!sim->workforce.scripted && (job->data_path_count > 1 || job->test_path_count > 1 ||
                                      history_is_simulation(options->dir))) {
-        TRY(site_data_check(job, options->dir, &(struct logger){0}, err));
+        TRY(site_survey_run(job, options->dir, &(struct logger){0}, err));
     }
     TRY(population_open(&sim->population, job, &options->logger, err));
     TRY(choose_evaluation(sim, err));
