@@ -121,7 +121,7 @@ enum phase {
 
 /* A copy of a record, because seats and members change while a driver writes it. */
 struct ledger {
-    struct entry *entries;
+    struct ledger_entry *entries;
     struct contribution *items;
     uint32_t *included;
     size_t count;

@@ -4,7 +4,7 @@
 #include "core/coordinator_state.h"
 
 /* What one contribution points to. */
-struct entry {
+struct ledger_entry {
     char name[NAME_SIZE];
     char *reason;
     struct metrics metrics;
@@ -59,7 +59,7 @@ static void compute_means(struct coordinator *core)
 static void add_entry(struct coordinator *core, const struct seat *seat, struct share *share)
 {
     struct ledger *ledger = &core->ledger;
-    struct entry *entry = &ledger->entries[ledger->count];
+    struct ledger_entry *entry = &ledger->entries[ledger->count];
     struct contribution *item = &ledger->items[ledger->count++];
     text_copy(entry->name, NAME_SIZE, core->members[seat->site].record.name);
     *item = (struct contribution){.site = entry->name, .metrics = &entry->metrics};

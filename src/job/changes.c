@@ -68,7 +68,8 @@ static enum status open_copy(struct change *change, const struct node *node,
                                  "keys; set that as a whole",
                                  node->text);
         }
-        return node_append(*out, (struct entry){section->shorthand, node->line, node}, change->err);
+        return node_append(*out, (struct node_entry){section->shorthand, node->line, node},
+                           change->err);
     }
     for (size_t i = 0; !absent && i < node->count; i++) {
         TRY(node_append(*out, node->entries[i], change->err));
@@ -89,11 +90,11 @@ static enum status find_entry(struct change *change, struct node *parent, const 
         *out = index;
         return STATUS_OK;
     }
-    const struct entry *entry = node_find(parent, key);
+    const struct node_entry *entry = node_find(parent, key);
     *out = entry != NULL ? (size_t)(entry - parent->entries) : parent->count;
     return entry != NULL
                ? STATUS_OK
-               : node_append(parent, (struct entry){key, LINE_OF_CHANGE, NULL}, change->err);
+               : node_append(parent, (struct node_entry){key, LINE_OF_CHANGE, NULL}, change->err);
 }
 
 /* `path` runs up to the "=". */
@@ -116,7 +117,7 @@ static enum status descend(struct change *change, const char *path, unsigned dep
     size_t index = 0;
     TRY(open_copy(change, *node, section, &copy));
     TRY(find_entry(change, copy, key->text, &index));
-    struct entry *entry = &copy->entries[index];
+    struct node_entry *entry = &copy->entries[index];
     if (change->value == NULL && entry->value == NULL) {
         return REFUSE_CHANGE(change, "the job has no \"%.60s\" to remove; give a value", part);
     }
@@ -127,7 +128,7 @@ static enum status descend(struct change *change, const char *path, unsigned dep
             copy->kind == NODE_LIST ? section : (field != NULL ? field->section : NULL);
         return descend(change, path + length + 1, depth + 1, below, &entry->value);
     }
-    *entry = (struct entry){entry->key, LINE_OF_CHANGE, change->value};
+    *entry = (struct node_entry){entry->key, LINE_OF_CHANGE, change->value};
     if (change->value == NULL) {
         memmove(entry, entry + 1, (--copy->count - index) * sizeof *entry);
     }

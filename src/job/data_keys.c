@@ -22,7 +22,7 @@ static enum status read_strings(struct reader *reader, struct slot *slot, const 
                                 char ***strings, size_t *count)
 {
     bool list = slot->node->kind == NODE_LIST;
-    struct entry lone = {NULL, slot->line, slot->node};
+    struct node_entry lone = {NULL, slot->line, slot->node};
     size_t wanted = list ? slot->node->count : 1;
     *strings = calloc(wanted + 1, sizeof **strings);
     if (*strings == NULL) {

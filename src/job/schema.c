@@ -10,13 +10,13 @@ enum { SECTION_KEYS_MAX = 64, LIST_TEXT_SIZE = 512 };
 
 uint32_t key_line(const struct node *map, const char *key)
 {
-    const struct entry *entry = node_find(map, key);
+    const struct node_entry *entry = node_find(map, key);
     return entry != NULL ? entry->line : (map != NULL ? map->line : 0);
 }
 
 const struct node *key_value(const struct node *map, const char *key)
 {
-    const struct entry *entry = node_find(map, key);
+    const struct node_entry *entry = node_find(map, key);
     return entry != NULL ? entry->value : NULL;
 }
 
@@ -90,7 +90,7 @@ enum status slot_put(struct reader *reader, struct slot *slot, const char *key, 
 }
 
 enum status slot_read_entry(struct reader *reader, struct slot *slot, const struct field *field,
-                            const struct entry *entry, void *to)
+                            const struct node_entry *entry, void *to)
 {
     size_t length = strlen(reader->key);
     /* Who wrote `strategy: x` has never seen "strategy.name". */
@@ -130,14 +130,14 @@ enum status slot_default(struct reader *reader, struct slot *slot, const char *k
     }
     struct node node = {.line = slot->line, .text = text};
     node_resolve(&node);
-    struct entry entry = {key, slot->line, &node};
+    struct node_entry entry = {key, slot->line, &node};
     return slot_read_entry(reader, slot, field, &entry, (char *)slot->to + field->offset);
 }
 
 static enum status read_field(struct reader *reader, struct slot *slot, const struct node *map,
                               const struct field *field)
 {
-    const struct entry *entry = node_find(map, field->key);
+    const struct node_entry *entry = node_find(map, field->key);
     if (entry != NULL) {
         return slot_read_entry(reader, slot, field, entry, (char *)slot->to + field->offset);
     }
@@ -172,7 +172,7 @@ static enum status refuse_unknown_keys(struct reader *reader, const struct secti
                                        const struct node *map)
 {
     for (size_t i = 0; i < map->count; i++) {
-        const struct entry *entry = &map->entries[i];
+        const struct node_entry *entry = &map->entries[i];
         if (field_find(section, entry->key) != NULL) {
             continue;
         }
@@ -194,7 +194,7 @@ enum status read_section(struct reader *reader, struct slot *slot)
 {
     const struct section *section = slot->field->section;
     const struct node *map = slot->node;
-    struct entry lone = {section->shorthand, slot->line, slot->node};
+    struct node_entry lone = {section->shorthand, slot->line, slot->node};
     struct node spelled_out = {.kind = NODE_MAP, .text = "", .entries = &lone, .count = 1};
     if (map->kind != NODE_MAP && map->kind != NODE_NULL) {
         char list[LIST_TEXT_SIZE];

@@ -147,7 +147,7 @@ enum status slot_put(struct reader *reader, struct slot *slot, const char *key, 
 /* Reads `entry` of the slot's map or list by `field` into `to`, and adds it to the slot's canonical
  * map or list. */
 enum status slot_read_entry(struct reader *reader, struct slot *slot, const struct field *field,
-                            const struct entry *entry, void *to);
+                            const struct node_entry *entry, void *to);
 
 /* Reads a default that depends on other keys, unless the slot's section has `key`. */
 enum status slot_default(struct reader *reader, struct slot *slot, const char *key,

@@ -42,7 +42,7 @@ static enum status read_peers(struct reader *reader, struct slot *slot)
     }
     TRY(slot_keep(reader, slot, json_object()));
     for (size_t i = 0; i < slot->node->count; i++) {
-        const struct entry *entry = &slot->node->entries[i];
+        const struct node_entry *entry = &slot->node->entries[i];
         if (!name_is_valid(entry->key)) {
             return REFUSE(reader, entry->line,
                           "a peer cannot be called \"%.70s\"; a name " NAME_RULE, entry->key);

@@ -95,7 +95,7 @@ static enum status read_layer(struct reader *reader, struct slot *slot)
 {
     const struct node *node = slot->node;
     struct node nothing = {.kind = NODE_NULL, .text = ""};
-    struct entry entry = {node->text, slot->line, &nothing};
+    struct node_entry entry = {node->text, slot->line, &nothing};
     if (node->kind == NODE_MAP && node->count == 1) {
         entry = node->entries[0];
     } else if (!node_is_scalar(node)) {

@@ -50,7 +50,7 @@ void tree_clear(struct tree *tree)
     *tree = (struct tree){.source = tree->source};
 }
 
-enum status node_append(struct node *parent, struct entry entry, struct error *err)
+enum status node_append(struct node *parent, struct node_entry entry, struct error *err)
 {
     if (!array_reserve(&parent->entries, &parent->capacity, parent->count + 1, sizeof entry)) {
         return FAIL_MEMORY(err);
@@ -64,7 +64,7 @@ bool node_is_scalar(const struct node *node)
     return node->kind != NODE_LIST && node->kind != NODE_MAP;
 }
 
-const struct entry *node_find(const struct node *map, const char *key)
+const struct node_entry *node_find(const struct node *map, const char *key)
 {
     for (size_t i = 0; map != NULL && map->kind == NODE_MAP && i < map->count; i++) {
         if (strcmp(map->entries[i].key, key) == 0) {
@@ -113,7 +113,7 @@ static enum status add_json(struct tree *tree, json_t *json, unsigned depth,
     }
     *out = node;
     for (size_t i = 0; i < json_array_size(json); i++) {
-        struct entry entry = {0};
+        struct node_entry entry = {0};
         TRY(add_json(tree, json_array_get(json, i), depth + 1, &entry.value, err));
         TRY(node_append(node, entry, err));
     }
@@ -124,7 +124,7 @@ static enum status add_json(struct tree *tree, json_t *json, unsigned depth,
         if (name == NULL) {
             return FAIL_MEMORY(err);
         }
-        struct entry entry = {.key = name->text};
+        struct node_entry entry = {.key = name->text};
         TRY(add_json(tree, item, depth + 1, &entry.value, err));
         TRY(node_append(node, entry, err));
     }

@@ -19,7 +19,7 @@ enum node_kind {
 
 #define LINE_OF_CHANGE UINT32_MAX /* For what comes from the command line. */
 
-struct entry {
+struct node_entry {
     const char *key; /* NULL in a list. */
     uint32_t line;
     const struct node *value;
@@ -32,7 +32,7 @@ struct node {
     bool bare;        /* It had neither quotes nor a tag. */
     int64_t integer;  /* Also of a bool. */
     double real;      /* Also of an integer. */
-    struct entry *entries;
+    struct node_entry *entries;
     size_t count;
     size_t capacity;
 };
@@ -59,7 +59,7 @@ void tree_complain(const struct tree *tree, uint32_t line, struct error *err, co
 
 /* A new node with a copy of `text`; NULL if memory is short. */
 struct node *tree_add(struct tree *tree, enum node_kind kind, uint32_t line, const char *text);
-enum status node_append(struct node *parent, struct entry entry, struct error *err);
+enum status node_append(struct node *parent, struct node_entry entry, struct error *err);
 
 /* Gives a scalar the kind and value that YAML 1.2's core schema reads in its unquoted text. */
 void node_resolve(struct node *node);
@@ -70,7 +70,7 @@ const char *node_doubt(const struct node *node);
 bool node_is_scalar(const struct node *node);
 
 /* NULL unless `map` is a map with that key. `map` may be NULL. */
-const struct entry *node_find(const struct node *map, const char *key);
+const struct node_entry *node_find(const struct node *map, const char *key);
 
 /* Non-finite numbers become strings. Returns a new reference. */
 enum status node_to_json(const struct tree *tree, const struct node *node, json_t **out,

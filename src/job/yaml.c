@@ -160,7 +160,7 @@ static enum status load_list(struct loader *loader, unsigned depth, struct node 
     TRY(check_tag(loader, list, (const char *)loader->event.data.sequence_start.tag));
     TRY(advance(loader));
     while (loader->event.type != YAML_SEQUENCE_END_EVENT) {
-        struct entry entry = {.line = line_of(loader->event.start_mark)};
+        struct node_entry entry = {.line = line_of(loader->event.start_mark)};
         TRY(load_value(loader, depth + 1, &entry.value));
         TRY(node_append(list, entry, loader->err));
         TRY(advance(loader));
@@ -169,7 +169,7 @@ static enum status load_list(struct loader *loader, unsigned depth, struct node 
 }
 
 static enum status load_entry(struct loader *loader, unsigned depth, bool in_braces,
-                              struct entry *entry)
+                              struct node_entry *entry)
 {
     const struct node *key = NULL;
     entry->line = line_of(loader->event.start_mark);
@@ -196,7 +196,7 @@ static enum status load_entry(struct loader *loader, unsigned depth, bool in_bra
 
 /* `seen` holds the line of each key that `map` has. */
 static enum status add_entry(struct loader *loader, struct node *map, json_t *seen,
-                             struct entry entry)
+                             struct node_entry entry)
 {
     if (json_object_set_new(seen, entry.key, json_integer(entry.line)) != 0) {
         return FAIL_MEMORY(loader->err);
@@ -205,7 +205,8 @@ static enum status add_entry(struct loader *loader, struct node *map, json_t *se
 }
 
 /* The map's own keys win over merged ones, and earlier maps over later ones. */
-static enum status merge(struct loader *loader, struct node *map, json_t *seen, struct entry from)
+static enum status merge(struct loader *loader, struct node *map, json_t *seen,
+                         struct node_entry from)
 {
     bool several = from.value->kind == NODE_LIST;
     for (size_t i = 0; i < (several ? from.value->count : 1); i++) {
@@ -226,12 +227,12 @@ static enum status load_entries(struct loader *loader, unsigned depth, struct no
                                 json_t *seen)
 {
     bool in_braces = loader->event.data.mapping_start.style == YAML_FLOW_MAPPING_STYLE;
-    struct entry merged = {0};
+    struct node_entry merged = {0};
     TRY(advance(loader));
     while (loader->event.type != YAML_MAPPING_END_EVENT) {
         bool plain = loader->event.type == YAML_SCALAR_EVENT &&
                      loader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
-        struct entry entry;
+        struct node_entry entry;
         TRY(load_entry(loader, depth, in_braces, &entry));
         bool merges = plain && strcmp(entry.key, "<<") == 0;
         json_int_t first =

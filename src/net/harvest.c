@@ -31,7 +31,7 @@ struct hand {
     /* Under the lock. */
     struct link *link;
     struct channel *channel;
-    struct span claim;
+    struct byte_span claim;
     int64_t claimed_ms;
 
     /* Its own. */
@@ -101,7 +101,7 @@ void harvest_destroy(struct harvest *harvest)
     }
 }
 
-static uint64_t span_size(struct span span)
+static uint64_t span_size(struct byte_span span)
 {
     return span.end - span.start;
 }
@@ -136,13 +136,14 @@ static void harvest_end_cancelled(struct harvest *harvest)
 }
 
 /* The first stretch of `within` that is missing, and that nobody has asked for since `since_ms`. */
-static struct span stretch_find(const struct harvest *harvest, struct span within, int64_t since_ms)
+static struct byte_span stretch_find(const struct harvest *harvest, struct byte_span within,
+                                     int64_t since_ms)
 {
     for (;;) {
-        struct span gap = spans_gap(&harvest->held, within);
+        struct byte_span gap = spans_gap(&harvest->held, within);
         uint64_t start = gap.start;
         for (size_t i = 0; i < LIMIT_SOURCES; i++) {
-            struct span claim = harvest->hands[i].claim;
+            struct byte_span claim = harvest->hands[i].claim;
             if (harvest->hands[i].claimed_ms < since_ms || claim.end <= gap.start) {
                 continue;
             }
@@ -175,38 +176,38 @@ static uint64_t fair_share(const struct harvest *harvest)
     return share > SMALLEST_SHARE_BYTES ? share - share % (4 * KIB) : SMALLEST_SHARE_BYTES;
 }
 
-static struct span stretch_overdue(const struct hand *hand, int64_t now_ms)
+static struct byte_span stretch_overdue(const struct hand *hand, int64_t now_ms)
 {
     const struct harvest *harvest = hand->harvest;
     double ms_per_byte = (double)hand->busy_ms / (double)(hand->given_bytes + 1);
     for (size_t i = 0; i < LIMIT_SOURCES; i++) {
-        struct span claim = harvest->hands[i].claim;
+        struct byte_span claim = harvest->hands[i].claim;
         int64_t due_ms = (int64_t)(2 * ms_per_byte * (double)span_size(claim));
-        struct span stretch =
+        struct byte_span stretch =
             stretch_find(harvest, claim, now_ms - (due_ms > OVERDUE_MS ? due_ms : OVERDUE_MS));
         if (span_size(stretch) > 0) {
             return stretch;
         }
     }
-    return (struct span){0, 0};
+    return (struct byte_span){0, 0};
 }
 
 /* Empty if there is nothing for this hand just now. */
-static struct span claim_choose(struct hand *hand, int64_t now_ms)
+static struct byte_span claim_choose(struct hand *hand, int64_t now_ms)
 {
     struct harvest *harvest = hand->harvest;
     uint64_t most = min_u64(hand->pace.range_bytes, LARGEST_RANGE_BYTES);
-    struct span span = {0, 0};
+    struct byte_span span = {0, 0};
     if (harvest->doubted) {
         if (harvest->witness == NULL) {
             harvest->witness = hand;
             harvest->witnessed = 0;
         }
         if (harvest->witness == hand) {
-            span = (struct span){harvest->witnessed, harvest->size};
+            span = (struct byte_span){harvest->witnessed, harvest->size};
         }
     } else {
-        span = stretch_find(harvest, (struct span){0, harvest->size}, INT64_MIN);
+        span = stretch_find(harvest, (struct byte_span){0, harvest->size}, INT64_MIN);
         if (span_size(span) > 0) {
             most = min_u64(most, fair_share(harvest));
         } else {
@@ -217,8 +218,8 @@ static struct span claim_choose(struct hand *hand, int64_t now_ms)
     return span;
 }
 
-static enum status place_write(const struct harvest *harvest, struct span span, const char *bytes,
-                               struct error *err)
+static enum status place_write(const struct harvest *harvest, struct byte_span span,
+                               const char *bytes, struct error *err)
 {
     if (harvest->memory != NULL) {
         memcpy(harvest->memory + span.start, bytes, span_size(span));
@@ -230,7 +231,7 @@ static enum status place_write(const struct harvest *harvest, struct span span, 
 
 /* Whether what the place holds there has this digest. It lets go of the lock meanwhile, which is
  * safe since only a witness writes once every byte is held. */
-static enum status place_check(struct harvest *harvest, struct span span,
+static enum status place_check(struct harvest *harvest, struct byte_span span,
                                const struct digest *expected, bool *out_equal, struct error *err)
 {
     struct hasher *hasher = hasher_create();
@@ -250,7 +251,7 @@ static enum status place_check(struct harvest *harvest, struct span span,
 static enum status whole_check(struct harvest *harvest, struct error *err)
 {
     bool equal = false;
-    enum status status = place_check(harvest, (struct span){0, harvest->size},
+    enum status status = place_check(harvest, (struct byte_span){0, harvest->size},
                                      &blob_ref(harvest->blob)->digest, &equal, err);
     harvest->whole = equal;
     harvest->doubted = !equal;
@@ -260,11 +261,12 @@ static enum status whole_check(struct harvest *harvest, struct error *err)
     return status;
 }
 
-static enum status range_keep(struct hand *hand, struct span range, struct error *err)
+static enum status range_keep(struct hand *hand, struct byte_span range, struct error *err)
 {
     struct harvest *harvest = hand->harvest;
     bool added = false;
-    for (struct span gap; span_size(gap = spans_gap(&harvest->held, range)) > 0; added = true) {
+    for (struct byte_span gap; span_size(gap = spans_gap(&harvest->held, range)) > 0;
+         added = true) {
         TRY(place_write(harvest, gap, hand->memory + (gap.start - range.start), err));
         if (!spans_add(&harvest->held, gap)) {
             return FAIL_MEMORY(err);
@@ -273,7 +275,7 @@ static enum status range_keep(struct hand *hand, struct span range, struct error
     return added && harvest->held.bytes == harvest->size ? whole_check(harvest, err) : STATUS_OK;
 }
 
-static enum status range_compare(struct hand *hand, struct span range, struct error *err)
+static enum status range_compare(struct hand *hand, struct byte_span range, struct error *err)
 {
     struct harvest *harvest = hand->harvest;
     struct digest digest = digest_of(hand->memory, span_size(range));
@@ -309,7 +311,7 @@ static enum status source_drain(struct hand *hand, struct error *err)
     struct harvest *harvest = hand->harvest;
     unsigned failures = 0;
     while (claim_take(hand)) {
-        struct span range = hand->claim;
+        struct byte_span range = hand->claim;
         struct call call = {.lane = LANE_HARVEST,
                             .channel = hand->channel,
                             .patience = {TIME_NEVER, LIMIT_STALL_MS},
@@ -321,7 +323,7 @@ static enum status source_drain(struct hand *hand, struct error *err)
         enum status status = call_make(hand->link, &call, err);
         free(call.answer.body);
         pthread_mutex_lock(&harvest->mutex);
-        hand->claim = (struct span){0, 0};
+        hand->claim = (struct byte_span){0, 0};
         if (status != STATUS_OK || !call.intact) {
             TRY(call_reconsider(hand->link, &call, status, &hand->pace, &failures, err));
             continue;

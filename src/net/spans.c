@@ -4,12 +4,12 @@
 
 #include "base/array.h"
 
-bool spans_add(struct spans *spans, struct span span)
+bool spans_add(struct spans *spans, struct byte_span span)
 {
     if (!array_reserve(&spans->items, &spans->capacity, spans->count + 1, sizeof span)) {
         return false;
     }
-    struct span *items = spans->items;
+    struct byte_span *items = spans->items;
     size_t first = 0;
     while (first < spans->count && items[first].end < span.start) {
         first++;
@@ -27,15 +27,15 @@ bool spans_add(struct spans *spans, struct span span)
     return true;
 }
 
-struct span spans_gap(const struct spans *spans, struct span within)
+struct byte_span spans_gap(const struct spans *spans, struct byte_span within)
 {
     for (size_t i = 0; i < spans->count && within.start < within.end; i++) {
-        const struct span *item = &spans->items[i];
+        const struct byte_span *item = &spans->items[i];
         if (item->start > within.start) {
             within.end = item->start < within.end ? item->start : within.end;
             break;
         }
         within.start = item->end > within.start ? item->end : within.start;
     }
-    return within.start < within.end ? within : (struct span){0, 0};
+    return within.start < within.end ? within : (struct byte_span){0, 0};
 }

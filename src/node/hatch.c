@@ -33,10 +33,10 @@ struct greeting {
     uint64_t note_bytes;
 };
 
-static const struct greeting our_greeting = {ROUNDEL_VERSION, sizeof(struct note)};
+static const struct greeting our_greeting = {ROUNDEL_VERSION, sizeof(struct parcel_note)};
 
 struct frame {
-    struct note note;
+    struct parcel_note note;
     uint32_t has_frozen;
     uint32_t has_weights;
 };
@@ -290,13 +290,13 @@ static enum status reach(struct hatch *hatch, size_t size, bool sending, struct 
     return STATUS_OK;
 }
 
-static bool uses_tray(const struct note *note)
+static bool uses_tray(const struct parcel_note *note)
 {
     return note->kind == NOTE_TASK || note->kind == NOTE_RESULT;
 }
 
 /* Says where each piece of cargo lies. */
-static enum status lay_out(struct hatch *hatch, const struct note *note, bool sending,
+static enum status lay_out(struct hatch *hatch, const struct parcel_note *note, bool sending,
                            char *out_places[CARGO_COUNT], struct error *err)
 {
     uint64_t offsets[CARGO_COUNT + 1] = {0};
@@ -315,7 +315,7 @@ static enum status lay_out(struct hatch *hatch, const struct note *note, bool se
 enum status hatch_send(struct hatch *hatch, const struct parcel *parcel,
                        struct enclosures enclosures, struct error *err)
 {
-    const struct note *note = &parcel->note;
+    const struct parcel_note *note = &parcel->note;
     struct frame frame = {*note, enclosures.frozen >= 0, enclosures.weights >= 0};
     int fds[] = {frame.has_frozen ? enclosures.frozen : enclosures.weights, enclosures.weights};
     char *places[CARGO_COUNT] = {0};

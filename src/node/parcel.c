@@ -88,7 +88,7 @@ static enum status refuse(struct error *err)
 enum status parcel_open_task(const struct parcel *parcel, struct client_task *out,
                              struct error *err)
 {
-    const struct note *note = &parcel->note;
+    const struct parcel_note *note = &parcel->note;
     *out = (struct client_task){.duty = (enum client_duty)note->code,
                                 .client = note->client,
                                 .committed = note->committed,
@@ -121,7 +121,7 @@ void parcel_drop_task(struct client_task *task)
 enum status parcel_open_result(const struct parcel *parcel, struct arena *arena,
                                struct opened_result *out, struct error *err)
 {
-    const struct note *note = &parcel->note;
+    const struct parcel_note *note = &parcel->note;
     json_t *texts =
         note->cargo[CARGO_BODY].size > 0
             ? json_parse(parcel->cargo[CARGO_BODY], note->cargo[CARGO_BODY].size, 0, NULL)

@@ -35,7 +35,7 @@ struct terms {
 
 enum { CARGO_BLOB, CARGO_STATE, CARGO_BODY, CARGO_COUNT };
 
-struct note {
+struct parcel_note {
     uint32_t kind;
     uint32_t code;
     uint32_t client;
@@ -51,7 +51,7 @@ struct note {
 };
 
 struct parcel {
-    struct note note;
+    struct parcel_note note;
     const void *cargo[CARGO_COUNT]; /* Borrowed. */
 };
 

@@ -32,7 +32,7 @@ struct bridge {
 
     /* From below. */
     struct delegation delegation;
-    struct outcome outcome;
+    struct relay_outcome outcome;
 };
 
 static void step(struct bridge *bridge, struct site_event event)
@@ -47,7 +47,7 @@ static void close_task(struct bridge *bridge, struct site_event event)
     bridge->lead.ticket++;
 }
 
-static void hand_in_evaluation(struct bridge *bridge, struct outcome *kept)
+static void hand_in_evaluation(struct bridge *bridge, struct relay_outcome *kept)
 {
     const struct handover *handover = &kept->handover;
     close_task(bridge, (struct site_event){
@@ -57,7 +57,7 @@ static void hand_in_evaluation(struct bridge *bridge, struct outcome *kept)
                                           .failure = handover->failed ? handover->reason : NULL}});
 }
 
-static void hand_in_result(struct bridge *bridge, struct outcome *kept)
+static void hand_in_result(struct bridge *bridge, struct relay_outcome *kept)
 {
     const struct handover *handover = &kept->handover;
     struct result result = {.kind = handover->failed ? RESULT_FAILURE : RESULT_SKIP,
@@ -76,17 +76,17 @@ static void hand_in_result(struct bridge *bridge, struct outcome *kept)
 
 static void hand_in(struct bridge *bridge)
 {
-    struct outcome *outcome = &bridge->outcome;
+    struct relay_outcome *outcome = &bridge->outcome;
     enum relay_task task = outcome->handover.task;
     if (task == RELAY_REST || outcome->handover.ticket != bridge->lead.ticket) {
         outcome_clear(outcome);
         return;
     }
-    struct outcome *kept =
+    struct relay_outcome *kept =
         task == RELAY_EVALUATE ? &bridge->relay->evaluation : &bridge->relay->result;
     outcome_clear(kept);
     *kept = *outcome;
-    *outcome = (struct outcome){0};
+    *outcome = (struct relay_outcome){0};
     (task == RELAY_EVALUATE ? hand_in_evaluation : hand_in_result)(bridge, kept);
 }
 
@@ -327,7 +327,7 @@ static bool visit_below(struct bridge *bridge)
     coordinator_delegation(hub->core, &bridge->delegation);
     bridge->delegation.invites = before.invites;
     bridge->outcome = relay->outcome;
-    relay->outcome = (struct outcome){0};
+    relay->outcome = (struct relay_outcome){0};
     pthread_mutex_unlock(&hub->lock);
     return bridge->outcome.handover.task != RELAY_REST ||
            !delegation_is_like(&before, &bridge->delegation);

@@ -22,7 +22,7 @@ struct arrival {
 };
 
 /* The answer to a task. Owns the blob and the metrics. */
-struct outcome {
+struct relay_outcome {
     struct handover handover; /* Its task is RELAY_REST if there is no answer. */
     struct blob *blob;
     uint64_t examples;
@@ -49,17 +49,17 @@ struct relay {
     bool admits;
     char why[sizeof(struct error)];
     struct arrival arrival;
-    struct outcome outcome;
+    struct relay_outcome outcome;
 
     /* What the site's core borrows. Under the network's lock. */
-    struct outcome result;
-    struct outcome evaluation;
+    struct relay_outcome result;
+    struct relay_outcome evaluation;
 };
 
 void *relay_bridge_main(void *context); /* The relay. */
 
 void arrival_clear(struct arrival *arrival);
-void outcome_clear(struct outcome *outcome);
+void outcome_clear(struct relay_outcome *outcome);
 
 /* On the writer's thread, without the lock: does the write, and tells the core. */
 void relay_write(struct relay *relay, const struct coordinator_action *action);

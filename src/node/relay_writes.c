@@ -18,11 +18,11 @@ void arrival_clear(struct arrival *arrival)
     *arrival = (struct arrival){0};
 }
 
-void outcome_clear(struct outcome *outcome)
+void outcome_clear(struct relay_outcome *outcome)
 {
     blob_release(outcome->blob);
     metrics_clear(&outcome->metrics);
-    *outcome = (struct outcome){0};
+    *outcome = (struct relay_outcome){0};
 }
 
 static int compare_members(const void *a, const void *b)
@@ -312,7 +312,8 @@ static enum status sum_and_record(struct relay *relay, const struct aggregation 
     return status;
 }
 
-static enum status take_tally(const struct tally *tally, struct outcome *outcome, struct error *err)
+static enum status take_tally(const struct tally *tally, struct relay_outcome *outcome,
+                              struct error *err)
 {
     struct handover *handover = &outcome->handover;
     for (size_t i = 0; i < tally->count; i++) {
@@ -329,7 +330,7 @@ static enum status take_tally(const struct tally *tally, struct outcome *outcome
 }
 
 static enum status sum_up(struct relay *relay, const struct coordinator_action *action,
-                          struct outcome *outcome, struct error *err)
+                          struct relay_outcome *outcome, struct error *err)
 {
     struct hub *hub = relay->hub;
     struct weighted_update *updates;
@@ -348,7 +349,7 @@ static enum status sum_up(struct relay *relay, const struct coordinator_action *
 void relay_write(struct relay *relay, const struct coordinator_action *action)
 {
     struct hub *hub = relay->hub;
-    struct outcome outcome = {.handover = *action->handover};
+    struct relay_outcome outcome = {.handover = *action->handover};
     enum relay_task task = outcome.handover.task;
     struct error err = {0};
     enum status status = STATUS_OK;

@@ -46,8 +46,8 @@ struct stand_in {
     const struct route *route;
     const struct counter *counter;
     struct buffer inbox;
-    struct note sent; /* What the worker has of the model, and the terms that it knows. */
-    int64_t since_ms; /* Of the last note either way. */
+    struct parcel_note sent; /* What the worker has of the model, and the terms that it knows. */
+    int64_t since_ms;        /* Of the last note either way. */
     int64_t looked_ms;
     bool ready;
     bool busy;
@@ -130,7 +130,7 @@ static enum status hear_worker(struct stand_in *self, struct error *err)
     const struct counter *counter = self->counter;
     struct parcel parcel;
     TRY(receive_parcel(self->route, &self->inbox, &parcel, err));
-    const struct note *note = &parcel.note;
+    const struct parcel_note *note = &parcel.note;
     const char *body = parcel.cargo[CARGO_BODY];
     self->since_ms = clock_now_ms();
     if (note->kind == NOTE_RESULT && self->busy) {

@@ -54,7 +54,7 @@ struct minder {
     struct process process;
     struct pollfd fds[PROCESS + PROCESS_FDS];
     struct hatch *hatch;
-    struct note sent; /* The last task with a model. */
+    struct parcel_note sent; /* The last task with a model. */
     enum stage stage;
     int64_t since_ms;
     int64_t hung_up_ms; /* When it closed the hatch; or 0. */
@@ -288,7 +288,7 @@ static enum status admit(struct minder *minder, struct error *err)
     minder->hatch = hatch;
     minder->fds[HATCH] = (struct pollfd){.fd = hatch_fd(hatch), .events = POLLIN};
     minder->hung_up_ms = 0;
-    minder->sent = (struct note){0};
+    minder->sent = (struct parcel_note){0};
     if (minder->stage == STAGE_BUSY) {
         dismiss(minder, "joined again without an answer");
     } else if (minder->stage != STAGE_STARTING) {

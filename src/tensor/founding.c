@@ -76,7 +76,7 @@ static enum status gather_part(struct gather *part, const struct layout *layout,
     }
     for (size_t i = 0; i < manifest_count(part->manifest); i++) {
         const struct tensor *wanted = manifest_at(part->manifest, i);
-        const struct entry *entry = layout_find(layout, wanted->name);
+        const struct layout_entry *entry = layout_find(layout, wanted->name);
         const struct tensor *found = supply->tensors[entry->leader];
         if (found == NULL || !tensor_is_like(found, wanted)) {
             return FAIL(err, STATUS_MISMATCH, "tensor %.200s is missing or misshapen",
@@ -99,7 +99,7 @@ static enum status gather_values(struct founding *founding, const struct blob *b
         return FAIL_MEMORY(err);
     }
     for (size_t i = 0; i < layout->count; i++) {
-        const struct entry *entry = &layout->entries[i];
+        const struct layout_entry *entry = &layout->entries[i];
         if (supply.tensors[entry->leader] == NULL) {
             supply.tensors[entry->leader] =
                 manifest_find(entry->role == ROLE_SLOT ? sent : manifest, entry->tensor.name);

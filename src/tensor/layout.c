@@ -39,7 +39,7 @@ enum status layout_add(struct layout *layout, const char *name, enum dtype dtype
                        sizeof *layout->entries)) {
         return FAIL_MEMORY(err);
     }
-    struct entry entry = {.role = role};
+    struct layout_entry entry = {.role = role};
     TRY(tensor_init(&entry.tensor, name, dtype, shape, rank, err));
     entry.tied_to = tied_to != NULL ? strdup(tied_to) : NULL;
     if (tied_to != NULL && entry.tied_to == NULL) {
@@ -70,12 +70,13 @@ enum status layout_add_note(struct layout *layout, const char *key, const char *
 
 static int compare_entries(const void *a, const void *b)
 {
-    return strcmp(((const struct entry *)a)->tensor.name, ((const struct entry *)b)->tensor.name);
+    return strcmp(((const struct layout_entry *)a)->tensor.name,
+                  ((const struct layout_entry *)b)->tensor.name);
 }
 
-const struct entry *layout_find(const struct layout *layout, const char *name)
+const struct layout_entry *layout_find(const struct layout *layout, const char *name)
 {
-    struct entry wanted = {.tensor.name = name};
+    struct layout_entry wanted = {.tensor.name = name};
     return bsearch(&wanted, layout->entries, layout->count, sizeof wanted, compare_entries);
 }
 
@@ -94,7 +95,7 @@ static enum status sort_entries(struct layout *layout, struct error *err)
 }
 
 /* Union-find, so that chains and rings of ties end in one group as well. */
-static size_t find_leader(struct entry *entries, size_t index)
+static size_t find_leader(struct layout_entry *entries, size_t index)
 {
     while (entries[index].leader != index) {
         entries[index].leader = entries[entries[index].leader].leader;
@@ -105,8 +106,8 @@ static size_t find_leader(struct entry *entries, size_t index)
 
 static enum status tie(struct layout *layout, size_t index, struct error *err)
 {
-    const struct entry *entry = &layout->entries[index];
-    const struct entry *other = layout_find(layout, entry->tied_to);
+    const struct layout_entry *entry = &layout->entries[index];
+    const struct layout_entry *other = layout_find(layout, entry->tied_to);
     const char *name = entry->tensor.name;
     if (other == NULL || other == entry) {
         return FAIL(err, STATUS_INVALID,
@@ -138,7 +139,7 @@ enum part { PART_WEIGHTS, PART_FROZEN, PART_WHOLE };
 
 static bool is_in_part(const struct layout *layout, size_t index, enum part part)
 {
-    const struct entry *entry = &layout->entries[index];
+    const struct layout_entry *entry = &layout->entries[index];
     if (entry->role == ROLE_LOCAL || (entry->role == ROLE_SLOT && part == PART_WHOLE)) {
         return false;
     }
@@ -273,7 +274,7 @@ static enum status gather_whole(const struct layout *layout, const struct blob *
     }
     const struct manifest *whole = parts[PART_WHOLE].manifest;
     for (size_t i = 0; i < manifest_count(whole); i++) {
-        const struct entry *entry = layout_find(layout, manifest_at(whole, i)->name);
+        const struct layout_entry *entry = layout_find(layout, manifest_at(whole, i)->name);
         enum part part = entry->role == ROLE_FROZEN ? PART_FROZEN : PART_WEIGHTS;
         const struct tensor *stored =
             manifest_find(parts[part].manifest, layout->entries[entry->leader].tensor.name);

@@ -94,7 +94,7 @@ enum status layout_to_notes(const struct layout *layout, enum locals locals,
         TRY(add_prefixed(manifest, NOTE_PREFIX, note->key, note->value, err));
     }
     for (size_t i = 0; i < layout->count; i++) {
-        const struct entry *entry = &layout->entries[i];
+        const struct layout_entry *entry = &layout->entries[i];
         if (entry->role == ROLE_LOCAL && locals == WITHOUT_LOCALS) {
             continue;
         }

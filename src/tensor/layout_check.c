@@ -177,10 +177,10 @@ static void compare_ties(struct report *report, const char *name, const char *ru
 }
 
 static void compare_entry(struct report *report, const struct layout *run,
-                          const struct entry *theirs, const struct layout *mine)
+                          const struct layout_entry *theirs, const struct layout *mine)
 {
     const char *name = theirs->tensor.name;
-    const struct entry *ours = layout_find(mine, name);
+    const struct layout_entry *ours = layout_find(mine, name);
     char texts[2][TENSOR_TEXT_SIZE];
     if (ours == NULL) {
         report_add(report, theirs->role == ROLE_SLOT ? SAME_OPTIMIZER : SAME_MODEL,
@@ -212,9 +212,9 @@ static void compare_entry(struct report *report, const struct layout *run,
     }
 }
 
-static const struct entry *find_shared(const struct layout *layout, const char *name)
+static const struct layout_entry *find_shared(const struct layout *layout, const char *name)
 {
-    const struct entry *entry = layout_find(layout, name);
+    const struct layout_entry *entry = layout_find(layout, name);
     return entry != NULL && entry->role != ROLE_LOCAL ? entry : NULL;
 }
 
@@ -232,7 +232,7 @@ static enum status report_surplus(struct report *report, const struct layout *ru
         }
     }
     for (size_t i = 0; i < mine->count; i++) {
-        const struct entry *entry = &mine->entries[i];
+        const struct layout_entry *entry = &mine->entries[i];
         bool exempt = entry->role == ROLE_LOCAL || (entry->role == ROLE_SLOT && run->provisional);
         if (!exempt && !matched[run->provisional ? entry->leader : i]) {
             char text[TENSOR_TEXT_SIZE];

@@ -5,7 +5,7 @@
 #include "tensor/layout.h"
 #include "tensor/manifest_private.h"
 
-struct entry {
+struct layout_entry {
     struct tensor tensor;
     enum role role;
     char *tied_to; /* As it was given. */
@@ -13,7 +13,7 @@ struct entry {
 };
 
 struct layout {
-    struct entry *entries; /* In name order once sealed. */
+    struct layout_entry *entries; /* In name order once sealed. */
     size_t count;
     size_t capacity;
     struct notes notes;
@@ -26,7 +26,7 @@ struct layout {
 
 const char *role_name(enum role role);
 
-const struct entry *layout_find(const struct layout *layout, const char *name);
+const struct layout_entry *layout_find(const struct layout *layout, const char *name);
 
 /* The provisional layout of a file with this manifest. */
 enum status layout_from_manifest(const struct manifest *manifest, struct layout **out,

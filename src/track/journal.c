@@ -23,8 +23,8 @@ static const char schema[] = "CREATE TABLE log (id INTEGER PRIMARY KEY, time REA
                              " level INTEGER NOT NULL, site TEXT, line TEXT NOT NULL,"
                              " is_gap INTEGER NOT NULL);";
 
-struct entry {
-    struct entry *next;
+struct held_line {
+    struct held_line *next;
     size_t bytes;
     double time_s;
     enum log_level level;
@@ -33,8 +33,8 @@ struct entry {
 };
 
 struct backlog {
-    struct entry *first;
-    struct entry *last;
+    struct held_line *first;
+    struct held_line *last;
     uint64_t dropped;
 };
 
@@ -84,7 +84,7 @@ static size_t backlog_clear(struct backlog *backlog)
 {
     size_t bytes = 0;
     while (backlog->first != NULL) {
-        struct entry *entry = backlog->first;
+        struct held_line *entry = backlog->first;
         backlog->first = entry->next;
         bytes += entry->bytes;
         free(entry);
@@ -102,10 +102,10 @@ void journal_write(struct journal *journal, enum log_level level, const char *si
                    const char *line)
 {
     size_t size = strnlen(line, LIMIT_LOG_LINE_BYTES - 1) + 1;
-    struct entry *entry = malloc(sizeof *entry + size);
+    struct held_line *entry = malloc(sizeof *entry + size);
     if (entry != NULL) {
-        *entry =
-            (struct entry){.bytes = sizeof *entry + size, .time_s = clock_wall_s(), .level = level};
+        *entry = (struct held_line){
+            .bytes = sizeof *entry + size, .time_s = clock_wall_s(), .level = level};
         text_copy(entry->site, sizeof entry->site, site != NULL ? site : "");
         text_copy(entry->line, size, line);
         entry->line[scrub_line(entry->line, strlen(entry->line))] = '\0';
@@ -158,7 +158,7 @@ static enum status trim(struct db *db, struct error *err)
 
 static enum status insert_backlog(struct db *db, const struct backlog *backlog, struct error *err)
 {
-    for (const struct entry *entry = backlog->first; entry != NULL; entry = entry->next) {
+    for (const struct held_line *entry = backlog->first; entry != NULL; entry = entry->next) {
         const char *site = entry->site[0] != '\0' ? entry->site : NULL;
         TRY(insert(db,
                    &(struct journal_line){entry->time_s, entry->level, site, entry->line, false, 0},

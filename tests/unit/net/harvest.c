@@ -229,8 +229,8 @@ static void spans_agree_with_a_bitmap(void **state)
         uint64_t bits = 0;
         for (int step = 0; step < 12; step++) {
             uint64_t start = rng_next(&rng) % 56;
-            struct span span = {start, start + 1 + rng_next(&rng) % 7};
-            struct span gap = spans_gap(&spans, span);
+            struct byte_span span = {start, start + 1 + rng_next(&rng) % 7};
+            struct byte_span gap = spans_gap(&spans, span);
             uint64_t wanted = (UINT64_C(1) << span.end) - (UINT64_C(1) << span.start);
             uint64_t missing = wanted & ~bits;
             uint64_t first_run = missing & ~(missing + (missing & -missing));

@@ -116,16 +116,17 @@ static void results_of_growing_size_arrive_whole(void **state)
 static void nonsense_and_half_a_note_are_refused(void **state)
 {
     (void)state;
-    const struct note notes[] = {{.kind = 99},
-                                 {.kind = NOTE_RESULT, .cargo[CARGO_BLOB].size = 4096},
-                                 {.kind = NOTE_RESULT, .cargo[CARGO_STATE].size = UINT64_MAX},
-                                 {.kind = NOTE_LOGGED, .cargo[CARGO_BODY].size = UINT64_MAX},
-                                 {.kind = NOTE_READY}};
+    const struct parcel_note notes[] = {
+        {.kind = 99},
+        {.kind = NOTE_RESULT, .cargo[CARGO_BLOB].size = 4096},
+        {.kind = NOTE_RESULT, .cargo[CARGO_STATE].size = UINT64_MAX},
+        {.kind = NOTE_LOGGED, .cargo[CARGO_BODY].size = UINT64_MAX},
+        {.kind = NOTE_READY}};
     for (size_t i = 0; i < COUNT_OF(notes); i++) {
         struct pair pair = connect_pair();
         struct parcel parcel;
         struct enclosures enclosures;
-        struct note padded[2] = {notes[i]};
+        struct parcel_note padded[2] = {notes[i]};
         bool cut = notes[i].kind == NOTE_READY;
         size_t size = cut ? sizeof *notes / 2 : sizeof padded;
         assert_int_equal(write(hatch_fd(pair.worker), padded, size), size);
