@@ -13,7 +13,7 @@
 #define HOUR_MS (INT64_C(3600) * 1000)
 #define DAY_MS (24 * HOUR_MS)
 
-/* Round figures for phones, fitted to nothing. docs/devices.md repeats them. */
+/* Round figures for phones, fitted to nothing. docs/simulation.md repeats them. */
 #define MEDIAN_COMPUTE_MS 50.0
 #define COMPUTE_SPREAD 0.7
 #define MEDIAN_KBIT_PER_S 10000.0

@@ -1,4 +1,4 @@
-/* FedScale's jobs. docs/from-fedscale.md has the rules. */
+/* FedScale's jobs. docs/migrating.md has the rules. */
 #include <ctype.h>
 #include <math.h>
 #include <stdlib.h>

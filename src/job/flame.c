@@ -1,4 +1,4 @@
-/* Flame's files and topologies. docs/from-flame.md has the rules. */
+/* Flame's files and topologies. docs/migrating.md has the rules. */
 #include "job/flame.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 /* One MQTT message between a site and its coordinator: a piece of a byte stream, and the state of
  * that stream. The bytes are TLS records, so a frame has nothing to hide. Its MAC keeps the
- * broker's other clients from disturbing the stream. See docs/mqtt.md. Any thread. */
+ * broker's other clients from disturbing the stream. See docs/protocol.md. Any thread. */
 #ifndef ROUNDEL_NET_FRAME_H
 #define ROUNDEL_NET_FRAME_H
 

@@ -1,6 +1,6 @@
 /* Carries one lane's connections through an MQTT broker, on a thread and a broker connection of its
  * own. Each connection is a local socket at both ends, over which TLS runs as it would over TCP.
- * See docs/mqtt.md. Open and close it on one thread; the other calls are for any. */
+ * See docs/protocol.md. Open and close it on one thread; the other calls are for any. */
 #ifndef ROUNDEL_NET_TUNNEL_H
 #define ROUNDEL_NET_TUNNEL_H
 

@@ -83,7 +83,7 @@ struct strategy {
 
 #define SETTINGS(array) .settings = (array), .setting_count = sizeof(array) / sizeof(array)[0]
 
-/* The weighted mean, of any dtype; docs/arithmetic.md has the exact rule. */
+/* The weighted mean, of any dtype; docs/rounds.md has the exact rule. */
 enum status reduce_mean(const struct reduction *reduction, const struct block *block, void *out,
                         struct error *err);
 

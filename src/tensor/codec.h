@@ -1,4 +1,4 @@
-/* Packing values as their change from a model that both ends hold. docs/compression.md gives the
+/* Packing values as their change from a model that both ends hold. docs/protocol.md gives the
  * format. Work goes chunk by chunk, and every processor gets the same bytes. Any thread.
  *
  * Only floating-point parameters lose precision. What a codec cannot express, such as a NaN, goes

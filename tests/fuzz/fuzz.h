@@ -1,4 +1,4 @@
-/* What fuzz targets and their drivers share. See docs/fuzzing.md. */
+/* What fuzz targets and their drivers share. See docs/testing.md. */
 #ifndef ROUNDEL_TESTS_FUZZ_H
 #define ROUNDEL_TESTS_FUZZ_H
 

@@ -110,7 +110,7 @@ def test_the_readme(reader):
 
 
 def test_pytorch(fed, reader):
-    guide = (ROOT / "docs/pytorch.md").read_text()
+    guide = section("docs/frameworks.md", "PyTorch")
     plain, loop, load = blocks(guide, "python")
     fed.script("import roundel\n" + plain[: plain.index("for _ in")] + loop)
     fed.script(*blocks(guide, "yaml"), "job.yaml")
@@ -139,7 +139,8 @@ def test_relays(reader):
 
 def test_mqtt(fed, reader):
     broker = Mosquitto(fed, login=("clinic-a", "..."))
-    guide = section("docs/mqtt.md").replace("mqtts://broker.example.org:8883", broker.address)
+    guide = section("docs/deployment.md", "Through an MQTT broker")
+    guide = guide.replace("mqtts://broker.example.org:8883", broker.address)
     fed.env |= dict(re.findall(r"(ROUNDEL_MQTT_\w+)=(\S+)", guide))
     reader.follow(guide)
     assert reader.result("runs/chest-xray") == "clinic-a"
