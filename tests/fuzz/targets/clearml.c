@@ -1,4 +1,5 @@
-/* A zip, or else the files of a session's folder with a form feed between them. */
+/* A zip, or else the files of a session's folder with a form feed between them. Each value that it
+ * gives must be one that a run can keep, and no artifact's name may hold a folder. */
 #include "exchange/clearml.h"
 #include "imports.h"
 

@@ -1,4 +1,4 @@
-/* A table, as a client map and as a list of sizes. */
+/* A table, as a client map and as a list of sizes. Each row must belong to one client. */
 #include "data/client_list.h"
 #include "fuzz.h"
 

@@ -1,4 +1,5 @@
-/* A packed update for a small model of every kind of tensor, or just its chunks. */
+/* A packed update for a small model of every kind of tensor, or just its chunks. What passes the
+ * checks must still do so once packed again by any codec. */
 #include "tensor/codec.h"
 #include "fuzz.h"
 #include "tensor/update.h"

@@ -1,4 +1,5 @@
-/* A table, read for several kinds of job. How it was saved must not change what it says. */
+/* A table, read for several kinds of job. How it was saved must not change what it says. Its values
+ * must be finite. */
 #include "data/csv_columns.h"
 #include "datasets.h"
 

@@ -1,4 +1,5 @@
-/* What the dashboard parses: a run's timeline, and a request's Host header. */
+/* What the dashboard parses: a run's timeline, and a request's Host header. Sites must have valid
+ * names, and on loopback no host may pass but `localhost` and numbers. */
 #include <strings.h>
 
 #include "fuzz.h"

@@ -1,4 +1,5 @@
-/* A message with a site's scalars, as a relay gets it; and the same bytes as text with URLs. */
+/* A message with a site's scalars, as a relay gets it; and the same bytes as text with URLs. What a
+ * relay takes, it must be able to pass on whole; scrubbing must keep UTF-8. */
 #include "track/feed.h"
 #include "fuzz.h"
 #include "track/scrub.h"

@@ -1,5 +1,6 @@
 /* Frames for one stream, each after two bytes of its size. They count as verified, as an invited
- * site's would. */
+ * site's would. Each must read the same once written again, and the stream stay within its
+ * window. */
 #include "fuzz.h"
 #include "net/stream.h"
 

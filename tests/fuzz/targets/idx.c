@@ -1,4 +1,4 @@
-/* An IDX file, as images and as labels. */
+/* An IDX file, as images and as labels. The array must fill the file, and gzip change nothing. */
 #include "data/idx.h"
 #include "datasets.h"
 

@@ -1,4 +1,5 @@
-/* An invite as it is, and signed anew, as anybody can do with a key of their own. */
+/* An invite as it is, and signed anew, as anybody can do with a key of their own. No edit may pass
+ * the old signature, and no refusal show the secret. */
 #include "net/invite.h"
 #include "base/address.h"
 #include "fuzz.h"

@@ -1,4 +1,5 @@
-/* An npy or npz file. A mutated member would fail its checksum, so each npy is also zipped here. */
+/* An npy or npz file. A mutated member would fail its checksum, so each npy is also zipped here.
+ * The array must fill the file, and zip and gzip change nothing. */
 #include <zip.h>
 
 #include "data/npy.h"

@@ -1,4 +1,5 @@
-/* A safetensors blob, as a model file, a layout, a founder's blob and an update.
+/* A safetensors blob, as a model file, a layout, a founder's blob and an update. Tensors must tile
+ * the file and survive rewriting, and no NaN may get in.
  *
  * An input that starts with "{" is a header on one line, followed by the data. It gets its length
  * here, so that a mutation may change that. */

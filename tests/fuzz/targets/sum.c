@@ -1,4 +1,5 @@
-/* A relay's sum, for a small model of every kind of number, which has a mask. */
+/* A relay's sum, for a small model of every kind of number, which has a mask. Its mean must pass as
+ * an update, and two such sums must have the same mean. */
 #include <math.h>
 
 #include "base/space.h"

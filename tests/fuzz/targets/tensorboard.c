@@ -1,4 +1,5 @@
-/* An event file. No mutation finds a checksum, so its records are also read with new ones. */
+/* An event file. No mutation finds a checksum, so its records are also read with new ones. Each
+ * value that it gives must be one that a run can keep. */
 #include <sys/mman.h>
 
 #include "exchange/events.h"

@@ -1,4 +1,5 @@
-/* A pickle or a table, as device speeds and as availability. */
+/* A pickle or a table, as device speeds and as availability. Speeds must be positive, and windows
+ * in order and within their period. */
 #include <math.h>
 
 #include "data/traces.h"
