@@ -114,9 +114,12 @@ bool json_ran_out_of_memory(const json_error_t *problem)
 
 char *json_print(const json_t *json, size_t flags)
 {
-    size_t size = json != NULL ? json_dumpb(json, NULL, 0, flags) : 0;
+    char brief[2048]; /* Most messages fit, and need not be spelt out twice. */
+    size_t size = json != NULL ? json_dumpb(json, brief, sizeof brief, flags) : 0;
     char *text = size > 0 ? malloc(size + 1) : NULL;
-    if (text == NULL || json_dumpb(json, text, size, flags) != size) {
+    if (text != NULL && size <= sizeof brief) {
+        memcpy(text, brief, size);
+    } else if (text == NULL || json_dumpb(json, text, size, flags) != size) {
         free(text);
         return NULL;
     }
