@@ -357,6 +357,20 @@ static uint64_t order_fingerprint(const struct order *order)
     return fingerprint >> 12 | 1; /* Not 0, and exact in any JSON reader. */
 }
 
+/* That its update has arrived is no news to a site that has finished sending it. */
+static bool is_news(const struct order *order, const struct member *member, const struct seat *seat)
+{
+    if (order->fingerprint == member->seen) {
+        return false;
+    }
+    if (seat == NULL || seat->update.duty != DUTY_DONE) {
+        return true;
+    }
+    struct order while_sending = *order;
+    while_sending.wanted = seat->serial;
+    return order_fingerprint(&while_sending) != member->seen;
+}
+
 static void answer_if_due(struct coordinator *core, uint32_t site)
 {
     struct member *member = &core->members[site];
@@ -381,8 +395,8 @@ static void answer_if_due(struct coordinator *core, uint32_t site)
     }
     order.fingerprint = order_fingerprint(&order);
     bool may_hold = member->activity == ACTIVITY_IDLE && member->presence == PRESENCE_ALIVE &&
-                    order.fingerprint == member->seen && !order.evaluate &&
-                    core->now_ms - member->heard_ms < HOLD_MS + order.pause_ms;
+                    !order.evaluate && core->now_ms - member->heard_ms < HOLD_MS + order.pause_ms &&
+                    !is_news(&order, member, seat);
     if (crowd_is_on(core)) {
         may_hold = order.fingerprint == member->told;
         member->told = order.fingerprint;

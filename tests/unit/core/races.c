@@ -39,6 +39,24 @@ static void a_commit_that_may_be_on_disk_keeps_its_receipts(void **state)
     bench_close(&bench);
 }
 
+static void a_site_that_has_delivered_hears_next_of_the_commit(void **state)
+{
+    (void)state;
+    struct bench bench;
+    bench_open(&bench, (struct rules){.sites = 2});
+    bench_deliver(&bench, "a");
+    struct report *report = bench_site(&bench, 'a');
+    assert_int_not_equal(bench.orders[0].wanted, 0);
+    report->activity = ACTIVITY_IDLE;
+    report->seen = bench.orders[0].fingerprint;
+    bench_report(&bench, 'a');
+    assert_int_equal(bench.orders[0].answers, report->sequence - 1);
+    bench_deliver(&bench, "b");
+    assert_int_equal(bench.orders[0].answers, report->sequence);
+    assert_true(bench.orders[0].kind == ORDER_TRAIN && bench.orders[0].committed == 1);
+    bench_close(&bench);
+}
+
 static void a_deserted_run_stays_finished(void **state)
 {
     (void)state;
@@ -153,6 +171,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_commit_that_may_be_on_disk_keeps_its_receipts),
+        cmocka_unit_test(a_site_that_has_delivered_hears_next_of_the_commit),
         cmocka_unit_test(a_deserted_run_stays_finished),
         cmocka_unit_test(a_site_that_left_and_is_back_is_asked_again),
         cmocka_unit_test(only_the_final_model_dismisses_a_site),
