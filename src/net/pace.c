@@ -5,7 +5,8 @@
 
 #define FIRST_RANGE_BYTES (256 * KIB)
 #define SMALLEST_RANGE_BYTES (8 * KIB)
-#define RANGE_TARGET_MS 2000
+#define SHORTEST_TARGET_MS 2000
+#define LONGEST_TARGET_MS 8000
 #define GROWTH 8
 #define STREAK_TO_FORGIVE 16
 
@@ -18,20 +19,28 @@ static void pace_set(struct pace *pace, uint64_t bytes)
 
 struct pace pace_start(void)
 {
-    return (struct pace){FIRST_RANGE_BYTES, LIMIT_RANGE_BYTES, LIMIT_RANGE_BYTES, 0};
+    return (struct pace){FIRST_RANGE_BYTES, LIMIT_RANGE_BYTES, LIMIT_RANGE_BYTES, 0, 0};
+}
+
+/* A link rests for a round trip after each range, so a range lasts as long as the link has shown
+ * that it can. A cut then loses no more than has arrived since the one before. */
+static int64_t target_ms(const struct pace *pace)
+{
+    return pace->unbroken_ms > SHORTEST_TARGET_MS ? pace->unbroken_ms : SHORTEST_TARGET_MS;
 }
 
 void pace_arrived(struct pace *pace, uint64_t bytes, int64_t took_ms)
 {
     bool full = bytes >= pace->range_bytes;
-    if (!full && took_ms <= RANGE_TARGET_MS) {
+    if (!full && took_ms <= SHORTEST_TARGET_MS) {
         return; /* A short range measures the delay, not the speed. */
     }
     if (full && ++pace->streak >= STREAK_TO_FORGIVE) {
         pace->wary_bytes = min_u64(2 * pace->wary_bytes, LIMIT_RANGE_BYTES);
         pace->streak = 0;
     }
-    uint64_t fitting = bytes * RANGE_TARGET_MS / (uint64_t)(took_ms > 0 ? took_ms : 1);
+    pace->unbroken_ms = (int64_t)min_u64(pace->unbroken_ms + took_ms, LONGEST_TARGET_MS);
+    uint64_t fitting = bytes * (uint64_t)target_ms(pace) / (uint64_t)(took_ms > 0 ? took_ms : 1);
     /* Not below half, so that one pause, or a long round trip, does not make ranges tiny. */
     pace_set(pace, fitting < pace->range_bytes / 2 ? pace->range_bytes / 2
                                                    : min_u64(fitting, GROWTH * bytes));
@@ -39,6 +48,7 @@ void pace_arrived(struct pace *pace, uint64_t bytes, int64_t took_ms)
 
 void pace_stalled(struct pace *pace, uint64_t bytes)
 {
+    pace->unbroken_ms = 0;
     pace_set(pace, bytes / GROWTH);
 }
 
@@ -54,6 +64,7 @@ bool pace_refused(struct pace *pace, uint64_t bytes)
 
 bool pace_cut(struct pace *pace, uint64_t bytes)
 {
+    pace->unbroken_ms = 0;
     if (bytes <= SMALLEST_RANGE_BYTES) {
         return false;
     }

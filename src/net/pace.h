@@ -11,6 +11,7 @@ struct pace {
     uint64_t allowed_bytes; /* Lowered for good by a refusal. */
     uint64_t wary_bytes;    /* Lowered by a cut, which may have been chance. */
     unsigned streak;        /* Full ranges since `wary_bytes` changed. */
+    int64_t unbroken_ms;    /* How long ranges have been arriving since one failed. */
 };
 
 struct pace pace_start(void);

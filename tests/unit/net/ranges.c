@@ -130,7 +130,7 @@ static void ranges_follow_the_speed(void **state)
 {
     (void)state;
     const uint64_t speeds[] = {1000000000, 50000, 1000000, 1000}; /* Bytes a second. */
-    const uint64_t expected[] = {LIMIT_RANGE_BYTES, 100000, 2000000, 8 * KIB};
+    const uint64_t expected[] = {LIMIT_RANGE_BYTES, 400000, 8000000, 8 * KIB};
     struct pace pace = pace_start();
     for (size_t i = 0; i < COUNT_OF(speeds); i++) {
         for (int range = 0; range < 12; range++) {
@@ -139,6 +139,21 @@ static void ranges_follow_the_speed(void **state)
         }
         assert_in_range(pace.range_bytes, expected[i] * 9 / 10, expected[i] * 101 / 100);
     }
+}
+
+static void a_range_lasts_no_longer_than_the_link_has(void **state)
+{
+    (void)state;
+    const uint64_t bytes_per_ms = 128; /* The first range takes 2 s. */
+    const uint64_t expected_ms[] = {2048, 4096, 8000, 8000};
+    struct pace pace = pace_start();
+    for (size_t i = 0; i < COUNT_OF(expected_ms); i++) {
+        pace_arrived(&pace, pace.range_bytes, (int64_t)(pace.range_bytes / bytes_per_ms));
+        assert_int_equal(pace.range_bytes / bytes_per_ms, expected_ms[i]);
+    }
+    pace_stalled(&pace, pace.range_bytes);
+    pace_arrived(&pace, pace.range_bytes, (int64_t)(pace.range_bytes / bytes_per_ms));
+    assert_in_range(pace.range_bytes / bytes_per_ms, 1950, 2000);
 }
 
 static void a_cut_is_forgiven_and_a_refusal_is_not(void **state)
@@ -164,6 +179,7 @@ int main(void)
         cmocka_unit_test(only_whole_ranges_count),
         cmocka_unit_test(a_wrong_whole_is_reported_once_and_a_cancelled_one_never),
         cmocka_unit_test(ranges_follow_the_speed),
+        cmocka_unit_test(a_range_lasts_no_longer_than_the_link_has),
         cmocka_unit_test(a_cut_is_forgiven_and_a_refusal_is_not),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
