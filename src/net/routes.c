@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bounds.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "net/http.h"
@@ -212,6 +213,21 @@ static bool finish_message(struct request *request)
     return true;
 }
 
+/* Inside the service. */
+static void count_bytes(const struct request *request, uint64_t in_bytes, uint64_t out_bytes)
+{
+    const struct service *service = &request->routes->service;
+    if (service->moving != NULL) {
+        service->moving(service->context, &request->caller, in_bytes, out_bytes);
+    }
+}
+
+/* How many of `size` bytes from `position` on are the range's own, and not its seal. */
+static uint64_t payload_of(const struct request *request, uint64_t position, size_t size)
+{
+    return min_u64(position + size, request->proof.size) - min_u64(position, request->proof.size);
+}
+
 static ssize_t on_send(void *context, uint64_t position, char *out, size_t capacity)
 {
     struct request *request = context;
@@ -224,6 +240,10 @@ static ssize_t on_send(void *context, uint64_t position, char *out, size_t capac
         STATUS_OK) {
         warn(request->routes, request->caller.name, err.message);
         return MHD_CONTENT_READER_END_WITH_ERROR;
+    }
+    if (service_enter(request->routes)) {
+        count_bytes(request, 0, payload_of(request, position, size));
+        service_leave(request->routes);
     }
     return (ssize_t)size;
 }
@@ -275,13 +295,8 @@ static void start_range(struct request *request, const struct digest *digest)
         return;
     }
     struct error err;
-    const struct service *service = &request->routes->service;
-    bool is_get = request->route == ROUTE_GET;
-    enum status status = (is_get ? start_get : start_put)(request, digest, &err);
-    if (status == STATUS_OK && service->moving != NULL) {
-        uint64_t size = request->proof.size;
-        service->moving(service->context, &request->caller, is_get ? 0 : size, is_get ? size : 0);
-    }
+    enum status status =
+        (request->route == ROUTE_GET ? start_get : start_put)(request, digest, &err);
     service_leave(request->routes);
     if (status != STATUS_OK) {
         answer_failure(request, status, err.message);
@@ -422,6 +437,7 @@ static enum MHD_Result on_body(struct request *request, const char *bytes, size_
             answer_draining(request);
             return MHD_YES;
         }
+        count_bytes(request, payload_of(request, request->receiver.position, size), 0);
         enum status status = range_receiver_write(&request->receiver, bytes, size, &err);
         service_leave(request->routes);
         if (status != STATUS_OK) {

@@ -51,7 +51,7 @@ struct service {
     enum status (*intake)(void *context, const struct caller *caller, const struct digest *digest,
                           struct intake **out, struct error *err);
 
-    /* Optional. A range of so many bytes is about to come from the caller, or to go to it. */
+    /* Optional. So many bytes of a blob have come from the caller, or are about to go to it. */
     void (*moving)(void *context, const struct caller *caller, uint64_t in_bytes,
                    uint64_t out_bytes);
 };

@@ -40,6 +40,8 @@ struct node {
     atomic_int messages;
     atomic_int ranges;
     atomic_int warnings;
+    _Atomic uint64_t in_bytes;
+    _Atomic uint64_t out_bytes;
 };
 
 static inline enum status node_admit(void *context, const struct caller *caller, struct error *err)
@@ -103,6 +105,15 @@ static inline enum status node_intake(void *context, const struct caller *caller
     return STATUS_OK;
 }
 
+static inline void node_moving(void *context, const struct caller *caller, uint64_t in_bytes,
+                               uint64_t out_bytes)
+{
+    struct node *node = context;
+    (void)caller;
+    node->in_bytes += in_bytes;
+    node->out_bytes += out_bytes;
+}
+
 static inline void node_log(void *context, enum log_level level, const char *site, const char *line)
 {
     (void)site;
@@ -125,7 +136,7 @@ static inline void node_start(struct node *node, const char *host, bool plain, c
         .plain = plain,
         .first_instance = 100,
         .welcome = welcome,
-        .service = {node, node_admit, node_message, node_blob, node_intake, NULL},
+        .service = {node, node_admit, node_message, node_blob, node_intake, node_moving},
         .logger = {node_log, node},
     };
     ASSERT_OK(server_open(&endpoint, &node->server, &err));

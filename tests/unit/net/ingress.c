@@ -304,6 +304,7 @@ static void a_new_connection_takes_over_from_a_half_dead_one(void **state)
     struct blob *blob = blob_prepare(world, MIB);
     misbehave(world, PARK_REQUEST, 1, 1);
     ASSERT_OK(link_put(world->a.link, blob, &err));
+    assert_in_range(world->node.in_bytes, MIB, MIB + 512 * KIB); /* Not the half that is missing. */
 
     char *zeros = calloc(1, world->parked_lacks);
     assert_true(zeros != NULL && wire_send(world->parked_fd, zeros, world->parked_lacks));

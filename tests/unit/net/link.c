@@ -157,6 +157,7 @@ static void blobs_move_both_ways_whole(void **state)
         struct blob *blob = blob_random(sizes[i / 2], i);
         intake_release(atomic_exchange(&node->wanted, intake_for(blob, place)));
         node->ranges = 0;
+        node->in_bytes = node->out_bytes = 0;
         ASSERT_OK(link_put(world->a.link, blob, &err));
         assert_holds(node->wanted, blob);
 
@@ -164,6 +165,7 @@ static void blobs_move_both_ways_whole(void **state)
         blob_release(atomic_exchange(&node->offered, intake_blob(node->wanted)));
         ASSERT_OK(link_get(world->a.link, intake, &err));
         assert_holds(intake, blob);
+        assert_true(node->in_bytes == sizes[i / 2] && node->out_bytes == sizes[i / 2]);
         if (sizes[i / 2] < 64 * KIB) {
             assert_int_equal(node->ranges, 2);
         }
