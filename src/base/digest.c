@@ -7,6 +7,27 @@
 #include <xxh_x86dispatch.h> /* Redirects the calls below to variants that pick vector code. */
 #endif
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+__attribute__((target("avx"))) static void clear_upper_halves(void)
+{
+    _mm256_zeroupper();
+}
+#endif
+
+/* xxHash can return with the upper halves of the vector registers in use. Until they are cleared,
+ * Intel's processors stall whenever the thread passes between SSE and AVX code, as it does at each
+ * call of exp or log. The thread may well be the one that trains. */
+static void after_vector_code(void)
+{
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx")) {
+        clear_upper_halves();
+    }
+#endif
+}
+
 static struct digest digest_from_hash(XXH128_hash_t hash)
 {
     XXH128_canonical_t canonical;
@@ -18,7 +39,9 @@ static struct digest digest_from_hash(XXH128_hash_t hash)
 
 struct digest digest_of(const void *bytes, size_t size)
 {
-    return digest_from_hash(XXH3_128bits(bytes, size));
+    XXH128_hash_t hash = XXH3_128bits(bytes, size);
+    after_vector_code();
+    return digest_from_hash(hash);
 }
 
 bool digest_equal(const struct digest *a, const struct digest *b)
@@ -93,6 +116,7 @@ void hasher_copy(struct hasher *to, const struct hasher *from)
 void hasher_add(struct hasher *hasher, const void *bytes, size_t size)
 {
     XXH3_128bits_update((XXH3_state_t *)hasher, bytes, size);
+    after_vector_code();
 }
 
 struct digest hasher_digest(const struct hasher *hasher)
