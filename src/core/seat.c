@@ -108,6 +108,7 @@ void seat_receive(struct coordinator *core, struct seat *seat, const struct resu
     }
     seat->update.duty = DUTY_RECEIVING;
     seat->ticket = ++core->tickets;
+    core->members[seat->site].seen = 0; /* An earlier coordinator may have said the very same. */
     core_act(core, &(struct coordinator_action){.kind = ACTION_RECEIVE,
                                                 .site = seat->site,
                                                 .blob = result->blob,

@@ -57,6 +57,25 @@ static void a_site_that_has_delivered_hears_next_of_the_commit(void **state)
     bench_close(&bench);
 }
 
+static void a_new_coordinator_asks_at_once_for_what_the_last_had(void **state)
+{
+    (void)state;
+    struct bench bench;
+    bench_open(&bench, (struct rules){.sites = 2});
+    bench_deliver(&bench, "a");
+    struct order before = bench.orders[0];
+    bench_close(&bench);
+
+    bench_open(&bench, (struct rules){.sites = 2});
+    bench_site(&bench, 'a')->activity = ACTIVITY_IDLE;
+    bench_site(&bench, 'a')->seen = before.fingerprint;
+    bench_offer(&bench, 'a',
+                (struct result){.kind = RESULT_UPDATE, .examples = 1, .blob.size = 100});
+    assert_int_equal(bench.orders[0].fingerprint, before.fingerprint);
+    assert_int_equal(bench.orders[0].wanted, before.wanted);
+    bench_close(&bench);
+}
+
 static void a_deserted_run_stays_finished(void **state)
 {
     (void)state;
@@ -172,6 +191,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_commit_that_may_be_on_disk_keeps_its_receipts),
         cmocka_unit_test(a_site_that_has_delivered_hears_next_of_the_commit),
+        cmocka_unit_test(a_new_coordinator_asks_at_once_for_what_the_last_had),
         cmocka_unit_test(a_deserted_run_stays_finished),
         cmocka_unit_test(a_site_that_left_and_is_back_is_asked_again),
         cmocka_unit_test(only_the_final_model_dismisses_a_site),
