@@ -6,7 +6,8 @@
 #define FIRST_RANGE_BYTES (256 * KIB)
 #define SMALLEST_RANGE_BYTES (8 * KIB)
 #define SHORTEST_TARGET_MS 2000
-#define LONGEST_TARGET_MS 8000
+/* Buffers can swallow a whole range, and then its sender hears nothing until it has arrived. */
+#define LONGEST_TARGET_MS (LIMIT_STALL_MS / 3)
 #define GROWTH 8
 #define STREAK_TO_FORGIVE 16
 
@@ -22,8 +23,8 @@ struct pace pace_start(void)
     return (struct pace){FIRST_RANGE_BYTES, LIMIT_RANGE_BYTES, LIMIT_RANGE_BYTES, 0, 0};
 }
 
-/* A link rests for a round trip after each range, so a range lasts as long as the link has shown
- * that it can. A cut then loses no more than has arrived since the one before. */
+/* A link rests for a round trip after each range, so ranges grow to last as long as the link has
+ * gone without a failure. */
 static int64_t target_ms(const struct pace *pace)
 {
     return pace->unbroken_ms > SHORTEST_TARGET_MS ? pace->unbroken_ms : SHORTEST_TARGET_MS;

@@ -130,7 +130,7 @@ static void ranges_follow_the_speed(void **state)
 {
     (void)state;
     const uint64_t speeds[] = {1000000000, 50000, 1000000, 1000}; /* Bytes a second. */
-    const uint64_t expected[] = {LIMIT_RANGE_BYTES, 400000, 8000000, 8 * KIB};
+    const uint64_t expected[] = {LIMIT_RANGE_BYTES, 250000, 5000000, 8 * KIB};
     struct pace pace = pace_start();
     for (size_t i = 0; i < COUNT_OF(speeds); i++) {
         for (int range = 0; range < 12; range++) {
@@ -144,8 +144,8 @@ static void ranges_follow_the_speed(void **state)
 static void a_range_lasts_no_longer_than_the_link_has(void **state)
 {
     (void)state;
-    const uint64_t bytes_per_ms = 128; /* The first range takes 2 s. */
-    const uint64_t expected_ms[] = {2048, 4096, 8000, 8000};
+    const uint64_t bytes_per_ms = 128;                       /* The first range takes 2 s. */
+    const uint64_t expected_ms[] = {2048, 4096, 4992, 4992}; /* Of whole pages. */
     struct pace pace = pace_start();
     for (size_t i = 0; i < COUNT_OF(expected_ms); i++) {
         pace_arrived(&pace, pace.range_bytes, (int64_t)(pace.range_bytes / bytes_per_ms));
