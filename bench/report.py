@@ -55,15 +55,17 @@ def figures_of(results):
 
 
 def origins(results):
-    """One line for each machine, with the days and versions that it measured."""
+    """One line for each machine and Roundel, with the days and the rivals' versions."""
     groups = {}
-    for result in results.values():
-        groups.setdefault(result["machine"], []).append(result)
+    for name, result in results.items():
+        groups.setdefault((result["machine"], result["versions"]["Roundel"]), []).append(name)
     lines = []
-    for machine, there in groups.items():
+    for (machine, _), names in groups.items():
+        there = [results[name] for name in names]
+        which = f" ({', '.join(f'`{name}`' for name in names)})" if len(groups) > 1 else ""
         days = " and ".join(sorted({result["date"] for result in there}))
         versions = {f"{name} {at}": 0 for one in there for name, at in one["versions"].items()}
-        lines.append(f"Measured on {days}, on {machine}, with {', '.join(versions)}.")
+        lines.append(f"Measured{which} on {days}, on {machine}, with {', '.join(versions)}.")
     if busy := [f"`{name}`" for name, result in results.items() if result["busy"]]:
         lines.append(f"**Other work was using the machine** during {', '.join(busy)}.")
     return "\n\n".join(lines)
