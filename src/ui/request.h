@@ -44,7 +44,6 @@ enum status request_send_file(struct request *request, int fd, uint64_t size, st
 /* NULL is null. */
 enum status write_json(FILE *out, const json_t *json, struct error *err);
 
-/* docs/dashboard.md lists what these answer. */
 enum status answer_runs(struct request *request, struct error *err);
 enum status answer_run(struct request *request, struct error *err);
 enum status answer_record(struct request *request, struct error *err);

@@ -74,7 +74,7 @@ def test_a_million_clients(lab, split, partition):
     assert ("have no examples" in done.stderr) == isinstance(partition, str)
 
 
-@pytest.mark.skipif(not SPEECH.exists(), reason="needs ../shared")
+@pytest.mark.skipif(not SPEECH.exists(), reason="needs FedScale's list of client sizes")
 def test_the_sizes_of_real_speakers(lab, split):
     split({"name": "iid", "sizes": str(SPEECH), "min_examples": 20, "max_examples": 150})
     assert census(lab)[0] == [size for size in np.loadtxt(SPEECH) if 20 <= size <= 150]
