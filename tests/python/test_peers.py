@@ -19,7 +19,7 @@ PEER = """
             if "fork" in sys.argv and rnd.number == 2:
                 if (child := os.fork()) == 0:
                     time.sleep(300)
-                print("child", child, flush=True)
+                print("my child is", child, flush=True)
                 time.sleep(300)
             while "hold" in sys.argv and rnd.number == 2 and not os.path.exists("go"):
                 time.sleep(0.02)
@@ -89,8 +89,8 @@ def test_a_forked_child_keeps_neither_port_nor_folder_of_a_dead_peer(swarm):
     swarm.open("ab", rounds=3, quorum=2)
     script = swarm.script(PEER)
     a, b = swarm.python("a", script, "fork"), swarm.python("b", script)
-    a.await_output("child")
-    child = int(a.output.split("child")[1].split()[0])
+    a.await_output("my child is")
+    child = int(a.output.split("my child is")[1].split()[0])
     try:
         a.signal(signal.SIGKILL)
         a.finish(-signal.SIGKILL)

@@ -28,6 +28,10 @@ def hosts(lab):
         "OMPI_MCA_btl": "self,tcp",
         "OMPI_MCA_plm_rsh_agent": "false",
         "OMPI_MCA_orte_tmpdir_base": str(lab.folder),
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",  # The names in Open MPI 5.
+        "PRTE_MCA_hwloc_default_binding_policy": "none",
+        "PRTE_MCA_plm_ssh_agent": "false",
+        "PRTE_MCA_prte_tmpdir_base": str(lab.folder),
         "ASAN_OPTIONS": "detect_leaks=0",  # Open MPI has its own.
     }
     with Network() as network:
@@ -36,22 +40,15 @@ def hosts(lab):
         until(lambda: not at_work_in(lab.folder), "the ranks to go", 30)
 
 
-def mpirun(lab, hosts, *words, there=None, ranks=2):
+def mpirun(lab, hosts, *words, ranks=2):
     """Rank 0 is on the first host, and the others on the second, where mpirun starts its daemon."""
     agent = lab.folder / "agent"
     agent.write_text(f'#!/bin/sh\nshift\nexec {" ".join(hosts[1].prefix)} sh -c "$*"\n')
     agent.chmod(0o755)
-    first = ["-n", 1, "--host", hosts[0].address, *SIMULATE, *words]
-    others = [
-        "-n",
-        ranks - 1,
-        "--host",
-        f"{hosts[1].address}:{ranks}",
-        *SIMULATE,
-        *(there or words),
-    ]
-    launcher = [tool("mpirun"), "--mca", "plm_rsh_agent", agent]
-    return lab.start(*hosts[0].prefix, *launcher, *first, ":", *others)
+    slots = f"{hosts[0].address}:1,{hosts[1].address}:{ranks - 1}"
+    launcher = [tool("mpirun"), "-n", ranks, "--host", slots, "--map-by", "slot"]
+    env = dict.fromkeys(("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"), str(agent))
+    return lab.start(*hosts[0].prefix, *launcher, *SIMULATE, *words, env=env)
 
 
 def rank_process(lab, rank):
@@ -125,8 +122,10 @@ def test_ranks_that_differ_are_refused(lab, hosts, change, message):
     for name in ("job.yaml", "test.csv"):
         shutil.copy(lab.folder / name, other)
     write_rows(lab, "other/train.csv", 600, seed=3)
-    second = [*SIMULATE, "--set", change] if change else ["--wdir", other, *SIMULATE]
-    running = lab.start(*hosts[0].prefix, tool("mpirun"), "-n", 1, *SIMULATE, ":", "-n", 1, *second)
+    stray = f'set -- "$@" --set {change}' if change else "cd other"
+    script = f'[ "$OMPI_COMM_WORLD_RANK" = 0 ] || {stray}; exec "$@"'
+    launcher = [tool("mpirun"), "-n", 2, "sh", "-c", script, "sh"]
+    running = lab.start(*hosts[0].prefix, *launcher, *SIMULATE)
     assert running.finish(2).count(message) == 1
     assert not lab.dir.exists()
 
