@@ -7,6 +7,9 @@
 /* "site-1" for index 0. */
 const char *site_name_of(uint32_t index, char out[NAME_SIZE]);
 
+/* Above 0, and in the order that strcmp gives those names. */
+uint64_t site_name_rank(uint32_t index);
+
 /* False unless `name` is spelled just so. */
 bool site_name_parse(const char *name, uint32_t *out_index);
 

@@ -1,6 +1,5 @@
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/array.h"
 #include "base/site_name.h"
@@ -44,11 +43,27 @@ static void admit(struct coordinator *core, uint32_t site, const struct client *
     client_name(client->number, member->record.name);
 }
 
-static int compare_names(const void *a, const void *b, void *context)
+static int compare_ranks(const void *a, const void *b, void *context)
 {
-    const struct member *members = context;
-    return strcmp(members[*(const uint32_t *)a].record.name,
-                  members[*(const uint32_t *)b].record.name);
+    const uint64_t *ranks = context;
+    uint64_t left = ranks[*(const uint32_t *)a];
+    uint64_t right = ranks[*(const uint32_t *)b];
+    return (left > right) - (left < right);
+}
+
+/* The names of ten thousand candidates do not stay in the processor's cache, and their ranks do. */
+static void sort_listed(struct coordinator *core, uint32_t sorted)
+{
+    uint64_t *ranks = core_allocate(core, core->member_count, sizeof *ranks);
+    if (ranks == NULL) {
+        return;
+    }
+    for (uint32_t site = 0; site < core->member_count; site++) {
+        uint32_t client = core->members[site].client;
+        ranks[site] = client != NO_CLIENT ? site_name_rank(client) : 0;
+    }
+    sort_in(core->by_name, sorted, core->listed_count, compare_ranks, ranks);
+    free(ranks);
 }
 
 /* An asynchronous run comes here for every update, so those who stay keep their order. Vacant
@@ -73,7 +88,9 @@ static void sort_by_name(struct coordinator *core)
             core->by_name[core->listed_count++] = site;
         }
     }
-    sort_in(core->by_name, kept, core->listed_count, compare_names, core->members);
+    if (core->listed_count > kept) {
+        sort_listed(core, kept);
+    }
 }
 
 /* The first vacant site from `site` on, which may be a new one. NO_SITE for want of memory. */

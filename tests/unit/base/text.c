@@ -5,6 +5,22 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "base/site_name.h"
+
+static void ranks_order_sites_as_their_names_do(void **state)
+{
+    (void)state;
+    const uint32_t numbers[] = {1,  2,   9,   10,        11,         19,        20,
+                                99, 100, 101, 999999999, 1000000000, UINT32_MAX};
+    for (size_t pair = 0; pair < COUNT_OF(numbers) * COUNT_OF(numbers); pair++) {
+        uint32_t a = numbers[pair / COUNT_OF(numbers)] - 1;
+        uint32_t b = numbers[pair % COUNT_OF(numbers)] - 1;
+        char names[2][NAME_SIZE];
+        assert_int_equal(site_name_rank(a) < site_name_rank(b),
+                         strcmp(site_name_of(a, names[0]), site_name_of(b, names[1])) < 0);
+        assert_true(site_name_parse(names[0], &b) && b == a);
+    }
+}
 
 static void names_follow_the_rule(void **state)
 {
@@ -151,6 +167,7 @@ static void log_lines_are_clean(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ranks_order_sites_as_their_names_do),
         cmocka_unit_test(names_follow_the_rule),
         cmocka_unit_test(cuts_between_characters),
         cmocka_unit_test(knows_utf8),
