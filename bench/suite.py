@@ -22,8 +22,8 @@ from measure import ROUNDEL, is_busy
 
 BENCH = Path(__file__).resolve().parent
 KEPT = BENCH / "results.json"
-PAGE = BENCH.parent / "docs/benchmarks.md"
-CHART = BENCH.parent / "docs/images/benchmarks.svg"
+DOCS = BENCH.parent / "docs"
+CHART = DOCS / "images/benchmarks.svg"
 SCRIPTS = (
     *("many_sites", "mqtt", "python_site", "swarm", "swarm_links", "median", "compression"),
     *("slow_site", "scaling", "tracker", "dashboard", "million", "simulator", "time_to_accuracy"),
@@ -104,7 +104,8 @@ def publish(news, folder, keep):
     chart.draw(results, folder / "results.svg")
     if keep:
         kept = merge(KEPT, news)
-        PAGE.write_text(report.fill(PAGE.read_text(), kept))
+        for page in DOCS.glob("*.md"):
+            page.write_text(report.fill(page.read_text(), kept))
         chart.draw(kept, CHART)
 
 
