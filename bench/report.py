@@ -2,7 +2,7 @@
 
 A result has its figures and their origin. A figure has `what`, `value` and `unit`, and
 may have a range, a target (`at_most` or `at_least`), an `aim` beyond that, and a contender (`who`).
-Those with an aim make the headline table.
+Those with an aim make the headline table, and those named "ROW: COLUMN" a grid.
 """
 
 import re
@@ -11,6 +11,7 @@ HEADLINE = ("round", "memory", "small", "large", "link")
 FLARE = ("flare_round", "flare_small")
 SUPERLINK = ("superlink_small", "superlink_round")
 COMPARED = (*HEADLINE, *SUPERLINK, *FLARE)  # These share their tables, and the chart.
+LOWER_CASE_NAMES = ("gloo", "hivemind", "int8", "npz", "pfl")
 
 
 def number(value, digits=3):
@@ -21,7 +22,9 @@ def amount(figure, with_range=True):
     scale, unit = 1, figure["unit"]
     if unit == "s" and figure["value"] < 0.1:
         scale, unit = 1000, "ms"
-    digits = 4 if unit == "%" else 3  # Accuracies differ by hundredths of a point.
+    digits = (
+        4 if unit == "%" and figure["value"] >= 10 else 3
+    )  # Accuracies differ by hundredths of a point.
     text = number(figure["value"] * scale, digits) + ("" if unit.startswith("%") else " ") + unit
     if with_range and "samples" in figure:
         low, high = (number(figure[end] * scale) for end in ("low", "high"))
@@ -47,7 +50,8 @@ def markdown(header, rows):
 
 
 def title(figure):
-    return figure["what"][0].upper() + figure["what"][1:]
+    what = figure["what"]
+    return what if what.startswith(LOWER_CASE_NAMES) else what[0].upper() + what[1:]
 
 
 def figures_of(results):
@@ -77,8 +81,29 @@ def headline_table(results):
     return markdown(["Work", "Roundel", "Target", "Aim"], rows)
 
 
+def cell(figure):
+    return "; ".join(filter(None, [amount(figure), target(figure).lower()]))
+
+
+def grids(figures):
+    """A table for each set of columns that several rows have, and the figures that are in none."""
+    rows, groups = {}, {}
+    for figure in figures:
+        row, _, column = title(figure).partition(": ")
+        rows.setdefault(row, {})[column] = figure
+    for row, cells in rows.items():
+        groups.setdefault(tuple(cells), []).append(row)
+    made, rest = [], list(figures)
+    for columns, names in groups.items():
+        if len(columns) > 1 and len(names) > 1:
+            header = ["", *(column[0].upper() + column[1:] for column in columns)]
+            made.append(markdown(header, [[row, *map(cell, rows[row].values())] for row in names]))
+            rest = [figure for figure in rest if title(figure).partition(": ")[0] not in names]
+    return made, rest
+
+
 def tables(results):
-    """All but the headline table: one with a column for each contender, and one for the rest."""
+    """All but the headline table: a column for each contender, then grids, then the rest."""
     figures = [figure for figure in figures_of(results) if "aim" not in figure]
     cells = {(title(f), f["who"]): amount(f) for f in figures if "who" in f}
     parts = []
@@ -86,7 +111,9 @@ def tables(results):
         whats, whos = (dict.fromkeys(keys) for keys in zip(*cells, strict=True))
         rows = [[what, *(cells.get((what, who), "") for who in whos)] for what in whats]
         parts.append(markdown(["Figure", *whos], rows))
-    if rows := [[title(f), amount(f), target(f)] for f in figures if "who" not in f]:
+    made, rest = grids([figure for figure in figures if "who" not in figure])
+    parts += made
+    if rows := [[title(f), amount(f), target(f)] for f in rest]:
         parts.append(markdown(["Figure", "Measured", "Target"], rows))
     return "\n\n".join([*parts, origins(results)])
 

@@ -148,9 +148,10 @@ def main():
         start, *costs = least_costs(prepare, (2, size, 10 * size))
         usual, large = (seconds - start for seconds in costs)
         assert usual > 0, f"{what}: too quick to measure"
-        verdicts.note(f"{what}: {size:,}", usual, "s")
-        verdicts.note(f"{what}: {10 * size:,}", large, "s")
-        verdicts.at_most(f"{what}: growth", large / usual, MOST_TIMES, "times")
+        row = f"{what} ({size:,})"
+        verdicts.note(f"{row}: at that size", usual, "s")
+        verdicts.note(f"{row}: at ten times", large, "s")
+        verdicts.at_most(f"{row}: growth", large / usual, MOST_TIMES, "times")
     verdicts.exit()
 
 

@@ -148,14 +148,15 @@ def compare(network, options, verdicts):
     by_clock, by_processor = {}, {}
     for name, done in timed.items():
         rates = [PER_ROUND / one.seconds for one in done]
-        by_clock[name] = verdicts.note(f"{network}, {name}", rates, "updates/s")
+        by_clock[name] = verdicts.note(f"{name}: {network.upper()}", rates, "updates/s")
         by_processor[name] = PER_ROUND / statistics.mean(one.processor_seconds for one in done)
     for name, target in ((BUILT_IN, NETWORKS[network][1]), (SCRIPT, 0.9)):
         clock, processor = (
             rates[name] / max(rates[rival] for rival in LOOPS) for rates in (by_clock, by_processor)
         )
-        verdicts.at_least(f"{network}, {name}, against the best loop", clock, target, "times")
-        verdicts.note(f"{network}, {name}, likewise in processor time", processor, "times")
+        row, column = f"{name}, against the best loop", network.upper()
+        verdicts.at_least(f"{row}: {column}", clock, target, "times")
+        verdicts.note(f"{row}, in processor time: {column}", processor, "times")
 
 
 def main():

@@ -155,10 +155,10 @@ def main():
         medians = {}
         for name in "roundel", *RIVALS:
             medians[name], rare = apart(lab, time_calls, name)
-            verdicts.note(f"A scalar in {name}, median", medians[name], "us")
-            verdicts.note(f"A scalar in {name}, 99.9th percentile", rare, "us")
+            verdicts.note(f"A scalar in `{name}`: median", medians[name], "µs")
+            verdicts.note(f"A scalar in `{name}`: 99.9th percentile", rare, "µs")
         own = medians.pop("roundel")
-        verdicts.at_most("A scalar", own, 2, "us")
+        verdicts.at_most("A scalar", own, 2, "µs")
         share = own / min(medians.values())
         verdicts.at_most("A scalar, against the fastest other", share, 0.05, "times")
 
