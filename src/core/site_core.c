@@ -515,6 +515,18 @@ static void plan_report(struct site_core *core, struct site_actions *out)
     core->report_ms = core->now_ms + HEARTBEAT_MS + core->order.pause_ms;
 }
 
+/* An order's `why` may be empty, and once the run has ended it does not explain this wait. */
+static void remind(const struct site_core *core, struct site_actions *out)
+{
+    if (has_ended(&core->order) && part_missing(core) != PART_COUNT) {
+        notify(out, LOG_INFO, "the run has ended; fetching its last model");
+    } else if (core->has_order && core->why[0] != '\0') {
+        notify(out, LOG_INFO, "%s", core->why);
+    } else {
+        notify(out, LOG_INFO, "waiting for %s", counterpart(core));
+    }
+}
+
 static void check_timers(struct site_core *core, struct site_actions *out)
 {
     if (core->farewell != FAREWELL_NONE) {
@@ -535,8 +547,7 @@ static void check_timers(struct site_core *core, struct site_actions *out)
     } else if (core->task != TASK_NONE) {
         core->remind_ms = core->now_ms + FIRST_REMINDER_MS;
     } else if (core->now_ms >= core->remind_ms && out->notice[0] == '\0') {
-        notify(out, LOG_INFO, "%s%s", core->has_order ? core->why : "waiting for ",
-               core->has_order ? "" : counterpart(core));
+        remind(core, out);
         core->remind_ms = core->now_ms + REMINDER_EVERY_MS;
     }
 }

@@ -186,6 +186,22 @@ static void a_site_finishes_alone_before_it_would_give_up(void **state)
     assert_true(site_core_may_finish_alone(&core, MINUTE));
 }
 
+static void a_slow_download_of_the_last_model_is_mentioned(void **state)
+{
+    (void)state;
+    struct site_core core;
+    struct site_actions actions;
+    struct order order = {
+        .answers = 1, .kind = ORDER_FINISHED, .committed = 1, .model = bench_model, .why = ""};
+    site_core_init(&core, &(struct site_setup){.give_up_ms = HOUR});
+    site_core_step(&core, &(struct site_event){0}, &actions);
+    site_core_step(&core, &(struct site_event){.kind = SITE_EVENT_ORDER, .order = &order},
+                   &actions);
+    assert_int_equal(actions.transfer, TRANSFER_FETCH);
+    site_core_step(&core, &(struct site_event){.now_ms = FIRST_REMINDER_MS}, &actions);
+    assert_string_equal(actions.notice, "the run has ended; fetching its last model");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -198,6 +214,7 @@ int main(void)
         cmocka_unit_test(a_site_that_comes_during_the_last_write_is_served),
         cmocka_unit_test(a_rejected_founding_is_not_wanted_again),
         cmocka_unit_test(a_site_finishes_alone_before_it_would_give_up),
+        cmocka_unit_test(a_slow_download_of_the_last_model_is_mentioned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
