@@ -89,6 +89,14 @@ static void check_exclusion(const struct hub *hub, const struct round_record *ro
               "%s is dropped before it is too stale", item->site);
         return;
     }
+    /* One that was dropped as too stale may be asked again before it has said that it is busy. */
+    static const char busy[] = "alive, still at work on round ";
+    uint64_t working_on;
+    if (hub->rules.async.buffer > 0 && starts_with(item->excluded, busy) &&
+        text_to_u64(item->excluded + strlen(busy), &working_on) &&
+        working_on + hub->rules.async.staleness < round->number) {
+        return;
+    }
     CHECK(actor, !hub->federation->plan.calm, "%s is left out though nothing went wrong: %s",
           item->site, item->excluded);
     if (starts_with(item->excluded, "missed the deadline")) {
