@@ -13,7 +13,7 @@
 #include "base/thread.h"
 #include "store/db.h"
 #include "store/names.h"
-#include "track/errand.h"
+#include "track/deputy.h"
 #include "track/scrub.h"
 
 enum { GATHER_MS = 100, RETRY_MS = 1000, FLUSH_MS = 3000, SITE_ALLOWANCES = 64 };
@@ -47,7 +47,7 @@ struct allowance {
 struct journal {
     char path[PATH_MAX];
 
-    struct errand writer; /* Its mutex is never held while touching the disk or complaining. */
+    struct deputy writer; /* Its mutex is never held while touching the disk or complaining. */
     struct backlog queue;
     size_t held_bytes; /* In the queue, and with the thread. */
     /* The last is the run's own, so that a flooding site cannot crowd out its lines. */
@@ -227,7 +227,7 @@ static void complain(struct journal *journal, const struct error *why)
 static void journal_destroy(struct journal *journal)
 {
     backlog_clear(&journal->queue);
-    errand_clear(&journal->writer);
+    deputy_clear(&journal->writer);
     pthread_mutex_destroy(&journal->complaints_mutex);
     free(journal);
 }
@@ -237,7 +237,7 @@ static void journal_destroy(struct journal *journal)
 static void *journal_main(void *argument)
 {
     struct journal *journal = argument;
-    struct errand *writer = &journal->writer;
+    struct deputy *writer = &journal->writer;
     struct db *db = NULL;
     struct backlog taken = {0};
     pthread_mutex_lock(&writer->mutex);
@@ -271,7 +271,7 @@ static void *journal_main(void *argument)
     pthread_mutex_unlock(&writer->mutex);
     backlog_clear(&taken);
     db_close(db);
-    if (errand_finish(writer)) {
+    if (deputy_finish(writer)) {
         journal_destroy(journal);
     }
     return NULL;
@@ -284,7 +284,7 @@ enum status journal_open(const char *dir, const struct logger *complaints, struc
     if (journal == NULL) {
         return FAIL_MEMORY(err);
     }
-    *journal = (struct journal){.writer = ERRAND_INITIALIZER,
+    *journal = (struct journal){.writer = DEPUTY_INITIALIZER,
                                 .complaints_mutex = PTHREAD_MUTEX_INITIALIZER,
                                 .complaints = *complaints};
     enum status status = path_join(journal->path, dir, RUN_TRACK_DATABASE, err);
@@ -304,14 +304,14 @@ void journal_close(struct journal *journal)
     if (journal == NULL) {
         return;
     }
-    errand_ask_to_stop(&journal->writer);
-    (void)errand_await_done(&journal->writer, FLUSH_MS);
+    deputy_ask_to_stop(&journal->writer);
+    (void)deputy_await_done(&journal->writer, FLUSH_MS);
 
     pthread_mutex_lock(&journal->complaints_mutex);
     journal->complaints = (struct logger){0};
     pthread_mutex_unlock(&journal->complaints_mutex);
 
-    if (errand_let_go(&journal->writer)) {
+    if (deputy_let_go(&journal->writer)) {
         journal_destroy(journal);
     }
 }

@@ -10,7 +10,7 @@
 #include "store/listing.h"
 #include "store/names.h"
 #include "track/console.h"
-#include "track/errand.h"
+#include "track/deputy.h"
 #include "track/git.h"
 #include "track/scrub.h"
 #include "track/tracker_state.h"
@@ -25,7 +25,7 @@ struct recorder {
     char directory[PATH_MAX];
     struct git_setting git;
     struct console *console;
-    struct errand errand;
+    struct deputy deputy;
 };
 
 enum status recorded_parse(const json_t *names, unsigned *out, struct error *err)
@@ -167,7 +167,7 @@ static void recorder_destroy(struct recorder *recorder)
     tracker_release(recorder->tracker);
     json_decref(recorder->python);
     git_setting_clear(&recorder->git);
-    errand_clear(&recorder->errand);
+    deputy_clear(&recorder->deputy);
     free(recorder);
 }
 
@@ -177,7 +177,7 @@ static void *recorder_main(void *argument)
     struct usage *usage = (recorder->parts & RECORD_USAGE) != 0 ? usage_create() : NULL;
     struct findings findings = {.record = json_object()};
     gather(recorder, &findings);
-    for (int64_t pause_ms = FIRST_SAMPLE_MS; !errand_await_stopping(&recorder->errand, pause_ms);
+    for (int64_t pause_ms = FIRST_SAMPLE_MS; !deputy_await_stopping(&recorder->deputy, pause_ms);
          pause_ms = SAMPLE_EVERY_MS) {
         write_findings(recorder->tracker, &findings);
         if (usage != NULL) {
@@ -188,7 +188,7 @@ static void *recorder_main(void *argument)
     json_decref(findings.record);
     free(findings.diff);
     usage_destroy(usage);
-    if (errand_finish(&recorder->errand)) {
+    if (deputy_finish(&recorder->deputy)) {
         recorder_destroy(recorder);
     }
     return NULL;
@@ -205,13 +205,12 @@ struct recorder *recorder_start(struct tracker *tracker, unsigned parts, const j
     *recorder = (struct recorder){.tracker = tracker,
                                   .parts = parts,
                                   .python = json_deep_copy(python),
-                                  .errand = ERRAND_INITIALIZER};
+                                  .deputy = DEPUTY_INITIALIZER};
     if (getcwd(recorder->directory, sizeof recorder->directory) == NULL) {
         text_copy(recorder->directory, sizeof recorder->directory, ".");
     }
-    const char *script = json_string_value(json_object_get(python, "script"));
-    git_setting_init(&recorder->git, script != NULL ? script : recorder->directory);
-    if (thread_start(&recorder->errand.thread, recorder_main, recorder, &err) != STATUS_OK) {
+    git_setting_init(&recorder->git, json_text_or(python, "script", recorder->directory));
+    if (thread_start(&recorder->deputy.thread, recorder_main, recorder, &err) != STATUS_OK) {
         tracker_warn(tracker, "nothing is recorded of this script: %s", err.message);
         recorder_destroy(recorder);
         return NULL;
@@ -228,12 +227,12 @@ void recorder_stop(struct recorder *recorder)
     if (recorder == NULL) {
         return;
     }
-    errand_ask_to_stop(&recorder->errand);
+    deputy_ask_to_stop(&recorder->deputy);
     console_stop(recorder->console);
-    if (!errand_await_done(&recorder->errand, LIMIT_TRACK_FLUSH_MS)) {
+    if (!deputy_await_done(&recorder->deputy, LIMIT_TRACK_FLUSH_MS)) {
         tracker_trouble(recorder->tracker, "may lack its record", "git or a disk does not answer");
     }
-    if (errand_let_go(&recorder->errand)) {
+    if (deputy_let_go(&recorder->deputy)) {
         recorder_destroy(recorder);
     }
 }

@@ -1,11 +1,11 @@
 /* A thread that may get stuck, on a disk for instance, so that its owner waits for it only so long.
  * Whichever of the two is last frees what they share. Private to this folder. */
-#ifndef ROUNDEL_TRACK_ERRAND_H
-#define ROUNDEL_TRACK_ERRAND_H
+#ifndef ROUNDEL_TRACK_DEPUTY_H
+#define ROUNDEL_TRACK_DEPUTY_H
 
 #include "base/thread.h"
 
-struct errand {
+struct deputy {
     pthread_t thread;
     pthread_mutex_t mutex; /* Guards the flags, and whatever the owner likes. */
     pthread_cond_t changed;
@@ -14,20 +14,20 @@ struct errand {
     bool abandoned;
 };
 
-#define ERRAND_INITIALIZER {.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER}
+#define DEPUTY_INITIALIZER {.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER}
 
 /* None of these may be called with the mutex held. */
-void errand_clear(struct errand *errand);
-void errand_ask_to_stop(struct errand *errand);
+void deputy_clear(struct deputy *deputy);
+void deputy_ask_to_stop(struct deputy *deputy);
 
 /* Each is false if the time ran out. */
-bool errand_await_stopping(struct errand *errand, int64_t timeout_ms);
-bool errand_await_done(struct errand *errand, int64_t timeout_ms);
+bool deputy_await_stopping(struct deputy *deputy, int64_t timeout_ms);
+bool deputy_await_done(struct deputy *deputy, int64_t timeout_ms);
 
 /* The last call of the thread, and that of the owner, which joins the thread or abandons it. For
  * one of the two it is true, and that one must free what they share. The other must not touch it
  * again. */
-bool errand_finish(struct errand *errand);
-bool errand_let_go(struct errand *errand);
+bool deputy_finish(struct deputy *deputy);
+bool deputy_let_go(struct deputy *deputy);
 
 #endif
