@@ -22,9 +22,8 @@ def amount(figure, with_range=True):
     scale, unit = 1, figure["unit"]
     if unit == "s" and figure["value"] < 0.1:
         scale, unit = 1000, "ms"
-    digits = (
-        4 if unit == "%" and figure["value"] >= 10 else 3
-    )  # Accuracies differ by hundredths of a point.
+    # Accuracies differ by hundredths of a point.
+    digits = 4 if unit == "%" and figure["value"] >= 10 else 3
     text = number(figure["value"] * scale, digits) + ("" if unit.startswith("%") else " ") + unit
     if with_range and "samples" in figure:
         low, high = (number(figure[end] * scale) for end in ("low", "high"))
