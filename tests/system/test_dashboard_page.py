@@ -365,6 +365,7 @@ def test_a_run_is_followed_from_before_its_start_until_its_death(page, lab):
         chart(page, "x", lambda now: now["lines"] == [[[0, 1], [1, 5]]])
         script.kill()
     expect(page.locator(".title .badge")).to_have_text("interrupted")
+    chart(page, "x")  # It may be loading again for the new state.
     ui.process.kill()
     expect(page.get_by_role("alert")).to_contain_text("roundel ui does not answer")
     expect(panel(page, "x")).to_be_visible()
